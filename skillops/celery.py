@@ -29,7 +29,7 @@ def touch_alive_file() -> None:
 
 class ExactScheduler(Scheduler):
     def adjust(self, n: float, drift: float = 0) -> float:
-        """Sleep until a task is due. Celery's default wakes 10 ms early and spins, at every tick."""
+        """Sleep all `n` seconds until a task is due. Celery's default wakes 10 ms early and then spins."""
         return n
 
 
@@ -38,18 +38,18 @@ class RedisScheduler(ExactScheduler):
 
     def setup_schedule(self) -> None:
         super().setup_schedule()
-        self.redis = redis_client.connect(settings.REDIS_URL, 5)
+        self.redis = redis_client.connect(settings.REDIS_URL, 5)  # the timeout in seconds
         self.redis_down = False
 
     @property
     def producer(self) -> None:
-        """None, so that each tick uses the pool. Beat's own producer would block while it reconnects."""
+        """None, so that ticks use the connection pool. Beat's own producer blocks while it reconnects."""
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
         from redis import RedisError
 
         try:
-            waiting = self.redis.llen(f"{KEY_PREFIX}celery")
+            waiting_ticks = self.redis.llen(f"{KEY_PREFIX}celery")
         except RedisError as error:
             if not self.redis_down:
                 logger.warning("beat is waiting: %s", error)
@@ -57,7 +57,7 @@ class RedisScheduler(ExactScheduler):
             return
         self.redis_down = False
         touch_alive_file()
-        if waiting < MAX_WAITING_TICKS:
+        if waiting_ticks < MAX_WAITING_TICKS:
             super().apply_entry(entry)
 
 

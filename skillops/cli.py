@@ -33,7 +33,7 @@ def main() -> None:
     except OperationalError as error:
         sys.exit(f"skillops: the database is not answering: {error}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(130)  # the shell's status for Ctrl-C
 
 
 def _usage() -> str:

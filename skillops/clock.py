@@ -1,4 +1,4 @@
-"""The current time for governance records. The demo overrides it, to create a history by the real rules."""
+"""The current time for governance records. The demo overrides it to backdate the history that it creates."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +17,8 @@ def now() -> datetime:
 @contextmanager
 def at(moment: datetime) -> Iterator[None]:
     """Make `now` return `moment` inside this block."""
-    token = _override.set(moment)
+    reset_token = _override.set(moment)
     try:
         yield
     finally:
-        _override.reset(token)
+        _override.reset(reset_token)

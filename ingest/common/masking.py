@@ -93,7 +93,7 @@ class _SpanEditor:
     def apply_rules(self) -> None:
         apply = cache(self.masker.apply)
         joined = ["\0".join(_field_values(span)).encode() for span in self.spans]
-        for index in self.masker.detector.suspicious(joined):
+        for index in self.masker.detector.indexes_to_check(joined):
             span = self.spans[index]
             for name, text in zip(FIELDS, _field_values(span), strict=True):
                 if text and not (name == "name" and span.kind == "skill"):

@@ -86,7 +86,7 @@ class EventSender(Sender):
         return f"[{','.join(span.body for span in batch)}]"
 
     def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
-        receipt = self.client.answer(response)
+        receipt = self.client.json_object(response)
         if "rejected" not in receipt:
             file = batch[0].location.file
             raise InvalidRequest(f"the server refused a batch from {file}: {error_detail(response)}")
@@ -110,7 +110,7 @@ class OtlpSender(Sender):
 
     def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         if response.is_success:
-            partial = self.client.answer(response).get("partialSuccess", {})
+            partial = self.client.json_object(response).get("partialSuccess", {})
             rejected, reason = int(partial.get("rejectedSpans", 0)), partial.get("errorMessage", "")
         else:
             rejected, reason = len(batch), error_detail(response)

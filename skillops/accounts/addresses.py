@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from skillops.accounts.models import Project
 
-SERVED_URL_FILE = "served-at"
+SERVED_URL_FILE = "served-at"  # in the data folder; `serve` writes its URL there for later commands
 
 
 def base_url() -> str:
@@ -40,13 +40,13 @@ def page_path(project: Project, route: str, item_id: object = None, /, **query: 
     """The path of one of a project's pages. `item_id` is the route's last segment, and may be any text."""
     if item_id is None:
         return route_path(route, project.slug, **query)
-    text = str(item_id)
-    if text and "\n" not in text and not {".", ".."} & set(text.split("/")):
-        return route_path(route, project.slug, text, **query)
+    id_text = str(item_id)
+    if id_text and "\n" not in id_text and not {".", ".."} & set(id_text.split("/")):
+        return route_path(route, project.slug, id_text, **query)
     # Browsers resolve dot segments, and no route matches a line break or an empty segment. Such an id goes in
     # the query of the parent path.
-    parent = route_path(route, project.slug, 0).removesuffix("/0")
-    return _with_query(parent, {"id": text, **query})
+    parent_path = route_path(route, project.slug, 0).removesuffix("/0")
+    return _with_query(parent_path, {"id": id_text, **query})
 
 
 def page_url(project: Project, route: str, item_id: object = None, /, **query: object) -> str:
@@ -54,5 +54,5 @@ def page_url(project: Project, route: str, item_id: object = None, /, **query: o
 
 
 def _with_query(path: str, query: dict[str, object]) -> str:
-    present = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(present, doseq=True)}" if present else path
+    filled_in = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(filled_in, doseq=True)}" if filled_in else path

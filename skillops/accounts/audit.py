@@ -15,7 +15,7 @@ from skillops.accounts.models import AuditActions, AuditEntry, Project, User
 COMMAND_LINE = "(command line)"
 SERVER = "(server)"
 
-By = User | str  # who acts: an account, or one of the two names above
+By = User | str  # the type of a `by` argument: the account that acts, or one of the two names above
 
 _SEARCH_LOOKUPS = {"subject": "subject__icontains", "action": "action", "actor": "actor"}
 
@@ -23,7 +23,7 @@ _SEARCH_LOOKUPS = {"subject": "subject__icontains", "action": "action", "actor":
 @cache
 def labels() -> dict[str, str | Promise]:
     """Every action that the apps declare, with its label."""
-    return {action.value: action.label for group in AuditActions.__subclasses__() for action in group}
+    return {action.value: action.label for enum in AuditActions.__subclasses__() for action in enum}
 
 
 def record(
@@ -55,16 +55,16 @@ def redact(entry_id: int, *, reason: str, details: Mapping[str, Any]) -> None:
     This is the one change that the table's triggers allow. Who did what, and when, cannot be changed.
     """
     # The model's own manager refuses every update.
-    entry: QuerySet[AuditEntry] = QuerySet(AuditEntry).filter(pk=entry_id)
-    entry.update(reason=reason, details=dict(details), redacted_at=timezone.now())
+    entry_row: QuerySet[AuditEntry] = QuerySet(AuditEntry).filter(pk=entry_id)
+    entry_row.update(reason=reason, details=dict(details), redacted_at=timezone.now())
 
 
 def change(before: object, after: object) -> dict[str, object]:
     return {"from": before, "to": after}
 
 
-def snapshot(item: object, fields: Iterable[str]) -> dict[str, object]:
-    return {name: getattr(item, name) for name in fields}
+def snapshot(instance: object, fields: Iterable[str]) -> dict[str, object]:
+    return {name: getattr(instance, name) for name in fields}
 
 
 def changes(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, object]:
@@ -75,7 +75,7 @@ def changes(before: Mapping[str, object], after: Mapping[str, object]) -> dict[s
 def search(
     project: Project, *, limit: int, cursor: int | None = None, **filters: str
 ) -> tuple[list[AuditEntry], int | None]:
-    """A page of entries, newest first, and the next page's cursor, which new entries do not shift."""
+    """A page of entries, newest first, and the next page's cursor: an id, so new entries shift no page."""
     lookups = {_SEARCH_LOOKUPS[name]: value for name, value in filters.items() if value}
     entries = project.audit_entries.filter(**lookups).order_by("-id")
     if cursor is not None:

@@ -1,4 +1,4 @@
-"""Links accounts to identities at the OpenID Connect provider, and suspends people whom it has removed.
+"""Links accounts to identities at the OpenID Connect provider, and suspends people removed there.
 
 An identity is matched only by its issuer and subject, never by name or e-mail address.
 """
@@ -20,12 +20,12 @@ RECHECK_INTERVAL = timedelta(minutes=5)
 
 
 def account_of(claims: Claims, *, invited_to: Project | None = None) -> User:
-    """The account to sign in to. Someone who signs in for the first time gets a new one."""
+    """The account to sign in to. Someone who signs in for the first time gets a new account."""
     if (user := _linked_user(claims)) is None:
         try:
-            user = _create(claims, invited_to)
+            user = _create_account(claims, invited_to)
         except (IntegrityError, Conflict):
-            if (user := _linked_user(claims)) is None:  # unless another tab has just made it
+            if (user := _linked_user(claims)) is None:  # another tab may have just created the account
                 raise _name_taken_error(claims.name) from None
     _require_person(user)
     _save_sign_in(user, claims)
@@ -33,8 +33,8 @@ def account_of(claims: Claims, *, invited_to: Project | None = None) -> User:
 
 
 @transaction.atomic
-def _create(claims: Claims, invited_to: Project | None) -> User:
-    # The same name is probably the same person, who with two accounts could approve their own changes.
+def _create_account(claims: Claims, invited_to: Project | None) -> User:
+    # Refuse a name in use: it is probably the same person, who could then approve their own changes.
     for name in {claims.name, claims.email} - {""}:
         if User.objects.filter(Q(username__iexact=name) | Q(email__iexact=name)).exists():
             raise _name_taken_error(name)
@@ -57,7 +57,7 @@ def _name_taken_error(name: str) -> Conflict:
 def _default_project() -> Project | None:
     try:
         return projects.named(settings.OIDC_PROJECT) if settings.OIDC_PROJECT else None
-    except NotFound:  # its message lists every project
+    except NotFound:  # replace the message, which would reveal every project's name
         raise NotFound(_("SKILLOPS_OIDC_PROJECT names no project. Tell the server's admin.")) from None
 
 
@@ -65,35 +65,36 @@ def _default_project() -> Project | None:
 def link(user: User, claims: Claims) -> None:
     """Link an identity to an account whose owner has signed in. It replaces any earlier identity."""
     _require_person(user)
-    if (linked := _linked_user(claims)) == user:
+    if (linked_user := _linked_user(claims)) == user:
         _save_sign_in(user, claims)
         return
-    if linked:
-        _deactivate_duplicate(linked, by=user)
+    if linked_user:
+        _deactivate_duplicate(linked_user, by=user)
     Identity.objects.filter(user=user).delete()
     try:
         Identity.objects.create(user=user, issuer=claims.issuer, subject=claims.subject)
     except IntegrityError:
         raise Conflict(_("Another sign-in got in the way. Start again.")) from None
     _save_sign_in(user, claims)
-    # Approvals identify an author by e-mail address, so the provider never overwrites an existing one.
+    # Approvals identify an author by e-mail address, so the provider never overwrites an address.
     if not user.email:
         user.email = claims.email
         user.save(update_fields=["email"])
     users.record_in_projects(user, user, AccountAudit.MEMBER_LINKED, issuer=claims.issuer)
 
 
-def _deactivate_duplicate(linked: User, *, by: User) -> None:
+def _deactivate_duplicate(duplicate: User, *, by: User) -> None:
     """Deactivate the unused account that someone got by signing in with the provider before linking it."""
-    used = AuditEntry.objects.filter(user=linked).exists() or linked.memberships.exclude(role=Role.VIEWER)
-    if used or linked.has_usable_password() or linked.is_superuser or not linked.is_active:
+    is_used = AuditEntry.objects.filter(user=duplicate).exists() or duplicate.has_usable_password()
+    has_rights = duplicate.is_superuser or duplicate.memberships.exclude(role=Role.VIEWER)
+    if is_used or has_rights or not duplicate.is_active:
         message = _("That %(provider)s account is connected to %(name)s already.")
-        raise Conflict(message % {"provider": settings.OIDC_LABEL, "name": linked})
-    for project in Project.objects.filter(memberships__user=linked):
-        users.remove(user=linked, project=project, by=by)
-    Identity.objects.filter(user=linked).delete()
-    linked.is_active = False
-    linked.save(update_fields=["is_active"])
+        raise Conflict(message % {"provider": settings.OIDC_LABEL, "name": duplicate})
+    for project in Project.objects.filter(memberships__user=duplicate):
+        users.remove(user=duplicate, project=project, by=by)
+    Identity.objects.filter(user=duplicate).delete()
+    duplicate.is_active = False
+    duplicate.save(update_fields=["is_active"])
 
 
 @transaction.atomic
@@ -109,22 +110,22 @@ def unlink(user: User, *, by: audit.By) -> None:
 
 @transaction.atomic
 def _save_sign_in(user: User, claims: Claims) -> None:
-    identity, now = Identity.objects.filter(user=user), timezone.now()
-    if identity.filter(refused=True).update(refused=False):
+    identity_row, now = Identity.objects.filter(user=user), timezone.now()
+    if identity_row.filter(refused=True).update(refused=False):
         users.record_in_projects(user, audit.SERVER, AccountAudit.MEMBER_RESUMED)
     # Some providers give a refresh token only the first time.
-    token = {"refresh_token": claims.refresh_token} if claims.refresh_token else {}
-    identity.update(confirmed_at=now, asked_at=now, **token)
+    token_field = {"refresh_token": claims.refresh_token} if claims.refresh_token else {}
+    identity_row.update(confirmed_at=now, asked_at=now, **token_field)
 
 
 @transaction.atomic
 def _suspend(identity: Identity, error: str) -> None:
-    """API tokens are suspended, not revoked: the provider refuses alike after a change of password."""
-    if _if_token_unchanged(identity).update(refused=True, refresh_token=""):
+    """API tokens are not revoked, since a provider also refuses after a mere change of password."""
+    if _row_if_same_token(identity).update(refused=True, refresh_token=""):
         users.record_in_projects(identity.user, audit.SERVER, AccountAudit.MEMBER_SUSPENDED, error=error)
 
 
-def _if_token_unchanged(identity: Identity) -> QuerySet[Identity]:
+def _row_if_same_token(identity: Identity) -> QuerySet[Identity]:
     """The identity's row, unless a new sign-in has replaced its refresh token since it was read."""
     return Identity.objects.filter(pk=identity.pk, refresh_token=identity.refresh_token)
 
@@ -141,8 +142,8 @@ def _require_person(user: User) -> None:
 def recheck_due() -> None:
     """Renew the refresh tokens that are due, and suspend each person whose token the provider refuses.
 
-    A provider refuses the token of someone whom it has removed or disabled. Without a usable answer, this
-    raises Unavailable and suspends nobody, until OIDC_GRACE_DAYS have passed: see `User.is_suspended`.
+    A provider refuses the token of someone whom it has removed or disabled. If it gives no usable answer,
+    this raises Unavailable, and people keep their access for OIDC_GRACE_DAYS: see `User.is_suspended`.
     """
     if not settings.OIDC_ISSUER:
         return
@@ -158,11 +159,11 @@ def recheck_due() -> None:
         try:
             # An empty token means that the stored one could not be decrypted, so it confirms nothing.
             token = renew(identity.refresh_token)
-            confirmed = {"confirmed_at": timezone.now()} if token else {}
-            _if_token_unchanged(identity).update(refresh_token=token, **confirmed)
+            confirmation = {"confirmed_at": timezone.now()} if token else {}
+            _row_if_same_token(identity).update(refresh_token=token, **confirmation)
         except oidc.RefreshTokenRefused as refusal:
             _suspend(identity, str(refusal))
-        except Unavailable as error:  # which may concern this person alone
+        except Unavailable as error:  # go on with the others: the error may concern this person alone
             outage = error
     if outage:
         raise outage

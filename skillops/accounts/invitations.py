@@ -60,7 +60,7 @@ def find(key: str) -> Invitation:
 def accept(*, key: str, user: User) -> Project:
     """Add `user` to the project. A new, unsaved user is saved only if the invitation is still valid."""
     projects.lock(find(key).project)
-    invitation = find(key)  # someone else may have used it while this waited for the lock
+    invitation = find(key)  # read again: someone else may have accepted it before the lock was free
     project = invitation.project
     if user.pk is None:
         if User.objects.filter(username__iexact=user.username).exists():

@@ -17,7 +17,7 @@ from skillops.core.errors import InvalidRequest
 
 WINDOW = timedelta(minutes=15)
 # The wrong passwords that are allowed within WINDOW.
-MAX_PER_SOURCE = 5  # for one account, from one address or one known browser
+MAX_PER_SOURCE = 5  # for one account, from one address or one browser that has signed in before
 MAX_PER_ACCOUNT = 20
 MAX_PER_ADDRESS = 50
 BROWSER_COOKIE_AGE = timedelta(days=365)
@@ -33,42 +33,42 @@ class TooManyAttempts(InvalidRequest):
 
 
 @contextmanager
-def attempt(request: HttpRequest, name: str) -> Iterator[None]:
+def attempt(request: HttpRequest, username: str) -> Iterator[None]:
     """Wrap a password check, which must raise if it fails. Over a limit, the check is not run at all."""
-    limits = _limits(request, name)
+    limits = _limits_by_key(request, username)
     _check_limits(limits)
     Guess.objects.filter(at__lte=timezone.now() - WINDOW).delete()
     # Count a failure before the slow check and remove it on success, so that parallel attempts all count.
-    written = [guess.pk for guess in Guess.objects.bulk_create(Guess(key=key) for key in limits)]
+    guess_ids = [guess.pk for guess in Guess.objects.bulk_create(Guess(key=key) for key in limits)]
     try:
-        _check_limits(limits, before=min(written))
+        _check_limits(limits, before_id=min(guess_ids))
     except TooManyAttempts:
-        Guess.objects.filter(pk__in=written).delete()
+        Guess.objects.filter(pk__in=guess_ids).delete()
         raise
     yield
-    Guess.objects.filter(pk__in=written).delete()
-    Guess.objects.filter(key=next(iter(limits))).delete()
+    Guess.objects.filter(pk__in=guess_ids).delete()
+    Guess.objects.filter(key=next(iter(limits))).delete()  # success clears this source's earlier failures
 
 
-def _check_limits(limits: dict[str, int], before: int | None = None) -> None:
+def _check_limits(limits: dict[str, int], before_id: int | None = None) -> None:
     now = timezone.now()
-    recent = Guess.objects.filter(at__gt=now - WINDOW).order_by("-at").values_list("at", flat=True)
-    if before is not None:
-        recent = recent.filter(pk__lt=before)
-    # A key is blocked until its `limit`-th latest failure leaves the window.
-    blocking = [at for key, limit in limits.items() for at in recent.filter(key=key)[limit - 1 : limit]]
-    if blocking:
-        raise TooManyAttempts(max(blocking) + WINDOW - now)
+    failure_times = Guess.objects.filter(at__gt=now - WINDOW).order_by("-at").values_list("at", flat=True)
+    if before_id is not None:
+        failure_times = failure_times.filter(pk__lt=before_id)
+    # A key with a limit of n is blocked until its nth latest failure leaves the window.
+    nth_latest = [at for key, n in limits.items() for at in failure_times.filter(key=key)[n - 1 : n]]
+    if nth_latest:
+        raise TooManyAttempts(max(nth_latest) + WINDOW - now)
 
 
-def _limits(request: HttpRequest, name: str) -> dict[str, int]:
-    """The limit for each key that this attempt counts against. A correct password resets the first key."""
-    if browser := _browser_id(request, name):
+def _limits_by_key(request: HttpRequest, username: str) -> dict[str, int]:
+    """The limit for each key that this attempt counts against. The source's key comes first."""
+    if browser := _browser_id(request, username):
         return {_key("browser", browser): MAX_PER_SOURCE}
     address = client_address(request)
     return {
-        _key("source", address, name): MAX_PER_SOURCE,
-        _key("account", name): MAX_PER_ACCOUNT,
+        _key("source", address, username): MAX_PER_SOURCE,
+        _key("account", username): MAX_PER_ACCOUNT,
         _key("address", address): MAX_PER_ADDRESS,
     }
 
@@ -79,7 +79,7 @@ def _key(*parts: str) -> str:
 
 
 def client_address(request: HttpRequest) -> str:
-    """Each trusted proxy appends its peer to X-Forwarded-For. The client can forge any entry before those."""
+    """Reads X-Forwarded-For from its end, where trusted proxies append. Earlier entries can be forged."""
     forwarded = [hop.strip() for hop in request.headers.get("X-Forwarded-For", "").split(",") if hop.strip()]
     hops = [*forwarded, request.META.get("REMOTE_ADDR", "")]
     text = hops[max(len(hops) - 1 - settings.PROXY_COUNT, 0)]
@@ -108,8 +108,8 @@ def remember_browser(response: HttpResponseBase, user: User) -> None:
     )
 
 
-def _browser_id(request: HttpRequest, name: str) -> str | None:
-    if _cookie_name() not in request.COOKIES or not (user := User.objects.filter(username=name).first()):
+def _browser_id(request: HttpRequest, username: str) -> str | None:
+    if _cookie_name() not in request.COOKIES or not (user := User.objects.filter(username=username).first()):
         return None
     salt = user.get_session_auth_hash()
     return request.get_signed_cookie(_cookie_name(), None, salt=salt, max_age=BROWSER_COOKIE_AGE)

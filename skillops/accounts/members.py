@@ -31,12 +31,12 @@ def remove(*, actor: Actor, user_id: int, reason: str = "") -> None:
 def issue_machine_token(
     *, actor: Actor, name: str, role: str = Role.RUNTIME, label: str = ""
 ) -> tuple[Token, str]:
-    """A token for a machine account, which is created and added to the project if need be."""
+    """A token for a machine account, which is created and added to the project if necessary."""
     actor.require(Right.ADMINISTER)
     if role != Role.RUNTIME:
-        raise Forbidden(_("A machine's token only ever has the runtime role."), field="role")
+        raise Forbidden(_("A machine account's token can only have the runtime role."), field="role")
     machine = users.get_or_create(name, machine=True)
-    # Ignoring case, so that a machine "Ann" cannot pass for the person "ann".
+    # Compare without case, so that a machine "Ann" cannot pass for the person "ann".
     if User.objects.filter(username__iexact=machine.username, is_machine=False).exists():
         message = _("%s is a person's name, and people make their own tokens. Choose another.") % machine
         raise Forbidden(message, field="machine")
@@ -54,11 +54,11 @@ def _lock_member(actor: Actor, user_id: int) -> User:
     raise NotFound(_("This project has no such member."))
 
 
-def _require_another_admin(actor: Actor, leaving: User) -> None:
-    if role_of(leaving, actor.project) != Role.ADMIN:
+def _require_another_admin(actor: Actor, member: User) -> None:
+    if role_of(member, actor.project) != Role.ADMIN:
         return
     for user, role in users.members(actor.project):
-        unclaimed = user.is_superuser and not user.is_claimed
-        if role == Role.ADMIN and user != leaving and user.is_active and not (unclaimed or user.is_suspended):
+        cannot_sign_in = (user.is_superuser and not user.is_claimed) or user.is_suspended
+        if role == Role.ADMIN and user != member and user.is_active and not cannot_sign_in:
             return
-    raise Conflict(_("%s is the last admin. Make someone else an admin first.") % leaving)
+    raise Conflict(_("%s is the last admin. Make someone else an admin first.") % member)

@@ -20,16 +20,18 @@ class Role(models.TextChoices):
     ADMIN = "admin", _("Admin")
 
 
-class User(AbstractUser):
-    """A person or a machine. A superuser is an admin of every project."""
+HUMAN_ROLES = [role for role in Role.values if role != Role.RUNTIME]
 
-    # A machine has no password and only the runtime role, so it is safe for admins to see its tokens.
+
+class User(AbstractUser):
+    """A person or a machine account. A superuser is an admin of every project."""
+
+    # A machine account has no password and only the runtime role, so admins may safely see its tokens.
     is_machine = models.BooleanField(default=False, db_default=False)
 
     @property
     def subject(self) -> str:
-        """How the audit log names it."""
-        return f"user:{self.username}"
+        return f"user:{self.username}"  # as the `subject` of an audit entry
 
     @property
     def is_claimed(self) -> bool:
@@ -40,7 +42,7 @@ class User(AbstractUser):
     def is_suspended(self) -> bool:
         """Whether the sign-in provider has refused this person, or has not confirmed them for too long.
 
-        Their tokens, sessions and password do not work until they sign in through it again.
+        Their tokens, sessions and password do not work until they sign in through the provider again.
         """
         if self.is_machine or not (identity := getattr(self, "identity", None)):
             return False
@@ -52,8 +54,8 @@ class Identity(models.Model):
     """Who a user is at the OpenID Connect provider."""
 
     user = models.OneToOneField(User, models.CASCADE, related_name="identity")
-    issuer = models.CharField(max_length=255)
-    subject = models.CharField(max_length=255)
+    issuer = models.CharField(max_length=255)  # the provider's URL
+    subject = models.CharField(max_length=255)  # the provider's permanent id for the person
     confirmed_at = models.DateTimeField(default=timezone.now)  # by a sign-in, or by renewing the token
     refused = models.BooleanField(default=False)  # the provider refused the refresh token
     refresh_token = models.TextField(blank=True)  # encrypted; empty if the provider gave none
@@ -96,7 +98,7 @@ class Project(models.Model):
 
     @property
     def subject(self) -> str:
-        return f"project:{self.slug}"
+        return f"project:{self.slug}"  # as the `subject` of an audit entry
 
 
 class Membership(models.Model):
@@ -117,13 +119,12 @@ class Token(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="tokens")
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     role = models.CharField(max_length=16, choices=Role)
-    label = models.CharField(max_length=100, blank=True)
+    label = models.CharField(max_length=100, blank=True)  # its owner's note of what the token is for
     prefix = models.CharField(max_length=16)
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
     last_used_at = models.DateTimeField(null=True)
-    # Null when the command line or the server itself made it.
-    issued_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    issued_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # null for a command
     revoked_at = models.DateTimeField(null=True)
     rate_limit = models.PositiveIntegerField(null=True)  # requests a minute; null is the server's default
 
@@ -135,7 +136,7 @@ class Token(models.Model):
 
     @property
     def subject(self) -> str:
-        return f"token:{self.prefix}"
+        return f"token:{self.prefix}"  # as the `subject` of an audit entry
 
 
 class Invitation(models.Model):
@@ -143,12 +144,12 @@ class Invitation(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
     role = models.CharField(max_length=16, choices=Role)
-    note = models.CharField(max_length=100, blank=True)
+    note = models.CharField(max_length=100, blank=True)  # free text, such as whom the link is for
     digest = models.CharField(max_length=64, unique=True)
     invited_by = models.ForeignKey(User, models.CASCADE, related_name="invitations")
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField()
-    closed_at = models.DateTimeField(null=True)  # accepted or revoked
+    closed_at = models.DateTimeField(null=True)  # when it was accepted or revoked
 
     class Meta:
         ordering = ["id"]
@@ -158,36 +159,36 @@ class Invitation(models.Model):
 
     @property
     def subject(self) -> str:
-        return f"invitation:{self.pk}"
+        return f"invitation:{self.pk}"  # as the `subject` of an audit entry
 
     @classmethod
     def pending(cls) -> models.QuerySet["Invitation"]:
-        live = cls.objects.filter(closed_at=None, expires_at__gt=timezone.now())
-        return live.select_related("project", "invited_by")
+        still_open = cls.objects.filter(closed_at=None, expires_at__gt=timezone.now())
+        return still_open.select_related("project", "invited_by")
 
 
 def _refuse_change(*args: Any, **kwargs: Any) -> NoReturn:
     raise IntegrityError("the audit log is append-only")
 
 
-class AppendOnly(models.QuerySet["AuditEntry"]):
+class AppendOnlyQuerySet(models.QuerySet["AuditEntry"]):
     update = delete = _refuse_change
 
 
 class AuditEntry(models.Model):
-    """Append-only. Triggers enforce that too, so a migration that rebuilds the table must restore them."""
+    """Append-only. Triggers enforce that too, so a migration that rebuilds the table must add them back."""
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="audit_entries")
     at = models.DateTimeField(default=clock.now)
-    actor = models.CharField(max_length=150)
+    actor = models.CharField(max_length=150)  # a user's name, `audit.COMMAND_LINE` or `audit.SERVER`
     user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
-    action = models.CharField(max_length=64)
-    subject = models.TextField()
+    action = models.CharField(max_length=64)  # a value of an `AuditActions` subclass
+    subject = models.TextField()  # what was changed, as "kind:name"
     reason = models.TextField(blank=True)
     details = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
     redacted_at = models.DateTimeField(null=True)  # see `audit.redact`
 
-    objects = AppendOnly.as_manager()
+    objects = AppendOnlyQuerySet.as_manager()
     delete = _refuse_change
 
     def __str__(self) -> str:

@@ -26,30 +26,30 @@ class Claims:
 
     issuer: str
     subject: str
-    name: str  # a valid user name
+    name: str  # made into a valid user name
     email: str
     refresh_token: str = field(default="", repr=False)  # encrypted
 
     @classmethod
-    def read(cls, raw_claims: Mapping[str, Any]) -> Self:
-        def text(claim: str, max_length: int = 255) -> str:
-            value = raw_claims.get(claim)
-            usable = isinstance(value, str) and len(value) <= max_length and value.isprintable()
-            return str(value) if usable else ""
+    def read(cls, claims: Mapping[str, Any]) -> Self:
+        def claim_text(claim: str, max_length: int = 255) -> str:
+            value = claims.get(claim)
+            is_usable = isinstance(value, str) and len(value) <= max_length and value.isprintable()
+            return str(value) if is_usable else ""
 
-        if not text("iss") or not text("sub"):
+        if not claim_text("iss") or not claim_text("sub"):
             raise ValueError("iss and sub must each be 1 to 255 printable characters")
-        email = "" if raw_claims.get("email_verified") in (False, "false") else text("email", 254).strip()
-        candidates = (text("preferred_username"), email, text("name"), text("sub"), "user")
-        names = (re.sub(r"[^\w.@+-]+", "-", User.normalize_username(name)).strip("-") for name in candidates)
-        return cls(text("iss"), text("sub"), next(filter(None, names))[:150], email)
+        email = "" if claims.get("email_verified") in (False, "false") else claim_text("email", 254).strip()
+        spellings = (claim_text("preferred_username"), email, claim_text("name"), claim_text("sub"), "user")
+        names = (re.sub(r"[^\w.@+-]+", "-", User.normalize_username(name)).strip("-") for name in spellings)
+        return cls(claim_text("iss"), claim_text("sub"), next(filter(None, names))[:150], email)
 
 
 TIMEOUT_S = 5
 SCOPES = "openid profile email"
 # Asks for a refresh token that outlasts the person's session at the provider.
 OFFLINE_SCOPE = "offline_access"
-# How a provider refuses that scope. The second is Keycloak's, for a person without the role of that name.
+# The errors that refuse that scope. Keycloak sends "not_allowed" if the person lacks the offline_access role.
 OFFLINE_REFUSALS = ("invalid_scope", "not_allowed")
 # The errors that mean the person has lost access. Others, such as `invalid_client`, are about the set-up.
 REFRESH_REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "login_required")
@@ -73,18 +73,18 @@ class RefreshTokenRefused(Exception):
 
 
 def begin(request: HttpRequest, purpose: dict[str, Any], *, offline: bool = True) -> str:
-    """Return the provider's sign-in URL. The state, nonce, PKCE verifier and `purpose` go in the session."""
-    callback = addresses.base_url_for(request) + reverse("oidc-callback")
+    """Return the provider's sign-in URL. `purpose`, what to do after signing in, is kept in the session."""
+    callback_url = addresses.base_url_for(request) + reverse("oidc-callback")
     with _as_provider_failed():
         client = _client()
-        supported = client.server_metadata.get("scopes_supported") or [OFFLINE_SCOPE]
-        offline = offline and OFFLINE_SCOPE in supported
-        # Google takes `access_type` in place of the scope, and others ignore it.
+        supported_scopes = client.server_metadata.get("scopes_supported") or [OFFLINE_SCOPE]
+        offline = offline and OFFLINE_SCOPE in supported_scopes
+        # Google takes `access_type` in place of the scope, and other providers ignore it.
         scope = f"{SCOPES} {OFFLINE_SCOPE}" if offline else SCOPES
-        flow = client.create_authorization_url(callback, scope=scope, access_type="offline")
+        flow = client.create_authorization_url(callback_url, scope=scope, access_type="offline")
         if not flow["url"].startswith(("https://", "http://")):
             raise ValueError("its authorization_endpoint is not a web address")
-    client.save_authorize_data(request, redirect_uri=callback, purpose=purpose, offline=offline, **flow)
+    client.save_authorize_data(request, redirect_uri=callback_url, purpose=purpose, offline=offline, **flow)
     return flow["url"]
 
 
@@ -128,16 +128,16 @@ def finish(request: HttpRequest) -> tuple[Claims, dict[str, Any]]:
 def renewer() -> Callable[[str], str]:
     """Return a function that exchanges an encrypted refresh token for the next one.
 
-    Both raise Unavailable if the provider fails. The function raises RefreshTokenRefused if it refuses.
+    A failing provider raises Unavailable, here or in that function. A refusal raises RefreshTokenRefused.
     """
     with _as_renewal_error():
         client = _client()
 
-    def renew(stored: str) -> str:
-        if not (refresh_token := _decrypt(stored)):
+    def renew(encrypted_token: str) -> str:
+        if not (refresh_token := _decrypt(encrypted_token)):
             return ""
         with _as_renewal_error():
-            # Without a scope, the provider grants the one that it granted before.
+            # Without a scope, the provider grants the same scopes as before.
             token = client.fetch_access_token(grant_type="refresh_token", refresh_token=refresh_token)
             if not token.get("access_token"):
                 raise ValueError("it sent no access token")
@@ -166,12 +166,12 @@ def _encrypt(refresh_token: str) -> str:
     return jwe.encrypt_compact({"alg": "dir", "enc": "A256GCM"}, refresh_token, _encryption_key())
 
 
-def _decrypt(stored: str) -> str:
+def _decrypt(encrypted_token: str) -> str:
     """Returns "" if the secret key has changed."""
     from joserfc import errors, jwe
 
     try:
-        return (jwe.decrypt_compact(stored, _encryption_key()).plaintext or b"").decode()
+        return (jwe.decrypt_compact(encrypted_token, _encryption_key()).plaintext or b"").decode()
     except errors.JoseError:
         return ""
 
@@ -183,7 +183,7 @@ def _encryption_key() -> Any:
 
 
 def _client() -> Any:
-    """Runs discovery every time: keys may rotate, and an outage then shows before the redirect."""
+    """Fetches the provider's metadata anew: keys may rotate, and an outage should show before a redirect."""
     from authlib.integrations.django_client import OAuth
 
     client: Any = OAuth().register(
@@ -206,17 +206,17 @@ def _as_provider_failed() -> Iterator[None]:
     from authlib.common.errors import AuthlibBaseError
     from joserfc.errors import JoseError
 
-    names = {"provider": settings.OIDC_LABEL}
+    provider = {"provider": settings.OIDC_LABEL}
     try:
         yield
     except (AuthlibBaseError, JoseError) as error:
         logger.warning("The OIDC provider refused, or failed a check: %s", error)
         message = _("Signing in with %(provider)s failed (%(reason)s). The server's log has the details.")
-        raise ProviderFailed(message % {**names, "reason": str(error.error)[:100]}) from error
+        raise ProviderFailed(message % {**provider, "reason": str(error.error)[:100]}) from error
     except (requests.ConnectionError, requests.Timeout) as error:
         logger.warning("The OIDC provider cannot be reached: %s", error)
-        raise ProviderFailed(_("%(provider)s is not answering. Try again in a moment.") % names) from error
+        raise ProviderFailed(_("%(provider)s is not answering. Try again in a moment.") % provider) from error
     except _MALFORMED_ERRORS as error:
         logger.warning("The OIDC provider's answer is unusable: %r", error)
         message = _("%(provider)s gave an answer that cannot be used. The server's log has the details.")
-        raise ProviderFailed(message % names) from error
+        raise ProviderFailed(message % provider) from error

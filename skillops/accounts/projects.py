@@ -9,12 +9,12 @@ from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
 from skillops.accounts import audit
-from skillops.accounts.models import AccountAudit, Project, Role, User
+from skillops.accounts.models import HUMAN_ROLES, AccountAudit, Project, User
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from skillops.core.times import HOUR
 
-DEFAULT = "default"
+DEFAULT = "default"  # the name of the project that every installation starts with
 
 
 @transaction.atomic
@@ -25,19 +25,19 @@ def get_or_create(name: str, *, time_zone: str = "UTC", by: audit.By = audit.SER
 @transaction.atomic
 def create(*, name: str, time_zone: str = "UTC", by: audit.By) -> Project:
     name = _unused_name(name)
-    stem = slugify(name, allow_unicode=True)[:100] or "project"
-    slug, suffix = stem, 1
+    base_slug = slugify(name, allow_unicode=True)[:100] or "project"
+    slug, suffix = base_slug, 1
     while Project.objects.filter(slug=slug).exists():
         suffix += 1
-        slug = f"{stem}-{suffix}"
-    project = Project.objects.create(name=name, slug=slug, time_zone=_valid_zone(time_zone))
+        slug = f"{base_slug}-{suffix}"
+    project = Project.objects.create(name=name, slug=slug, time_zone=_valid_time_zone(time_zone))
     details = {"name": name, "time_zone": project.time_zone}
     audit.record(project, by, AccountAudit.PROJECT_CREATED, project.subject, details)
     return project
 
 
 def create_as(*, actor: Actor, name: str, time_zone: str = "UTC") -> Project:
-    """Projects share one disk and one list of names, so only the server's admins add them."""
+    """`create` for a member. Only superusers may, since projects share one disk and one list of names."""
     actor.require(Right.ADMINISTER)
     if not actor.user.is_superuser:
         raise Forbidden(_("Only an admin of the whole server may create a project."))
@@ -50,19 +50,19 @@ def update(
 ) -> Project:
     """Change the name or time zone. The slug stays, so that links keep working."""
     project = lock(project)
-    wanted = {
+    new_values = {
         "name": project.name if name is None or name.strip() == project.name else _unused_name(name),
-        "time_zone": project.time_zone if time_zone is None else _valid_zone(time_zone),
+        "time_zone": project.time_zone if time_zone is None else _valid_time_zone(time_zone),
     }
-    if changes := audit.changes(audit.snapshot(project, wanted), wanted):
-        Project.objects.filter(pk=project.pk).update(**wanted)
+    if changes := audit.changes(audit.snapshot(project, new_values), new_values):
+        Project.objects.filter(pk=project.pk).update(**new_values)
         audit.record(project, by, AccountAudit.PROJECT_CHANGED, project.subject, changes)
         project.refresh_from_db()
     return project
 
 
 def lock(project: Project) -> Project:
-    """Lock the project's row until this transaction ends, and return it freshly read."""
+    """Lock the project's row until this transaction ends, and return the project as it is now."""
     return Project.objects.select_for_update(no_key=True).get(pk=project.pk)
 
 
@@ -87,7 +87,7 @@ def time_zones() -> dict[str, str]:
     return {name.lower(): name for name in sorted(available_timezones() - {"localtime", "Factory"})}
 
 
-def _valid_zone(name: str) -> str:
+def _valid_time_zone(name: str) -> str:
     if zone := time_zones().get(name.strip().lower().replace(" ", "_")):
         return zone
     message = _("%r is not a time zone. Give a name such as Asia/Shanghai or UTC.") % name[:100]
@@ -102,18 +102,17 @@ def _find(name: str) -> Project | None:
 def named(name: str) -> Project:
     if project := _find(name):
         return project
-    known = ", ".join(Project.objects.values_list("name", flat=True)) or "none"
-    raise NotFound(f"there is no project named {name!r} (known: {known})")
+    project_names = ", ".join(Project.objects.values_list("name", flat=True)) or "none"
+    raise NotFound(f"there is no project named {name!r} (known: {project_names})")
 
 
 def visible_to(user: User) -> QuerySet[Project]:
     if user.is_superuser:
         return Project.objects.all()
-    human_roles = [role for role in Role.values if role != Role.RUNTIME]
-    return Project.objects.filter(memberships__user=user, memberships__role__in=human_roles)
+    return Project.objects.filter(memberships__user=user, memberships__role__in=HUMAN_ROLES)
 
 
 def expired_before_us(project_id: int) -> int:
-    """The time before which the project's traces have expired, or 0. A longer retention does not lower it."""
+    """The time before which the project's traces have expired, or 0. This time never moves back."""
     hour = Project.objects.filter(pk=project_id).values_list("retention__closed_hour", flat=True).first()
     return (hour or 0) * HOUR

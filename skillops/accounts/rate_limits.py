@@ -21,7 +21,7 @@ from skillops.storage import redis_client
 logger = logging.getLogger(__name__)
 
 MINUTE_US = 60_000_000
-MAX_LIMIT = MINUTE_US
+MAX_LIMIT = MINUTE_US  # requests a minute, since a request costs at least one microsecond
 REDIS_TIMEOUT_S = 0.2
 REDIS_RETRY_AFTER_S = 5
 
@@ -52,7 +52,7 @@ class MemoryLimiter:
     """
 
     SLOTS = 2**16
-    SLOT = struct.Struct("qq")
+    SLOT = struct.Struct("qq")  # a token's key and its arrival time
 
     def __init__(self) -> None:
         self.memory = mmap.mmap(-1, self.SLOTS * self.SLOT.size)
@@ -61,10 +61,10 @@ class MemoryLimiter:
         """Return 0 if the request is allowed, or else the microseconds to wait."""
         offset, now = key % self.SLOTS * self.SLOT.size, time.monotonic_ns() // 1000
         slot_key, arrival_time = self.SLOT.unpack_from(self.memory, offset)
-        ahead_us = cost_us + (max(arrival_time - now, 0) if slot_key == key else 0)
-        if ahead_us > MINUTE_US:
-            return ahead_us - MINUTE_US
-        self.memory[offset : offset + self.SLOT.size] = self.SLOT.pack(key, now + ahead_us)
+        ahead_of_clock_us = cost_us + (max(arrival_time - now, 0) if slot_key == key else 0)
+        if ahead_of_clock_us > MINUTE_US:
+            return ahead_of_clock_us - MINUTE_US
+        self.memory[offset : offset + self.SLOT.size] = self.SLOT.pack(key, now + ahead_of_clock_us)
         return 0
 
 
@@ -86,7 +86,7 @@ class RedisLimiter:
         import redis
 
         self.script = redis_client.connect(url, REDIS_TIMEOUT_S).register_script(self.SCRIPT)
-        self.failures = (redis.RedisError, OSError)
+        self.redis_errors = (redis.RedisError, OSError)
         self.retry_at = 0.0
 
     def acquire(self, key: int, cost_us: int) -> int:
@@ -94,10 +94,10 @@ class RedisLimiter:
         if was_down := bool(self.retry_at):
             if time.monotonic() < self.retry_at:
                 return 0
-            self.retry_at = time.monotonic() + REDIS_RETRY_AFTER_S  # only this thread tries
+            self.retry_at = time.monotonic() + REDIS_RETRY_AFTER_S  # so that only this thread retries
         try:
             wait_us = self.script([f"skillops:rate:{key:x}"], [cost_us, MINUTE_US])
-        except self.failures as error:
+        except self.redis_errors as error:
             if not was_down:
                 logger.warning("Rate limits are off until Redis answers: %s", error)
             self.retry_at = time.monotonic() + REDIS_RETRY_AFTER_S

@@ -25,10 +25,10 @@ class SessionStore(db.SessionStore):
 
 
 class SignOutSuspended(MiddlewareMixin):
-    """The user is still read lazily, so a request with a token reads no session."""
+    """Makes a suspended user anonymous. It does so lazily, so a request with a token reads no session."""
 
     def process_request(self, request: HttpRequest) -> None:
-        def unless_suspended() -> Any:
+        def user_unless_suspended() -> Any:
             user = get_user(request)
             if user.is_authenticated and user.is_suspended:
                 # The rest of the session stays, since it may hold a sign-in that has just begun.
@@ -36,4 +36,4 @@ class SignOutSuspended(MiddlewareMixin):
                 return AnonymousUser()
             return user
 
-        request.user = SimpleLazyObject(unless_suspended)  # type: ignore[assignment]
+        request.user = SimpleLazyObject(user_unless_suspended)  # type: ignore[assignment]

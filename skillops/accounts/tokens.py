@@ -49,7 +49,7 @@ def issue(
 
 
 def grantable_roles(actor: Actor) -> list[str]:
-    """The roles with no right that the actor lacks. Rank is no guide: a runtime may send, a viewer not."""
+    """The roles with no right that the actor lacks. A viewer outranks a runtime, but may not send."""
     return [role for role in Role.values if RIGHTS[role] <= RIGHTS[actor.role]]
 
 
@@ -63,9 +63,9 @@ def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
 
 
 def visible_to(actor: Actor) -> QuerySet[Token]:
-    """The live tokens that someone may see and revoke: their own, or as an admin everyone's."""
-    live = actor.project.tokens.filter(revoked_at=None).select_related("user")
-    return live if actor.may(Right.ADMINISTER) else live.filter(user=actor.user)
+    """The unrevoked tokens that the actor may see and revoke: their own, or everyone's for an admin."""
+    unrevoked = actor.project.tokens.filter(revoked_at=None).select_related("user")
+    return unrevoked if actor.may(Right.ADMINISTER) else unrevoked.filter(user=actor.user)
 
 
 def revoke_as(*, actor: Actor, token_id: int) -> None:
@@ -80,19 +80,19 @@ def revoke(project: Project, prefix: str, by: audit.By = audit.SERVER) -> None:
 
 def limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
     actor.require(Right.ADMINISTER)
-    if token := _set_rate_limit(visible_to(actor).filter(id=token_id), rate_limit, actor.user):
+    if token := _save_rate_limit(visible_to(actor).filter(id=token_id), rate_limit, actor.user):
         return token
     raise NotFound(_("There is no such live token, or it is not yours."))
 
 
-def limit(project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
-    matching = project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None)
-    if not _set_rate_limit(matching, rate_limit, by):
+def set_rate_limit(project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
+    matching_tokens = project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None)
+    if not _save_rate_limit(matching_tokens, rate_limit, by):
         raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
 
 @transaction.atomic
-def _set_rate_limit(tokens: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
+def _save_rate_limit(tokens: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
     if rate_limit is not None and not 0 < rate_limit <= rate_limits.MAX_LIMIT:
         message = _("A limit is 1 to %s requests a minute.") % rate_limits.MAX_LIMIT
         raise InvalidRequest(message, field="rate_limit")
@@ -106,23 +106,23 @@ def _set_rate_limit(tokens: QuerySet[Token], rate_limit: int | None, by: audit.B
 
 @transaction.atomic
 def revoke_all(tokens: QuerySet[Token], *, by: audit.By) -> int:
-    live = list(tokens.filter(revoked_at=None).select_for_update(of=["self"]))
-    for token in live:
+    unrevoked = list(tokens.filter(revoked_at=None).select_for_update(of=["self"]))
+    for token in unrevoked:
         token.revoked_at = timezone.now()
         token.save(update_fields=["revoked_at"])
         _record(token, by, AccountAudit.TOKEN_REVOKED)
-    return len(live)
+    return len(unrevoked)
 
 
-def _record(token: Token, by: audit.By, action: str, **more: object) -> None:
-    details = {"user": token.user.username, "role": token.role, "label": token.label, **more}
+def _record(token: Token, by: audit.By, action: str, **more_details: object) -> None:
+    details = {"user": token.user.username, "role": token.role, "label": token.label, **more_details}
     audit.record(token.project, by, action, token.subject, details)
 
 
 def authenticate(secret: str) -> Actor | None:
     """The actor for a secret, or None. A token never outranks its user, and ends with their membership."""
-    live = Token.objects.select_related("project", "user__identity").filter(revoked_at=None)
-    token = live.filter(digest=digest(secret)).first()
+    unrevoked = Token.objects.select_related("project", "user__identity").filter(revoked_at=None)
+    token = unrevoked.filter(digest=digest(secret)).first()
     if token and token.user.is_suspended:
         raise AuthenticationFailed(
             f"The token is suspended until its owner signs in with {settings.OIDC_LABEL} again."

@@ -14,15 +14,15 @@ from skillops.accounts.models import AccountAudit, Invitation, Membership, Proje
 from skillops.accounts.roles import lower_role
 from skillops.core.errors import InvalidRequest, NotFound
 
-FIRST_ADMIN = "admin"
+FIRST_ADMIN_NAME = "admin"
 
 
 @transaction.atomic
 def get_or_create(name: str, *, machine: bool = False) -> User:
     """`machine` applies only to a new account."""
     name = User.normalize_username(name.strip())
-    if existing := User.objects.filter(username=name).first():
-        return existing
+    if existing_user := User.objects.filter(username=name).first():
+        return existing_user
     user = User(username=name, is_machine=machine)
     user.set_unusable_password()
     try:
@@ -41,8 +41,8 @@ def named(name: str) -> User:
 
 @transaction.atomic
 def grant_at_least(user: User, project: Project, role: str, by: audit.By = audit.SERVER) -> None:
-    current = _current_role(user, project)
-    if current is None or lower_role(current, role) != role:
+    old_role = _current_role(user, project)
+    if old_role is None or lower_role(old_role, role) != role:
         _assign_role(user, project, role, by)
 
 
@@ -55,10 +55,10 @@ def set_role(user: User, project: Project, role: str, by: audit.By = audit.SERVE
 @transaction.atomic
 def remove(user: User, project: Project, by: audit.By = audit.SERVER, reason: str = "") -> None:
     refuse_superuser(user)
-    if (current := _current_role(user, project)) is None:
+    if (old_role := _current_role(user, project)) is None:
         raise NotFound(_("%s is not a member of this project.") % user)
     project.memberships.filter(user=user).delete()
-    audit.record(project, by, AccountAudit.MEMBER_REMOVED, user.subject, {"role": current}, reason)
+    audit.record(project, by, AccountAudit.MEMBER_REMOVED, user.subject, {"role": old_role}, reason)
     # Otherwise the tokens would work again if the user rejoined.
     tokens.revoke_all(project.tokens.filter(user=user), by=by)
     _revoke_invitations(user, project, by)
@@ -69,15 +69,15 @@ def _current_role(user: User, project: Project) -> str | None:
 
 
 def _assign_role(user: User, project: Project, role: str, by: audit.By, reason: str = "") -> None:
-    if (current := _current_role(user, project)) == role:
+    if (old_role := _current_role(user, project)) == role:
         return
     if user.is_machine and role != Role.RUNTIME:
         _make_person(user, by)
     Membership.objects.update_or_create(user=user, project=project, defaults={"role": role})
-    action = AccountAudit.MEMBER_ROLE_CHANGED if current else AccountAudit.MEMBER_ADDED
-    details = {"role": audit.change(current, role) if current else role}
+    action = AccountAudit.MEMBER_ROLE_CHANGED if old_role else AccountAudit.MEMBER_ADDED
+    details = {"role": audit.change(old_role, role) if old_role else role}
     audit.record(project, by, action, user.subject, details, reason)
-    if current == Role.ADMIN:
+    if old_role == Role.ADMIN:
         _revoke_invitations(user, project, by)
 
 
@@ -88,17 +88,17 @@ def _make_person(user: User, by: audit.By) -> None:
     user.save(update_fields=["is_machine"])
     for project in Project.objects.filter(memberships__user=user):
         audit.record(project, by, AccountAudit.MEMBER_MADE_PERSON, user.subject)
-    # Admins have seen the tokens that they issued to the machine, and must not act in a person's name.
+    # Admins have seen the tokens that they issued to the account, and must not act in a person's name.
     tokens.revoke_all(user.tokens.filter(issued_by__isnull=False), by=by)
 
 
 def _revoke_invitations(user: User, project: Project, by: audit.By) -> None:
     """A former admin must not be able to rejoin through an invitation that they created."""
-    links = Invitation.pending().filter(project=project, invited_by=user)
-    for link in links:
-        details = {"role": link.role, "note": link.note, "invited_by": user.username}
-        audit.record(project, by, AccountAudit.INVITATION_REVOKED, link.subject, details)
-    links.update(closed_at=timezone.now())
+    invitations = Invitation.pending().filter(project=project, invited_by=user)
+    for invitation in invitations:
+        details = {"role": invitation.role, "note": invitation.note, "invited_by": user.username}
+        audit.record(project, by, AccountAudit.INVITATION_REVOKED, invitation.subject, details)
+    invitations.update(closed_at=timezone.now())
 
 
 def require_role_for_people(role: str) -> None:
@@ -126,23 +126,23 @@ def members(project: Project) -> list[tuple[User, str]]:
 
 @transaction.atomic
 def unclaimed_admin() -> User | None:
-    """The first superuser, created if necessary. None once some superuser has a way to sign in."""
+    """The first superuser, created if necessary, while no superuser can sign in yet. Otherwise None."""
     superusers = list(User.objects.filter(is_superuser=True))
     if any(user.is_claimed for user in superusers):
         return None
     if superusers:
         return superusers[0]
     # An existing account is never promoted: whoever holds it would gain every project.
-    name, suffix = FIRST_ADMIN, 1
+    name, suffix = FIRST_ADMIN_NAME, 1
     while User.objects.filter(username=name).exists():
         suffix += 1
-        name = f"{FIRST_ADMIN}{suffix}"
+        name = f"{FIRST_ADMIN_NAME}{suffix}"
     return User.objects.create_superuser(name, password=None)
 
 
 @transaction.atomic
 def reset_link(user: User, *, by: audit.By) -> str:
-    """A password link. It gives control of the account, so each of the user's projects audits it."""
+    """`password_link`, recorded in each of the user's projects because it gives control of the account."""
     if user.is_machine:
         advice = "`--role ROLE` makes it a person's"
         raise InvalidRequest(f"{user} is a machine account, which has no password; {advice}")

@@ -41,15 +41,15 @@ class TokenAuthentication(authentication.BaseAuthentication):
 
 
 def _authenticate_by_cookie(request: Request) -> tuple[User, Actor]:
-    """For the pages, whose forms call the API with `?project=SLUG` so that each rule is implemented once."""
-    session = authentication.SessionAuthentication().authenticate(request)
-    if session is None:
+    """The pages' forms call the API with a cookie and `?project=SLUG`, so no rule is written twice."""
+    user, _auth = authentication.SessionAuthentication().authenticate(request) or (None, None)
+    if user is None:
         raise exceptions.NotAuthenticated(_("You are signed out. Sign in again in another tab, then retry."))
-    return session[0], actor_in_project(session[0], request.query_params["project"])
+    return user, actor_in_project(user, request.query_params["project"])
 
 
 def actor_in_project(user: User, slug: str) -> Actor:
-    """A signed-in user with their role in a project. A non-member gets the same error as for no project."""
+    """A signed-in user with their role in a project. To a non-member, the project seems not to exist."""
     project = None if "\0" in slug else projects.visible_to(user).filter(slug=slug).first()
     if project is None or (role := role_of(user, project)) is None:
         raise NotFound(_("There is no such project, or you are not a member of it."))
@@ -96,13 +96,13 @@ class ProjectView(APIView):
         is_chunked = request.META.get("wsgi.input_terminated") and not request.META.get("CONTENT_LENGTH")
         if is_chunked and not self.accepts_chunked_body and request.META["wsgi.input"].read(1):
             raise LengthRequired(_("This route needs the header Content-Length with a body."))
-        # Routes for runtimes accept unknown fields: refusing would lose data, and OTLP and OFREP allow them.
+        # Runtimes' routes accept unknown fields: refusing loses data, and OTLP and OpenFeature allow them.
         if request.path_info.startswith("/api/v1/") and self.write_right != Right.SEND:
             unknown_names.check_request(self, request, self.project.slug)
 
     def check_permissions(self, request: Request) -> None:
-        reading = request.method in permissions.SAFE_METHODS
-        self.actor.require(self.read_right if reading else self.write_right)
+        is_read = request.method in permissions.SAFE_METHODS
+        self.actor.require(self.read_right if is_read else self.write_right)
 
     def check_throttles(self, request: Request) -> None:
         route = request.resolver_match.route if request.resolver_match else ""

@@ -41,7 +41,7 @@ class StoredJSONField(serializers.Field):
 
 
 class OptionalTextField(serializers.CharField):
-    """Text that may be blank or absent. Either way it is the empty string."""
+    """Text that may be blank or absent. Either way it is validated as the empty string."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(default="", allow_blank=True, **options)

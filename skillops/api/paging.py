@@ -24,14 +24,14 @@ MAX_LIMIT = 1000
 # The most keys in an object of a request's body, and the most items in a list that sets no `max_length`.
 MAX_ITEMS = 1000
 
-# The types that a cursor may hold. It is untrusted input, and PostgreSQL cannot compare text with a NUL.
+# The types in a cursor, by model field. A cursor is untrusted, and PostgreSQL cannot compare text with a NUL.
 _KEY_TYPES = {
     "CharField": Annotated[str, Meta(pattern=r"^[^\x00]*$")],
     "DateTimeField": Annotated[datetime, Meta(tz=True)],
 }
 _Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
 _Offset = Annotated[int, Meta(ge=0)]
-RowKey = Callable[[Any], object]
+RowKey = Callable[[Any], object]  # returns what identifies a row
 Page = tuple[list[Any], str | None]  # its rows, and the cursor of the next page
 
 
@@ -53,7 +53,7 @@ def _check_sizes(field: serializers.Field | None, data: Any) -> None:
     if isinstance(field, serializers.Serializer) and isinstance(data, dict):
         if len(data) > MAX_ITEMS:
             raise InvalidRequest(_("An object may have %d keys.") % MAX_ITEMS)
-        for name, child in field.fields.items() if type(data) is dict else ():  # Django limits a QueryDict
+        for name, child in field.fields.items() if type(data) is dict else ():  # Django caps a form's size
             _check_sizes(child, data.get(name))
     elif isinstance(field, serializers.ListField | serializers.ListSerializer) and isinstance(data, list):
         if len(data) > (max_items := getattr(field, "max_length", None) or MAX_ITEMS):
@@ -64,10 +64,10 @@ def _check_sizes(field: serializers.Field | None, data: Any) -> None:
 
 
 @cache
-def page_schema(item: type[serializers.Serializer]) -> serializers.Serializer:
-    """The OpenAPI schema of a page of `item`."""
-    fields: dict[str, Any] = {"results": item(many=True), "next": serializers.CharField(allow_null=True)}
-    return inline_serializer(f"{item.__name__.removesuffix('Serializer')}List", fields)
+def page_schema(row_type: type[serializers.Serializer]) -> serializers.Serializer:
+    """The OpenAPI schema of a page of rows."""
+    fields: dict[str, Any] = {"results": row_type(many=True), "next": serializers.CharField(allow_null=True)}
+    return inline_serializer(f"{row_type.__name__.removesuffix('Serializer')}List", fields)
 
 
 def page(request: Request, rows: QuerySet, serializer: type[serializers.Serializer]) -> Response:
@@ -87,7 +87,7 @@ def computed_page(
 def keyset_page(rows: QuerySet, *, limit: int, cursor: str) -> Page:
     """A page of rows and the next page's cursor, which holds the sort key of the last row.
 
-    An offset would repeat or skip rows when others are added or removed between two pages. The queryset must
+    An offset would repeat or skip rows when rows are added or removed between two pages. The queryset must
     be ordered by non-null fields of its own model.
     """
     order = [str(name) for name in rows.query.order_by or rows.model._meta.ordering]
@@ -96,12 +96,12 @@ def keyset_page(rows: QuerySet, *, limit: int, cursor: str) -> Page:
     fields = [rows.model._meta.get_field(name.lstrip("-")) for name in order]
     list_name = " ".join([rows.model._meta.model_name, *order])
     key_type = tuple[*(_KEY_TYPES.get(field.get_internal_type(), cursors.Int64) for field in fields)]  # type: ignore[valid-type, misc]
-    if (last := cursors.decode(list_name, cursor, key_type)) is not None:
-        after, tied = Q(), Q()
-        for name, field, value in zip(order, fields, last, strict=True):
-            after |= tied & Q(**{f"{field.name}__{'lt' if name.startswith('-') else 'gt'}": value})
-            tied &= Q(**{field.name: value})
-        rows = rows.filter(after)
+    if (cursor_key := cursors.decode(list_name, cursor, key_type)) is not None:
+        after_cursor, equal_so_far = Q(), Q()
+        for name, field, value in zip(order, fields, cursor_key, strict=True):
+            after_cursor |= equal_so_far & Q((f"{field.name}__{'lt' if name[0] == '-' else 'gt'}", value))
+            equal_so_far &= Q(**{field.name: value})
+        rows = rows.filter(after_cursor)
     page_rows = list(rows.order_by(*order)[: limit + 1])
     if len(page_rows) <= limit:
         return page_rows, None

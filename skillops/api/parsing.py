@@ -15,19 +15,19 @@ from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 
 class BodyLimits(NamedTuple):
-    """The size and number of values of a JSON body. A view that needs other limits sets `body_limits`."""
+    """The largest size of a JSON body, and its most values. A view overrides them with `body_limits`."""
 
     mib: int = 2
     values: int = 20_000
 
 
-def read_body(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) -> str:
-    headers = context["request"].headers if context else {}
+def read_body(stream: IO[bytes], parser_context: Mapping[str, Any] | None, max_mib: int) -> str:
+    headers = parser_context["request"].headers if parser_context else {}
     if headers.get("Content-Encoding", "").strip().lower() not in ("", "identity"):
         raise UnsupportedType(_("Only the routes that take spans accept a compressed body."))
-    length, limit = headers.get("Content-Length", ""), mib * 2**20
+    length, limit = headers.get("Content-Length", ""), max_mib * 2**20
     if (length.isdecimal() and int(length) > limit) or len(body := stream.read(limit + 1)) > limit:
-        raise TooLarge(_("The body is larger than %d MiB.") % mib)
+        raise TooLarge(_("The body is larger than %d MiB.") % max_mib)
     try:
         return body.decode("utf-8-sig")
     except UnicodeDecodeError as error:

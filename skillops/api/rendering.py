@@ -40,7 +40,7 @@ class JSONRenderer(renderers.BaseRenderer):
 
 
 class AlwaysJSON(negotiation.DefaultContentNegotiation):
-    """Ignores the Accept header: exporters send all sorts of them, and a 406 would lose their data."""
+    """Ignores the Accept header: exporters send all sorts of values, and a 406 would lose their data."""
 
     def select_renderer(self, request: Request, renderers: Iterable, format_suffix: Any = None) -> tuple:
         renderer = next(iter(renderers))
@@ -58,8 +58,8 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
         headers = {"Retry-After": str(error.retry_after_s)}
         return Response({"detail": str(error)}, error.status, headers=headers)
     if isinstance(error, InvalidRequest):
-        field = {"field": error.field} if error.field else {}
-        return Response({"detail": str(error), **field}, error.status)
+        field_at_fault = {"field": error.field} if error.field else {}
+        return Response({"detail": str(error), **field_at_fault}, error.status)
     response = exception_handler(error, context)
     if response is not None and "detail" not in response.data:
         response.data = {"detail": _flatten_errors(response.data), "errors": response.data}

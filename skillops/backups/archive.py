@@ -32,9 +32,9 @@ class Manifest(msgspec.Struct):
     format: int
     made_at: datetime
     # Restoring builds these versions of the schemas, fills them, and then migrates as an upgrade would.
-    migrations: list[tuple[str, str]]
+    migrations: list[tuple[str, str]]  # each Django app's label and latest migration
     clickhouse_migrations: list[str]
-    columns: dict[str, list[tuple[str, str]]]
+    columns: dict[str, list[tuple[str, str]]]  # each ClickHouse table's columns, as name and type
 
 
 def save(path: Path) -> None:
@@ -69,21 +69,21 @@ def _write(archive: ZipFile) -> None:
     A span that was accepted before the start is then in the queue, or else already in `spans`. A span that is
     stored meanwhile may be missing from the derived tables, so it is also written as a queued batch.
     """
-    made_at, started_ns, numbers = timezone.now(), time.time_ns(), itertools.count()
+    made_at, started_ns, counter = timezone.now(), time.time_ns(), itertools.count()
     generations = dict(Project.objects.values_list("id", "generation"))
-    # Such an erasure has not yet recorded what to delete. Once restored, it would search half-deleted tables.
+    # A dequeuing erasure has not recorded what to delete. Once restored, it would search half-deleted tables.
     if Erasure.objects.filter(state=Erasure.State.DEQUEUING).exists():
         raise Conflict("an erasure is about to delete; run the backup again shortly")
     relational_migrations, tables = records.dump(archive), backup_blocks.tables()
 
     def write_batch(project_id: int, payload: bytes, span_count: int = 0) -> None:
-        archive.writestr(f"queue/{project_id}/{next(numbers)}-{span_count or _span_count(payload)}", payload)
+        archive.writestr(f"queue/{project_id}/{next(counter)}-{span_count or _span_count(payload)}", payload)
 
     for project_id in generations:
         queue.get().rewrite(project_id, partial(write_batch, project_id))
         for table, columns in tables.items():
             for block in backup_blocks.read(project_id, table, columns):
-                archive.writestr(f"clickhouse/{project_id}/{table}/{next(numbers)}", block)
+                archive.writestr(f"clickhouse/{project_id}/{table}/{next(counter)}", block)
         for batch in stored_spans.batches_stored_since(project_id, started_ns - MAX_CLOCK_SKEW_NS):
             write_batch(project_id, *batch)
     if dict(Project.objects.filter(id__in=generations).values_list("id", "generation")) != generations:
@@ -109,13 +109,13 @@ def restore(path: Path, *, replace: bool) -> Manifest:
     with archive:
         manifest = _verify(archive)
         with serve.embedded_clickhouse(exclusive=True):
-            installed = records.installed_migrations(manifest.migrations)
+            app_migrations = records.installed_migrations(manifest.migrations)
             if not replace and (relational.exists() or not migrations.is_empty()):
                 raise Conflict("this installation is not empty; --replace deletes all its data first")
             with relational.migration_lock(), migrations.recreate_for_restore(manifest.clickhouse_migrations):
                 records.drop()
                 queue.get().clear()
-                records.load(archive, installed)
+                records.load(archive, app_migrations)
                 for (project, table, _), block in _members(archive, "clickhouse"):
                     backup_blocks.write(int(project), table, manifest.columns[table], block)
                 for (project, name), payload in _members(archive, "queue"):
@@ -128,8 +128,8 @@ def restore(path: Path, *, replace: bool) -> Manifest:
 def _verify(archive: ZipFile) -> Manifest:
     """Check the whole file and return its manifest, before any data is deleted to make way for it."""
     try:
-        if damaged := archive.testzip():
-            raise BadZipFile(f"{damaged} fails its checksum")
+        if damaged_member := archive.testzip():
+            raise BadZipFile(f"{damaged_member} fails its checksum")
         fields = msgspec.json.decode(archive.read(MANIFEST), type=dict)
         if fields["format"] != FORMAT or set(fields["clickhouse_migrations"]) - set(migrations.available()):
             raise Conflict("the backup was made by a newer SkillOps; upgrade this one")
@@ -141,6 +141,6 @@ def _verify(archive: ZipFile) -> Manifest:
 def _members(archive: ZipFile, folder: str) -> Iterator[tuple[list[str], bytes]]:
     """The path below `folder`, as a list of its parts, and the content of each member in that folder."""
     for name in archive.namelist():
-        first, *rest = name.split("/")
-        if first == folder:
-            yield rest, archive.read(name)
+        top_folder, *path_parts = name.split("/")
+        if top_folder == folder:
+            yield path_parts, archive.read(name)

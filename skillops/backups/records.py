@@ -15,7 +15,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from skillops.core.errors import Conflict
 
-# Sessions are signed with the secret key, which is not backed up. The others are created again as needed.
+# Sessions are signed with the secret key, which is not backed up. The other rows are recreated as needed.
 EXCLUDED_MODELS = {"sessions.session", "contenttypes.contenttype", "auth.permission", "embedded.pulse"}
 CHUNK_ROWS = 500
 
@@ -25,28 +25,28 @@ Migrations = list[tuple[str, str]]
 def dump(archive: ZipFile) -> Migrations:
     """Write a consistent snapshot of the database, and return each app's latest migration."""
     executor = MigrationExecutor(connection)
-    leaves = executor.loader.graph.leaf_nodes()
+    latest_migrations = executor.loader.graph.leaf_nodes()
     with connection.cursor() as cursor:
         # Not `atomic`, which in SQLite would take the write lock.
-        postgres = connection.vendor == "postgresql"
-        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ" if postgres else "BEGIN DEFERRED")
+        is_postgres = connection.vendor == "postgresql"
+        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ" if is_postgres else "BEGIN DEFERRED")
         try:
-            for model in _historical_models(executor, leaves):
+            for model in _historical_models(executor, latest_migrations):
                 names = [field.attname for field in model._meta.local_concrete_fields]
                 with archive.open(_member_name(model), "w", force_zip64=True) as file:
                     for row in model._base_manager.order_by("pk").values(*names).iterator(CHUNK_ROWS):
                         file.write(msgspec.json.encode(row) + b"\n")
         finally:
             cursor.execute("ROLLBACK")
-    return leaves
+    return latest_migrations
 
 
 def installed_migrations(migrations: Migrations) -> Migrations:
-    """A backup's migrations for the apps that are installed here. Raises Conflict for a newer release's."""
+    """A backup's migrations for the apps that are installed here. Raises Conflict if one is unknown."""
     loader = MigrationExecutor(connection).loader
     installed = [(app, name) for app, name in migrations if app in loader.migrated_apps]
-    if newer := [f"{app}.{name}" for app, name in installed if (app, name) not in loader.graph.nodes]:
-        raise Conflict(f"the backup was made by a newer SkillOps ({newer[0]}); upgrade this one")
+    if unknown := [f"{app}.{name}" for app, name in installed if (app, name) not in loader.graph.nodes]:
+        raise Conflict(f"the backup was made by a newer SkillOps ({unknown[0]}); upgrade this one")
     return installed
 
 
@@ -59,8 +59,8 @@ def load(archive: ZipFile, migrations: Migrations) -> None:
         for model in restored_models:
             with archive.open(_member_name(model)) as file:
                 rows = _read_rows(model, file)
-                while batch := list(itertools.islice(rows, CHUNK_ROWS)):
-                    model._base_manager.bulk_create(batch)
+                while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
+                    model._base_manager.bulk_create(chunk)
         for statement in connection.ops.sequence_reset_sql(no_style(), restored_models):
             cursor.execute(statement)
 

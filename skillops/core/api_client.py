@@ -50,10 +50,10 @@ class Client:
         self._http.close()
 
     def get(self, path: str, **query: Any) -> dict[str, Any]:
-        return self.answer(self.request("GET", path, params=query))
+        return self.json_object(self.request("GET", path, params=query))
 
     def post(self, path: str, body: Any) -> dict[str, Any]:
-        return self.answer(self.request("POST", path, json=body))
+        return self.json_object(self.request("POST", path, json=body))
 
     def request(
         self, method: str, path: str, *, allow: Container[int] = (), **options: Any
@@ -61,23 +61,21 @@ class Client:
         """Return a response that succeeded, or whose status is in `allow`. `options` go to httpx."""
         deadline = time.monotonic() + MAX_BUSY_WAIT_S
         while (response := self._send(method, path, options)).status_code in _BUSY_STATUSES:
-            pause, reason = retry_after_s(response), error_detail(response)
-            if time.monotonic() + pause > deadline:
+            pause_s, reason = retry_after_s(response), error_detail(response)
+            if time.monotonic() + pause_s > deadline:
                 raise Unavailable(f"{self.url} is still busy: {reason}")
-            print(f"The server is busy; trying again in {pause:.0f} s: {reason}", file=sys.stderr)
-            time.sleep(pause)
+            print(f"The server is busy; trying again in {pause_s:.0f} s: {reason}", file=sys.stderr)
+            time.sleep(pause_s)
         if response.is_success or response.status_code in allow:
             return response
         raise self._error_for(response)
 
-    def answer(self, response: httpx.Response) -> dict[str, Any]:
-        """The response's body, which must be a JSON object."""
-        if not isinstance(body := self.document(response), dict):
+    def json_object(self, response: httpx.Response) -> dict[str, Any]:
+        if not isinstance(body := self.json_value(response), dict):
             raise self._not_skillops_error(response)
         return body
 
-    def document(self, response: httpx.Response) -> Any:
-        """The response's body, which may be any JSON value."""
+    def json_value(self, response: httpx.Response) -> Any:
         try:
             return response.json()
         except ValueError:
@@ -100,7 +98,7 @@ class Client:
             return InvalidRequest(f"{self.url} redirects to {response.headers['Location']!r}; correct --url")
         if status >= 500:
             return Unavailable(f"{self.url} failed: {error_detail(response)}")
-        if status != TooLarge.status and _json_object(response) is None:
+        if status != TooLarge.status and _json_object_or_none(response) is None:
             return self._not_skillops_error(response)
         return _ERRORS_BY_STATUS.get(status, InvalidRequest)(error_detail(response))
 
@@ -113,12 +111,12 @@ class Client:
 
 def error_detail(response: httpx.Response) -> str:
     """The reason in an error response: `detail` from the API, `message` from OTLP, or else the status."""
-    body = _json_object(response) or {}
+    body = _json_object_or_none(response) or {}
     status = f"HTTP {response.status_code} {response.reason_phrase}"
     return " ".join(str(body.get("detail") or body.get("message") or status).split())
 
 
-def _json_object(response: httpx.Response) -> dict[str, Any] | None:
+def _json_object_or_none(response: httpx.Response) -> dict[str, Any] | None:
     with suppress(ValueError):
         if isinstance(body := response.json(), dict):
             return body

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skillops.core.errors import InvalidRequest
 
-# Intake stops at this much free disk, and ClickHouse at half of it. That leaves space to store what is
+# Intake stops when only this much disk is free, and ClickHouse at half. That leaves space to store what is
 # queued, and to write an approval or a rollback.
 KEEP_FREE_BYTES = 128 * 1024 * 1024
 

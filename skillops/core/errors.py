@@ -36,11 +36,11 @@ class UnsupportedType(InvalidRequest):
 
 
 class Unavailable(Exception):
-    """Nothing is wrong with the request; the same one may work later."""
+    """Nothing is wrong with the request; sending it again may work later."""
 
     status = 503
     retry_after_s = 5
-    is_outage = True  # whether a background job should wait for it to pass, however long that takes
+    is_outage = True  # if so, a background job waits for as long as the error lasts
 
 
 class QueueFull(Unavailable):

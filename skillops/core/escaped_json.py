@@ -7,17 +7,17 @@ patterns (`[\u4e00-\u9fa5]`) and source code. Pages, exports and analysis decode
 import json
 import re
 
-MAX_DEPTH = 8  # of JSON inside strings
+MAX_DEPTH = 8  # how many levels of JSON inside JSON strings are decoded
 
 _STRING_CONTENT = r'(?>[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
 # The last string has no closing quote if the text was cut short, perhaps within an escape.
 _STRING = re.compile(rf'"({_STRING_CONTENT})("|(?:\\\w{{0,4}}(?:…[^"]{{0,40}})?)?\Z)')
-_TOKENS = rf"(?>[\s\[\]{{}}:,\d.eE+-]++|true|false|null|NaN|{_STRING.pattern})*+"
-_DOCUMENT = re.compile(rf'\s*+(?=[\["]){_TOKENS}(?:[a-z]{{0,4}}….{{0,40}})?')
-_OBJECT = re.compile(rf'\{{\s*+"{_STRING_CONTENT}"\s*+:{_TOKENS}')
+_JSON_TOKENS = rf"(?>[\s\[\]{{}}:,\d.eE+-]++|true|false|null|NaN|{_STRING.pattern})*+"
+_DOCUMENT = re.compile(rf'\s*+(?=[\["]){_JSON_TOKENS}(?:[a-z]{{0,4}}….{{0,40}})?')
+_OBJECT = re.compile(rf'\{{\s*+"{_STRING_CONTENT}"\s*+:{_JSON_TOKENS}')
 _UNQUOTED_STRING = re.compile(_STRING_CONTENT)
-_ESCAPED_WORD = re.compile(r"\\u(?!2|00)[0-9a-fA-F]{4}\\u")
-_PATTERN_OR_PATH = re.compile(r"\\\\|\[\^?\\u|\\u[0-9a-fA-F]{4}-\\u")
+_TWO_ESCAPED_LETTERS = re.compile(r"\\u(?!2|00)[0-9a-fA-F]{4}\\u")  # not punctuation or Latin-1
+_REGEX_OR_PATH = re.compile(r"\\\\|\[\^?\\u|\\u[0-9a-fA-F]{4}-\\u")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -39,16 +39,16 @@ def readable(text: str, depth: int = 0) -> str:
 
     if _DOCUMENT.fullmatch(text):
         return _STRING.sub(decode_string, text)
-    return _OBJECT.sub(lambda found: _STRING.sub(decode_string, found[0]), text)
+    return _OBJECT.sub(lambda match: _STRING.sub(decode_string, match[0]), text)
 
 
 def _is_unquoted_string(text: str) -> bool:
     """Whether the text is a JSON string without its quotes, at least half of which is escapes."""
     return (
         text.isascii()
-        and 12 * text.count("\\u") >= len(text)
-        and bool(_UNQUOTED_STRING.fullmatch(text) and _ESCAPED_WORD.search(text))
-        and not _PATTERN_OR_PATH.search(text)
+        and 12 * text.count("\\u") >= len(text)  # an escape has six characters
+        and bool(_UNQUOTED_STRING.fullmatch(text) and _TWO_ESCAPED_LETTERS.search(text))
+        and not _REGEX_OR_PATH.search(text)
     )
 
 

@@ -18,9 +18,9 @@ def count(value: float) -> str:
 
 @_dash_if_unknown
 def compact(value: float) -> str:
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if value >= size * 0.9995 and value >= 10_000:
-            return f"{value / size:.3g}{suffix}" if value < 1e12 else f"{value / size:,.0f}{suffix}"
+    for unit_size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= unit_size * 0.9995 and value >= 10_000:
+            return f"{value / unit_size:.3g}{suffix}" if value < 1e12 else f"{value / unit_size:,.0f}{suffix}"
     return f"{value:,.0f}"
 
 
@@ -40,9 +40,9 @@ def duration(ms: float) -> str:
         return f"{round(ms, 2):.2g} ms"
     if ms < 999.5:
         return f"{ms:.0f} ms"
-    for size, unit, below in ((1000, "s", 120), (60_000, "min", 120), (3_600_000, "h", 48)):
-        if ms / size < below:
-            return f"{ms / size:.3g} {unit}"
+    for unit_ms, unit, max_units in ((1000, "s", 120), (60_000, "min", 120), (3_600_000, "h", 48)):
+        if ms / unit_ms < max_units:
+            return f"{ms / unit_ms:.3g} {unit}"
     return f"{ms / 86_400_000:,.1f} d"
 
 

@@ -4,6 +4,6 @@ import gc
 
 
 def collect_less_often() -> None:
-    """A batch allocates many objects and no cycles, and the default thresholds would keep rescanning them."""
+    """Spans make many objects but no cycles, and the default thresholds would keep rescanning them."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

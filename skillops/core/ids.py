@@ -1,4 +1,4 @@
-"""Normalising the ids of traces, spans, sessions and end users."""
+"""Normalises the ids of traces, spans, sessions and end users."""
 
 import re
 

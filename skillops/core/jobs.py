@@ -20,10 +20,10 @@ from skillops.core.errors import Unavailable
 class Job(models.Model):
     """Background work. Each subclass has its own states, and describes them in the constants below."""
 
-    UNFINISHED: ClassVar[Q]
-    FAILED: ClassVar[dict[str, str]]  # the state in which `fail` leaves the job
-    DUE_FIELD: ClassVar[str] = ""  # holds the earliest time to work on it, in microseconds
-    # If one of these differs from the instance's value, someone else has moved the job on.
+    UNFINISHED: ClassVar[Q]  # matches the jobs that still need work
+    FAILED: ClassVar[dict[str, str]]  # the field values that `fail` sets
+    DUE_FIELD: ClassVar[str] = ""  # names the field with the earliest time to work on the job, in µs
+    # A transition requires these fields to be as they were read. Otherwise someone else has advanced the job.
     GUARD_FIELDS: ClassVar[tuple[str, ...]] = ()
 
     error = models.TextField(blank=True)
@@ -43,16 +43,16 @@ class Job(models.Model):
 
     @classmethod
     def count_pending(cls, project_id: int) -> int:
-        """How many jobs of this kind count in the project's `pending`."""
+        """How many jobs of this kind count in `pending`, in the project's status."""
         return cls.unfinished().filter(Q(project=project_id)).count()
 
     def transition(self, *conditions: Q, **fields: Any) -> bool:
-        """Update the job's row, unless it has finished or moved on since it was read. Returns whether it did.
+        """Update the job's row, unless it has finished or advanced since it was read. True if updated.
 
-        The instance keeps its values, so a second transition is checked against the same ones.
+        The instance keeps its values, so a second transition is checked against the same values.
         """
-        guards = {name: getattr(self, name) for name in self.GUARD_FIELDS}
-        return bool(self.unfinished().filter(*conditions, pk=self.pk, **guards).update(**fields))
+        values_as_read = {name: getattr(self, name) for name in self.GUARD_FIELDS}
+        return bool(self.unfinished().filter(*conditions, pk=self.pk, **values_as_read).update(**fields))
 
     def finish(self, **fields: Any) -> bool:
         """A transition to a final state, for the jobs that have a `finished_at`."""
@@ -73,7 +73,7 @@ class RetriedJob(Job):
         abstract = True
 
     def claim(self, **fields: Any) -> bool:
-        """Start an attempt. It is counted first, so that one which kills the worker counts too.
+        """Start an attempt. It is counted at once, so even an attempt that kills the worker is counted.
 
         Of two workers that read the same row, only one succeeds.
         """
@@ -96,10 +96,10 @@ class RetriedJob(Job):
 def count_pending(project_id: int) -> int:
     """The background work in the status's `pending`, from every model that has a `count_pending`.
 
-    Work that leads to more work must record the new before it finishes the old, or this is 0 in between.
+    A job that leads to another must create the new job before it finishes, or the count is 0 in between.
     """
-    counted = [model for model in apps.get_models() if hasattr(model, "count_pending")]
-    return sum(model.count_pending(project_id) for model in counted)
+    job_models = [model for model in apps.get_models() if hasattr(model, "count_pending")]
+    return sum(model.count_pending(project_id) for model in job_models)
 
 
 def is_outage(error: Exception) -> bool:

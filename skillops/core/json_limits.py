@@ -9,17 +9,17 @@ from typing import Any
 _CHUNK_LENGTH = 2**16
 
 
-def has_too_many_values(text: str, limit: int) -> bool:
-    if len(text) <= limit:
+def has_too_many_values(text: str, max_values: int) -> bool:
+    if len(text) <= max_values:
         return False
     # A quick upper bound first, which also counts the commas and brackets inside strings.
     brackets = max(text.count("{") + text.count("["), text.count("}") + text.count("]"))
-    may_exceed = text.count(",") + brackets > limit or text.count('"') > 4 * limit
-    return may_exceed and count_values(text, limit) > limit
+    may_exceed = text.count(",") + brackets > max_values or text.count('"') > 4 * max_values
+    return may_exceed and count_values(text, max_values) > max_values
 
 
-def count_values(text: str, limit: int) -> int:
-    """Count without parsing, by the commas and brackets outside strings. Stops soon after `limit`."""
+def count_values(text: str, max_values: int) -> int:
+    """Count without parsing, by the commas and brackets outside strings. Stops soon after `max_values`."""
     values = commas = opened = closed = quotes = 0
     for chunk in _chunks(text):
         parts = chunk.replace("\\\\", "").replace('\\"', "").split('"')
@@ -29,7 +29,7 @@ def count_values(text: str, limit: int) -> int:
         closed += outside_strings.count("}") + outside_strings.count("]")
         quotes += len(parts) - 1
         # A value has at most four quotes, with its key.
-        if (values := max(commas + max(opened, closed), quotes // 4)) > limit:
+        if (values := max(commas + max(opened, closed), quotes // 4)) > max_values:
             break
     return values
 
@@ -44,11 +44,11 @@ def _chunks(text: str) -> Iterator[str]:
         yield chunk
 
 
-def is_too_deep(value: Any, limit: int) -> bool:
+def is_too_deep(value: Any, max_depth: int) -> bool:
     level = [value]
-    for _ in range(limit + 1):
+    for _ in range(max_depth + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return False
-        level = [child for one in containers for child in (one.values() if isinstance(one, dict) else one)]
+        level = [item for node in containers for item in (node.values() if isinstance(node, dict) else node)]
     return True

@@ -19,11 +19,11 @@ def _advisory_lock(name: str, wait: bool) -> Iterator[bool]:
     key = zlib.crc32(f"skillops {name}".encode())
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {'pg_advisory_lock' if wait else 'pg_try_advisory_lock'}(%s)", [key])
-        taken = wait or cursor.fetchone()[0]
+        acquired = wait or cursor.fetchone()[0]
     try:
-        yield taken
+        yield acquired
     finally:
-        if taken:
+        if acquired:
             with suppress(Error), connection.cursor() as cursor:  # a lost connection has released it
                 cursor.execute("SELECT pg_advisory_unlock(%s)", [key])
 
@@ -33,7 +33,7 @@ def _file_lock(name: str, wait: bool) -> Iterator[bool]:
     with (settings.DATA_DIR / f"{name}.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            taken = True
+            acquired = True
         except BlockingIOError:
-            taken = False
-        yield taken
+            acquired = False
+        yield acquired

@@ -1,6 +1,6 @@
 """Periodic tasks. An app declares its own in its `tasks` module, with `@periodic`.
 
-Celery's beat only wakes a task, which then finds its work in a database, so a lost tick loses nothing.
+Celery's beat sends a "tick" that only wakes a task. The work is in a database, so a lost tick loses nothing.
 """
 
 import logging
@@ -32,13 +32,13 @@ def periodic(*, every_s: float, exclusive: bool = True) -> Callable[[Work], Work
 
     def register(work: Work) -> Work:
         name = f"{work.__module__}.{work.__name__}"
-        running = threading.Lock()
+        running_lock = threading.Lock()
         last_outage = ""
 
         @wraps(work)
         def task() -> None:
             nonlocal last_outage
-            if not running.acquire(blocking=False):
+            if not running_lock.acquire(blocking=False):
                 return
             try:
                 close_old_connections()
@@ -52,7 +52,7 @@ def periodic(*, every_s: float, exclusive: bool = True) -> Callable[[Work], Work
                     last_outage = str(error)
                     logger.warning("%s is waiting: %s", work.__name__, error)
             finally:
-                running.release()
+                running_lock.release()
 
         PERIODS_S[name] = every_s
         return shared_task(name=name)(task)

@@ -1,6 +1,6 @@
 """Reads the tables that people upload or paste (CSV, TSV and .xlsx), and escapes cells for CSV exports.
 
-Everything is limited before it is built in memory. Finding the header, and what the columns mean, is left
+Sizes are checked before a table is built in memory. Finding the header, and what the columns mean, is left
 to the caller.
 """
 
@@ -22,10 +22,10 @@ from openpyxl.utils import range_boundaries
 
 from skillops.core.errors import InvalidRequest, TooLarge
 
-MAX_HEADER_ROW = 20  # a title may stand above the header
+MAX_HEADER_ROW = 20  # the last row in which to look for the header, since a title may stand above it
 MAX_CELLS = 2_000_000
 SPREADSHEET_DIGITS = 15  # a spreadsheet rounds longer numbers
-# Excel spills a cell of over 32,767 UTF-16 units into the next row, where it could start with anything.
+# Excel spills a cell of over 32,767 UTF-16 units into the next row, where it could start a formula.
 MAX_CELL_UNITS = 32_700
 
 # Limits for a workbook, which is a zip archive of XML parts.
@@ -38,9 +38,9 @@ MAX_OTHER_ELEMENTS = 100_000
 
 _CELL_ELEMENTS = frozenset(("row", "c", "v", "f", "is", "si", "t", "phoneticPr"))
 _ZERO_PADDED_FORMAT = re.compile(r"(0+)(?:_.| |;.*)*")
-_FORMULA = re.compile(r"[\t\r\n']|\s*[-=+@＝＋－＠]")
+_FORMULA_START = re.compile(r"[\t\r\n']|\s*[-=+@＝＋－＠]")
 # What a spreadsheet would rewrite: 007, a long id, 12e45, version 1.10, or 3-4 as a date.
-_NUMERIC = re.compile(r"0\d+|\d{12,}|\d*\.\d+|[\d.]+[eE][-+]?\d+|\d+(?:[-/:]\d+){1,2}")
+_LOOKS_NUMERIC = re.compile(r"0\d+|\d{12,}|\d*\.\d+|[\d.]+[eE][-+]?\d+|\d+(?:[-/:]\d+){1,2}")
 
 CellKind = Literal[
     "text",
@@ -58,7 +58,7 @@ class Cell(NamedTuple):
     is_merged: bool = False  # it repeats the cell above, with which it is merged
 
 
-Row = tuple[int, list[Cell]]  # with its number in the sheet, from 1
+Row = tuple[int, list[Cell]]  # the row's number in the sheet, from 1, and its cells
 Sheets = dict[str, list[Row]]  # by title
 _EMPTY = Cell("")
 
@@ -88,34 +88,34 @@ def split_rows(
     Without `strict`, bad quoting is tolerated or ends the rows. That is for trying out a delimiter.
     """
 
-    def counted() -> Iterator[str]:
+    def size_checked_lines() -> Iterator[str]:
         # Counted first, because the csv module splits a whole row before it returns any of it.
-        cells = 0
+        cell_count = 0
         for line in lines:
-            if (cells := cells + line.count(delimiter) + 1) > max_cells:
+            if (cell_count := cell_count + line.count(delimiter) + 1) > max_cells:
                 raise _too_many_cells()
             yield line
 
-    reader = csv.reader(counted(), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    number = 1
+    reader = csv.reader(size_checked_lines(), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line_number = 1
     try:
         for values in reader:
-            yield number, values
-            number = reader.line_num + 1
+            yield line_number, values
+            line_number = reader.line_num + 1
     except csv.Error:
         if strict:
             text = _("Line %d: Check the quotation marks. A quote is stray or unclosed, or a value too long.")
-            raise InvalidRequest(text % number) from None
+            raise InvalidRequest(text % line_number) from None
 
 
-def choose_sheet(titles: Collection[str], with_header: Sequence[str], notes: list[str]) -> str:
-    """Return the title of the only sheet, or of the only one that has the caller's header."""
+def choose_sheet(titles: Collection[str], titles_with_header: Sequence[str], notes: list[str]) -> str:
+    """The title of the only sheet, or of the only sheet with a header. Adds a note if others are skipped."""
     if len(titles) == 1:
         return next(iter(titles))
-    if len(with_header) != 1:
+    if len(titles_with_header) != 1:
         raise InvalidRequest(_("Several sheets hold data: %s. Keep only one.") % ", ".join(titles))
-    notes.append(_("Only the sheet %(sheet)s was read.") % {"sheet": with_header[0]})
-    return with_header[0]
+    notes.append(_("Only the sheet %(sheet)s was read.") % {"sheet": titles_with_header[0]})
+    return titles_with_header[0]
 
 
 def escape_cell(value: object) -> object:
@@ -125,7 +125,7 @@ def escape_cell(value: object) -> object:
     max_bytes = 2 * MAX_CELL_UNITS
     if len(value) * 2 > MAX_CELL_UNITS and len(encoded := value.encode("utf-16-le")) > max_bytes:
         value = encoded[:max_bytes].decode("utf-16-le", errors="ignore") + "…[cut; whole in JSON Lines]"
-    return f"'{value}" if _FORMULA.match(value) or _NUMERIC.fullmatch(value.strip()) else value
+    return f"'{value}" if _FORMULA_START.match(value) or _LOOKS_NUMERIC.fullmatch(value.strip()) else value
 
 
 def _too_many_cells() -> TooLarge:
@@ -169,11 +169,11 @@ def _scan_archive(data: bytes) -> dict[str, list[str]]:
     for part, content in _archive_parts(data):
         if b"<!ENTITY" in content.replace(b"\0", b""):
             raise ValueError("XML entities could expand without limit")
-        if content.count(b"=") > 2 * MAX_CELL_ELEMENTS:  # attributes, which one element may have millions of
+        if content.count(b"=") > 2 * MAX_CELL_ELEMENTS:  # one element could have millions of attributes
             raise _too_many_cells()
         parser = expat.ParserCreate()
         parser.StartElementHandler = partial(on_element, part)
-        with suppress(expat.ExpatError):  # it is a picture, or openpyxl will stop at the same place
+        with suppress(expat.ExpatError):  # the part is a picture, or openpyxl will stop at the same place
             parser.Parse(content, True)
     return merges
 
@@ -212,13 +212,13 @@ def _read_sheets(data: bytes, merges: dict[str, list[str]], *, results: bool) ->
     reader.archive = _LimitedArchive(data)
     reader.read()
     sheets: Sheets = {}
-    budget = MAX_CELLS
+    cells_left = MAX_CELLS
     sheet: Any  # openpyxl's type stubs lack the private path of a sheet's part
     for sheet in reader.wb.worksheets:
         if sheet.sheet_state != "visible":
             continue
         for number, cells in _sheet_rows(sheet, merges[sheet._worksheet_path]):
-            if (budget := budget - len(cells) - 1) < 0:
+            if (cells_left := cells_left - len(cells) - 1) < 0:
                 raise _too_many_cells()
             if any(cell is not _EMPTY and not cell.is_merged for cell in cells):
                 sheets.setdefault(sheet.title, []).append((number, cells))
@@ -229,22 +229,22 @@ def _read_sheets(data: bytes, merges: dict[str, list[str]], *, results: bool) ->
 
 def _sheet_rows(sheet: Any, merges: list[str]) -> Iterator[Row]:
     """A merged range stores its value only in its top row, so repeat that value in the rows below."""
-    starting_in_row = defaultdict[int, list[tuple[int, int]]](list)
+    merges_by_top_row = defaultdict[int, list[tuple[int, int]]](list)
     for left, top, _right, bottom in map(range_boundaries, merges):
         if left and top and bottom:
-            starting_in_row[top].append((left - 1, bottom))
-    repeated: dict[int, tuple[Cell, int]] = {}  # by column: the cell, and the last row that it covers
-    sheet.reset_dimensions()  # some writers state them wrongly, which would cut rows off
+            merges_by_top_row[top].append((left - 1, bottom))
+    open_merges: dict[int, tuple[Cell, int]] = {}  # by column: the cell, and the last row that it covers
+    sheet.reset_dimensions()  # some programs save a wrong size, which would cut rows off
     for number, row in enumerate(sheet.iter_rows(), 1):
         cells = list(map(_convert_cell, row))
-        repeated = {column: merge for column, merge in repeated.items() if number <= merge[1]}
-        for column, (cell, _bottom) in repeated.items():
+        open_merges = {column: merge for column, merge in open_merges.items() if number <= merge[1]}
+        for column, (cell, _bottom) in open_merges.items():
             cells += [_EMPTY] * (column + 1 - len(cells))
             if cells[column] is _EMPTY:
                 cells[column] = cell
-        for column, bottom in starting_in_row.get(number, ()):
+        for column, bottom in merges_by_top_row.get(number, ()):
             if column < len(cells) and cells[column] is not _EMPTY:
-                repeated[column] = cells[column]._replace(is_merged=True), bottom
+                open_merges[column] = cells[column]._replace(is_merged=True), bottom
         yield number, cells
 
 
@@ -268,7 +268,7 @@ def _convert_cell(cell: Any) -> Cell:
         return Cell(str(value), "other", str(value) if cell.data_type == "f" else "")
     if abs(value) >= 10**SPREADSHEET_DIGITS or value != int(value):
         return Cell(str(value), "inexact")
-    padded = _ZERO_PADDED_FORMAT.fullmatch(cell.number_format)
-    if not padded and "00" in cell.number_format.partition(".")[0]:
+    zero_padding = _ZERO_PADDED_FORMAT.fullmatch(cell.number_format)
+    if not zero_padding and "00" in cell.number_format.partition(".")[0]:
         return Cell(str(value), "formatted")
-    return Cell(str(int(value)).zfill(len(padded[1]) if padded else 0), "integer")
+    return Cell(str(int(value)).zfill(len(zero_padding[1]) if zero_padding else 0), "integer")

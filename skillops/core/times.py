@@ -1,4 +1,4 @@
-"""Times as whole microseconds since 1970, in names that end in `_us`. An "hour" counts hours since 1970."""
+"""Times as whole microseconds since 1970, in names that end in `_us`. An `hour` is whole hours since 1970."""
 
 import time
 from collections.abc import Sequence

@@ -122,7 +122,7 @@ def _send(client: Client, progress: Progress) -> reviews.Mistakes:
     mistakes: dict[str, str] = {}
     # A batch that was stored but not recorded is sent again with the same ids, and counts once.
     for batch in itertools.islice(_batches(progress, mistakes), progress.batches, None):
-        answer = client.answer(client.request("POST", "/api/v1/events", content=batch))
+        answer = client.json_object(client.request("POST", "/api/v1/events", content=batch))
         if answer["rejected"]:
             raise InvalidRequest(f"an event was rejected: {answer['rejected'][0]['message']}")
         progress.batches += 1

@@ -4,8 +4,8 @@ A `Masker` does the replacing and a `Detector` the finding. The detector first a
 could match, and runs only those:
 
 - `value_formats` recognises a value by its format, such as a card number.
-- `keys` says what a key's name means for its value. `json_documents`, `inline_keys` and `command_lines` find
-  such keys in JSON, in running text and in commands, and `source_code` rules out variables and placeholders.
+- `keys` gives a key's "meaning", what it holds. `json_documents`, `inline_keys` and `command_lines` find
+  those keys in JSON, in running text and in commands, and `source_code` rules out variables and placeholders.
 - `custom_rules` holds a project's own keys and patterns.
 
 `repeated_values` then finds a masked value where its trace repeats it without a key, using `fingerprints`.

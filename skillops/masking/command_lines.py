@@ -11,7 +11,7 @@ from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Detec
 # The forms that a flag's argument can have, besides a plain SECRET.
 ATTACHED = "attached"  # a password only if there is no space before it: `mysql -p shop` names a database
 LOGIN, SAMBA_LOGIN, PASS_SOURCE, COOKIES = "login", "samba login", "pass source", "cookies"
-# What stands before the secret in these arguments. One without it holds none: `-u bob`, `-b jar.txt`.
+# What precedes the secret in each form. Without the prefix, there is no secret: `-u bob`, `-b jar.txt`.
 _SECRET_PREFIXES = {
     LOGIN: re.compile("[^:]*+:"),
     SAMBA_LOGIN: re.compile("[^%]*+%"),
@@ -32,7 +32,7 @@ _PROGRAMS = {
     "ldap[a-z]+": {"-w": SECRET},
     "ssh|scp|sftp|rsync": {},
 }
-# For the prefilter.
+# Loose patterns by which `prefilter` decides whether to run `in_text` and `in_idioms`.
 FLAG_HINT = r"-[puUPawb]|--(?:proxy-)?user|--(?:pass|pw|auth)\b"
 IDIOM_HINT = r"chpasswd|htpasswd|sudo -S|-stdin|--with-token|SecureString|auth ?= ?\(|(?:Basic|Digest)Auth\("
 _FLAGS_BY_PROGRAM: list[dict[str, str]] = [{}, *_PROGRAMS.values()]  # by `program_number`
@@ -48,16 +48,16 @@ _FLAG = re.compile(r"""-(?<![^\s"'`]-)-?[A-Za-z][\w.-]{0,60}+""", re.A)
 _ARGUMENT = r"""(?:"([^"\n]{1,4000}+)"|'([^'\n]{1,4000}+)'|((?>[!#-%(-:<-_a-{}~]|[&;](?=\w)){1,4000}+))"""
 _UNQUOTED_GROUP = 3  # of _ARGUMENT
 _STRING = r"""(?:"[^"\n]{1,200}+"|'[^'\n]{1,200}+')"""
-# After a wider gap, a plain word begins the flag's description.
+# The space after a flag. If it is wide, a plain word after it is a help text's description and not a value.
 _GAP = r"""(?: |[ \t]{1,40}+(?=["']|[^\s\d]{0,40}+\d))"""
 _NEXT_ARGUMENT = re.compile(rf"""(?:=|["'],\s{{0,40}}(?=["'])| \\\r?\n\s{{0,40}}|{_GAP}){_ARGUMENT}""")
 _ATTACHED_ARGUMENT = re.compile(_ARGUMENT)
-_READS_A_SECRET = "--password-stdin|passwd --stdin|--with-token"
-# Commands in which only its position marks a word as a password.
+_READS_STDIN = "--password-stdin|passwd --stdin|--with-token"
+# Idioms: commands in which a password has no flag, and is known only by its position.
 _IDIOMS = [
     re.compile(idiom)
     for idiom in (
-        rf"echo (?:-n )?{_ARGUMENT} ?\| ?(?:sudo -S|[^|\n]{{0,200}}?(?:{_READS_A_SECRET}))",
+        rf"echo (?:-n )?{_ARGUMENT} ?\| ?(?:sudo -S|[^|\n]{{0,200}}?(?:{_READS_STDIN}))",
         r"""echo ["']?[\w.-]{1,40}+:([^\s"'|]{1,200}+)["']? ?\| ?(?:sudo )?chpasswd""",
         rf"htpasswd -(?=[A-Za-z]{{0,8}}b)(?:(?=[A-Za-z]{{0,8}}n)|\w++ )\S++ \S++ {_ARGUMENT}",
         rf"ConvertTo-SecureString (?:-String )?(?=[\"']){_ARGUMENT}",
@@ -73,17 +73,17 @@ _MANUAL_WORD = re.compile(
 
 def program_number(word: str) -> int:
     """The position in _PROGRAMS, from 1, of the program that this word runs. 0 for any other word."""
-    found = len(word) < 200 and _PROGRAM.fullmatch(word.rpartition("/")[2])
-    return (found.lastindex or 0) if found else 0
+    match = len(word) < 200 and _PROGRAM.fullmatch(word.rpartition("/")[2])
+    return (match.lastindex or 0) if match else 0
 
 
-def in_argument(program: int, previous: str, word: str, meaning: Callable[[str], str]) -> Detection | None:
-    """The sensitive part of a command's `word`, given the word before it. Its kind is the flag's meaning."""
+def in_argument(program: int, previous: str, word: str, meaning_of: Callable[[str], str]) -> Detection | None:
+    """The sensitive part of a command's `word`, if any. `meaning_of` looks up a key: see `keys`."""
     flags = _FLAGS_BY_PROGRAM[program]
     if word.startswith("-"):
         kind, start = flags.get(word[:2], ""), 2
     elif previous.startswith("-") and flags.get(previous) != ATTACHED:
-        kind, start = flags.get(previous) or _flag_meaning(previous, meaning), 0
+        kind, start = flags.get(previous) or _flag_meaning(previous, meaning_of), 0
     else:
         return None
     if kind in _SECRET_PREFIXES:
@@ -97,30 +97,30 @@ def in_argument(program: int, previous: str, word: str, meaning: Callable[[str],
     return Detection(start, len(word), SECRET if kind == ATTACHED else kind, value)
 
 
-def in_text(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
-    changes = cache(lambda: _program_changes(text))  # computed only if some flag depends on its program
-    found_to = 0
+def in_text(text: str, meaning_of: Callable[[str], str]) -> Iterator[Detection]:
+    switches = cache(lambda: _program_switches(text))  # computed only if some flag depends on its program
+    last_end = 0
     for match in _FLAG.finditer(text):
         flag, at = match[0], match.start()
         needs_program = flag in _PROGRAM_FLAGS or flag[:2] in _PROGRAM_FLAGS
-        if at < found_to or not (needs_program or _flag_meaning(flag, meaning)):
+        if at < last_end or not (needs_program or _flag_meaning(flag, meaning_of)):
             continue
-        program = _program_at(changes(), at) if needs_program else 0
-        attached = flag[:2] in _FLAGS_BY_PROGRAM[program] and not _NEXT_ARGUMENT.match(text, at + 2)
-        pattern, after_flag = (_ATTACHED_ARGUMENT, at + 2) if attached else (_NEXT_ARGUMENT, match.end())
-        if not (value := pattern.match(text, after_flag)):
+        program = _program_at(switches(), at) if needs_program else 0
+        is_attached = flag[:2] in _FLAGS_BY_PROGRAM[program] and not _NEXT_ARGUMENT.match(text, at + 2)
+        pattern, after_flag = (_ATTACHED_ARGUMENT, at + 2) if is_attached else (_NEXT_ARGUMENT, match.end())
+        if not (argument := pattern.match(text, after_flag)):
             continue
-        start, end = value.span(value.lastindex or 0)
-        word, quoted = text[start:end], value.lastindex != _UNQUOTED_GROUP
-        if attached:
-            found, start = in_argument(program, "", flag[:2] + word, meaning), start - 2
+        start, end = argument.span(argument.lastindex or 0)
+        word, quoted = text[start:end], argument.lastindex != _UNQUOTED_GROUP
+        if is_attached:
+            detection, start = in_argument(program, "", flag[:2] + word, meaning_of), start - 2
         elif _is_documentation(flag, word, quoted=quoted):
             continue
         else:
-            found = in_argument(program, flag, word, meaning)
-        if found and (quoted or not source_code.starts_with_placeholder(text, start + found.start)):
-            found_to = end
-            yield found._replace(start=start + found.start, end=end)
+            detection = in_argument(program, flag, word, meaning_of)
+        if detection and (quoted or not source_code.starts_with_placeholder(text, start + detection.start)):
+            last_end = end
+            yield detection._replace(start=start + detection.start, end=end)
 
 
 def in_idioms(text: str) -> Iterator[Detection]:
@@ -131,22 +131,22 @@ def in_idioms(text: str) -> Iterator[Detection]:
                 yield Detection(start, end, SECRET, text[start:end])
 
 
-def _flag_meaning(flag: str, meaning: Callable[[str], str]) -> str:
+def _flag_meaning(flag: str, meaning_of: Callable[[str], str]) -> str:
     if "=" in flag or " " in flag or _BOOLEAN_FLAG.match(flag):
         return ""
-    kind = SECRET if flag in ("--pass", "--pw") else meaning(keys.normalise(flag))
+    kind = SECRET if flag in ("--pass", "--pw") else meaning_of(keys.normalise(flag))
     return kind if kind in (SECRET, CUSTOM, NAME, ADDRESS, *NUMBERS) else ""
 
 
-def _program_changes(text: str) -> list[tuple[int, int]]:
+def _program_switches(text: str) -> list[tuple[int, int]]:
     """Each position at which a program starts, with its number, or at which a command ends, with 0."""
     programs = [(match.end(), match.lastindex or 0) for match in _PROGRAM.finditer(text)]
     return sorted([(0, 0), *programs, *((match.end(), 0) for match in _NEW_COMMAND.finditer(text))])
 
 
-def _program_at(changes: list[tuple[int, int]], at: int) -> int:
-    since, program = changes[bisect_right(changes, (at, len(_FLAGS_BY_PROGRAM))) - 1]
-    return program if at - since <= source_code.MAX_CONTEXT else 0
+def _program_at(switches: list[tuple[int, int]], at: int) -> int:
+    started_at, program = switches[bisect_right(switches, (at, len(_FLAGS_BY_PROGRAM))) - 1]
+    return program if at - started_at <= source_code.MAX_CONTEXT else 0
 
 
 def _is_documentation(flag: str, word: str, *, quoted: bool) -> bool:

@@ -20,10 +20,10 @@ from skillops.masking.json_documents import EXEMPT
 from skillops.masking.masks import ADDRESS, CUSTOM, EMAIL, MASK, NAME, NUMBERS, SECRET, Detection
 from skillops.masking.rules import API_KEYS, SECRET_KEYS, MaskingRules
 
-MAX_DEPTH = 8  # of JSON inside strings
+MAX_DEPTH = 8  # how many levels of JSON inside JSON strings are read
 _NOT_A_NAME = re.compile(r"[\d_]| \S++ \S++ ")  # has a digit, an underscore or four words
-# An IP address, a host with its port, a path or a repository. A ticket's "LI/MIA" is a name.
-_TECHNICAL = re.compile(
+# An IP address, a host with its port, a path or a repository, but not a name as on air tickets: "LI/MIA".
+_LOCATOR = re.compile(
     r"\d++(?:\.\d++){3}(?:/\d++)?|[\w.\[\]:-]*:\d++|(?=.*[a-z])[\w.-]*+(?>/[\w.-]++)++", re.A
 )
 _PHONE_IN_LIST = re.compile(r"\d{11}(?= \d{11})|[^\s,;/|，；、](?:[^,;/|，；、]*[^\s,;/|，；、])?")
@@ -41,11 +41,11 @@ class Detector:
         self._custom_hints = custom_rules.compile_hints(rules.keys, rules.patterns)
         self.meaning: Callable[[str], str] = lru_cache(maxsize=4096)(self._meaning)
 
-    def suspicious(self, texts: Sequence[bytes]) -> list[int]:
+    def indexes_to_check(self, texts: Sequence[bytes]) -> list[int]:
         """The indexes of the texts in which some rule may match. The others need no further work."""
         indexes = set(prefilter.indexes_with_hints(texts))
         for hint in self._custom_hints:
-            indexes |= {at for at, text in enumerate(texts) if at not in indexes and hint.search(text)}
+            indexes |= {i for i, text in enumerate(texts) if i not in indexes and hint.search(text)}
         return sorted(indexes)
 
     def may_mask_key(self, key: str) -> bool:
@@ -56,26 +56,26 @@ class Detector:
         """Whether a JSON number could be sensitive whatever its key. The shortest format has 11 digits."""
         return len(number) > 10 or bool(self.patterns)
 
-    def in_json(self, stored: str) -> list[Detection]:
+    def in_json(self, json_text: str) -> list[Detection]:
         """What to mask in valid JSON."""
-        hints = prefilter.hints(stored)
-        if any(hint.search(stored.encode()) for hint in self._custom_hints):
-            return json_documents.find(stored, self, 0)
+        hints = prefilter.hints(json_text)
+        if any(hint.search(json_text.encode()) for hint in self._custom_hints):
+            return json_documents.find(json_text, self, 0)
         # Many encoders escape all Chinese, and most of it holds nothing to mask.
-        only_escapes = set(hints) == {prefilter.ESCAPE} and not self._custom_hints and "%" not in stored
-        if not hints or (only_escapes and not prefilter.hints(escapes.decode_unicode_escapes(stored))):
+        only_escapes = set(hints) == {prefilter.ESCAPE} and not self._custom_hints and "%" not in json_text
+        if not hints or (only_escapes and not prefilter.hints(escapes.decode_unicode_escapes(json_text))):
             return []
-        if set(hints) <= {prefilter.NUMBER, prefilter.EMAIL} and not self.may_have_exempt_key(stored):
+        if set(hints) <= {prefilter.NUMBER, prefilter.EMAIL} and not self.may_have_exempt_key(json_text):
             # Fast path: if every match is inside a sentence, no key matters and no tokenising is needed.
-            flat = json_documents.flatten(stored)
-            found = self._without_overlaps(flat, self._candidates(flat, hints, ""))
-            if all(json_documents.is_in_sentence(flat, detection) for detection in found):
-                return found
-        return json_documents.find(stored, self, 0)
+            flat = json_documents.flatten(json_text)
+            detections = self._without_overlaps(flat, self._candidates(flat, hints, ""))
+            if all(json_documents.is_in_sentence(flat, detection) for detection in detections):
+                return detections
+        return json_documents.find(json_text, self, 0)
 
-    def may_have_exempt_key(self, stored: str) -> bool:
+    def may_have_exempt_key(self, json_text: str) -> bool:
         """Whether this JSON may have a key whose value must not be masked, such as a tool definition."""
-        return bool(self._exempt_keys) or "tool." in stored or json_documents.NOTE_ATTRIBUTE in stored
+        return bool(self._exempt_keys) or "tool." in json_text or json_documents.NOTE_ATTRIBUTE in json_text
 
     def _meaning(self, name: str) -> str:
         if self._exempt_keys and self._exempt_keys.search(name):
@@ -83,11 +83,11 @@ class Detector:
         return CUSTOM if self._custom_keys and self._custom_keys.search(name) else keys.meaning(name)
 
     def in_value(self, value: str, meaning: str = "", depth: int = 0) -> list[Detection]:
-        """What to mask in a string, in order. `meaning` is that of the key that holds it, if any."""
+        """What to mask in a string, in order. `meaning` is that of the string's key, if any: see `keys`."""
         if meaning == EXEMPT or not value:
             return []
-        if meaning and (whole := self._whole_value(value, meaning)):
-            return [detection for detection in _split_phone_numbers(whole) if not self._is_exempt(detection)]
+        if meaning and (whole_value := self._whole_value(value, meaning)):
+            return [part for part in _split_phone_numbers(whole_value) if not self._is_exempt(part)]
         hints = prefilter.hints(value)
         if not hints and not self._custom_hints:
             return []
@@ -96,26 +96,28 @@ class Detector:
                 return json_documents.find(value, self, depth)
             if prefix := json_documents.complete_prefix(value):
                 # Truncated JSON. The rest is read as text, from the last comma so that it includes its key.
-                found = json_documents.find(prefix + "}", self, depth)
-                start = max(found[-1].end if found else 1, prefix.rfind(",") + 1)
-                return found + self.in_value(" " * start + value[start:], "", depth + 1)
-            if (plain := escapes.unescape(value)) != value:
-                return escapes.map_back(self.in_value(plain, "", depth + 1), value)
+                detections = json_documents.find(prefix + "}", self, depth)
+                start = max(detections[-1].end if detections else 1, prefix.rfind(",") + 1)
+                return detections + self.in_value(" " * start + value[start:], "", depth + 1)
+            if (unescaped := escapes.unescape(value)) != value:
+                return escapes.map_back(self.in_value(unescaped, "", depth + 1), value)
         return self._without_overlaps(value, self._candidates(value, hints, meaning))
 
-    def in_list(self, program: int, previous: str, item: str, alone: bool) -> list[Detection]:
+    def in_list(self, program: int, previous: str, item: str, is_pair: bool) -> list[Detection]:
         """What to mask in a list's item, given the one before: `["--password", "x"]`, `["Cookie", "x"]`.
 
-        `program` is from `command_lines.program_number`, and `alone` means that the list has only these two.
+        `program` is from `command_lines.program_number`, and `is_pair` means that the list has two items.
         """
-        found = command_lines.in_argument(program, previous, item, self.meaning)
-        if not found and len(previous) < keys.MAX_LENGTH and previous[:1].isalpha() and " " not in previous:
+        candidate = command_lines.in_argument(program, previous, item, self.meaning)
+        may_follow_key = len(previous) < keys.MAX_LENGTH and previous[:1].isalpha() and " " not in previous
+        if not candidate and may_follow_key:
             name = keys.normalise(previous)
-            if self.meaning(name) == SECRET and inline_keys.is_secret_pair(name, item, alone=alone):
-                found = Detection(0, len(item), SECRET, item)
-        if not (found and (whole := self._whole_value(found.value, found.kind))) or self._is_exempt(whole):
+            if self.meaning(name) == SECRET and inline_keys.is_secret_pair(name, item, is_pair=is_pair):
+                candidate = Detection(0, len(item), SECRET, item)
+        detection = candidate and self._whole_value(candidate.value, candidate.kind)
+        if not (candidate and detection) or self._is_exempt(detection):
             return []
-        return [whole._replace(start=found.start + whole.start, end=found.end)]
+        return [detection._replace(start=candidate.start + detection.start, end=candidate.end)]
 
     def _whole_value(self, value: str, meaning: str) -> Detection | None:
         """A detection of the whole value, if it is plausible for a key with this meaning."""
@@ -127,7 +129,7 @@ class Detector:
             return None
         if kind in (NAME, ADDRESS):
             # An e-mail address, a link, an id or a record is left to the other rules.
-            if "@" in value or "://" in value or _TECHNICAL.fullmatch(value) or json_documents.is_json(value):
+            if "@" in value or "://" in value or _LOCATOR.fullmatch(value) or json_documents.is_json(value):
                 return None
             is_number = kind == NAME and masks.ONE_NUMBER.fullmatch(value)
             if is_number or (meaning == keys.PERSON and _NOT_A_NAME.search(value)):
@@ -136,72 +138,70 @@ class Detector:
         start = scheme.end() if scheme else 0
         return Detection(start, len(value), kind, value[start:])
 
-    def _is_exempt(self, found: Detection) -> bool:
-        if MASK.fullmatch(found.value):
+    def _is_exempt(self, detection: Detection) -> bool:
+        if MASK.fullmatch(detection.value):
             return True
-        exempt = self._exempt_values
-        return bool(exempt) and any(
-            exempt.fullmatch(masks.normalise(kind, found.value)) for kind in {found.kind, CUSTOM}
-        )
+        spellings = (masks.normalise(kind, detection.value) for kind in {detection.kind, CUSTOM})
+        return bool(self._exempt_values) and any(map(self._exempt_values.fullmatch, spellings))
 
     def _candidates(self, text: str, hints: Sequence[int], meaning: str) -> Iterator[Detection]:
         """Everything that some rule finds in plain text, the most certain first. They may overlap."""
-        plain = value_formats.fold_width(text)
+        folded = value_formats.fold_width(text)
         if prefilter.CREDENTIAL in hints and API_KEYS in self.enabled:
             yield from value_formats.credentials(text)
-        keyed: list[Detection] = []
+        after_keys: list[Detection] = []
         if prefilter.FLAG in hints or self._custom_keys:
-            keyed += command_lines.in_text(plain, self.meaning)
+            after_keys += command_lines.in_text(folded, self.meaning)
         if prefilter.KEY in hints or self._custom_keys or self._exempt_keys:
-            keyed += inline_keys.after_separator(plain, self.meaning)
+            after_keys += inline_keys.after_separator(folded, self.meaning)
         if prefilter.KEY_AND_SPACE in hints:
-            keyed += inline_keys.after_space(plain, self.meaning)
+            after_keys += inline_keys.after_space(folded, self.meaning)
         if prefilter.IDIOM in hints:
-            keyed += command_lines.in_idioms(plain)
-        personal = []
-        for start, end, kind, value, _quote in keyed:
+            after_keys += command_lines.in_idioms(folded)
+        personal_data = []
+        for start, end, kind, value, _quote in after_keys:
             if kind in (EXEMPT, SECRET, CUSTOM):
                 if kind == EXEMPT or kind in self.enabled:
                     yield Detection(start, end, kind, text[start:end])
-            elif whole := self._whole_value(value, kind):
-                personal.append(whole._replace(start=start, end=end))
+            elif detection := self._whole_value(value, kind):
+                personal_data.append(detection._replace(start=start, end=end))
         for expression in self.patterns:
             yield from custom_rules.matches(expression, text)
         if prefilter.ESCAPE in hints and "%" in text and (decoded := escapes.percent_decode(text)) != text:
             # After the secrets, since a decoded `&` would end one early.
             other_hints = [hint for hint in prefilter.hints(decoded) if hint != prefilter.ESCAPE]
-            in_decoded = list(self._candidates(decoded, other_hints, ""))
-            yield from escapes.map_back(in_decoded, text, form=escapes.PERCENT)
+            candidates = list(self._candidates(decoded, other_hints, ""))
+            yield from escapes.map_back(candidates, text, pattern=escapes.PERCENT)
         if prefilter.EMAIL in hints and EMAIL in self.enabled:
-            yield from value_formats.emails(plain)
+            yield from value_formats.emails(folded)
         if prefilter.NUMBER in hints and not (meaning == keys.REFERENCE and _REFERENCE_CODE.fullmatch(text)):
-            yield from (found for found in value_formats.numbers(plain) if found.kind in self.enabled)
-        yield from personal
+            yield from (number for number in value_formats.numbers(folded) if number.kind in self.enabled)
+        yield from personal_data
 
     def _without_overlaps(self, text: str, candidates: Iterable[Detection]) -> list[Detection]:
-        """Drop a candidate that overlaps an earlier one or a mask. A secret or an address is shortened."""
-        taken = bytearray(len(text))
+        """Drop candidates that overlap an earlier one or a mask, but only shorten secrets and addresses."""
+        is_covered = bytearray(len(text))
         for mask in MASK.finditer(text):
-            taken[mask.start() : mask.end()] = b"\1" * len(mask[0])
-        chosen = []
-        for found in candidates:
-            if (overlap := taken.find(1, found.start, found.end)) >= 0:
-                if found.kind not in (ADDRESS, SECRET):
+            is_covered[mask.start() : mask.end()] = b"\1" * len(mask[0])
+        detections = []
+        for candidate in candidates:
+            if (overlap := is_covered.find(1, candidate.start, candidate.end)) >= 0:
+                if candidate.kind not in (ADDRESS, SECRET):
                     continue
-                value = text[found.start : overlap].rstrip(" ,-(（")
+                value = text[candidate.start : overlap].rstrip(" ,-(（")
                 if value.lower() in source_code.AUTH_SCHEMES:
                     continue
-                found = found._replace(end=found.start + len(value), value=value)
-            if found.value:
-                taken[found.start : found.end] = b"\1" * (found.end - found.start)
-                if found.kind != EXEMPT and not self._is_exempt(found):
-                    chosen.append(found)
-        return sorted(chosen)
+                candidate = candidate._replace(end=candidate.start + len(value), value=value)
+            if candidate.value:
+                is_covered[candidate.start : candidate.end] = b"\1" * (candidate.end - candidate.start)
+                if candidate.kind != EXEMPT and not self._is_exempt(candidate):
+                    detections.append(candidate)
+        return sorted(detections)
 
 
-def _split_phone_numbers(whole: Detection) -> list[Detection]:
+def _split_phone_numbers(field: Detection) -> list[Detection]:
     """Mask several phone numbers under one key separately, so that a search finds each of them."""
-    if whole.kind != masks.PHONE or len(whole.value) < 15:
-        return [whole]
-    parts = [Detection(*part.span(), whole.kind, part[0]) for part in _PHONE_IN_LIST.finditer(whole.value)]
-    return parts if all(sum(map(str.isdigit, part.value)) >= 7 for part in parts) else [whole]
+    if field.kind != masks.PHONE or len(field.value) < 15:
+        return [field]
+    parts = [Detection(*part.span(), field.kind, part[0]) for part in _PHONE_IN_LIST.finditer(field.value)]
+    return parts if all(sum(map(str.isdigit, part.value)) >= 7 for part in parts) else [field]

@@ -16,7 +16,7 @@ PERCENT = re.compile(
     re.A | re.I,
 )
 _UNICODE_BACKSLASHES = re.compile(r"\\(?<!\\\\)\\++(?=u[0-9a-fA-F]{4})")
-_NOT_UNICODE = re.compile(r"\\(?!u[0-9a-fA-F]{4})(?=[uU])")
+_FALSE_UNICODE_ESCAPE = re.compile(r"\\(?!u[0-9a-fA-F]{4})(?=[uU])")
 _CONTROL = re.compile(r"\\[bfnrt]")
 _SHORT_ESCAPES = dict(zip('"\\/bfnrt', '"\\/\b\f\n\r\t', strict=True))
 
@@ -38,34 +38,34 @@ def percent_decode(escaped: str) -> str:
 
 def decode_unicode_escapes(escaped: str) -> str:
     """Decode Unicode escapes at any depth of JSON. Fast, but positions cannot be mapped back."""
-    single = _NOT_UNICODE.sub(" ", _UNICODE_BACKSLASHES.sub(r"\\", escaped))
-    return single.encode("raw_unicode_escape").decode("raw_unicode_escape").encode(errors="replace").decode()
+    text = _FALSE_UNICODE_ESCAPE.sub(" ", _UNICODE_BACKSLASHES.sub(r"\\", escaped))
+    return text.encode("raw_unicode_escape").decode("raw_unicode_escape").encode(errors="replace").decode()
 
 
 def roughly_unescape(escaped: str) -> str:
-    """Like `decode_unicode_escapes`, for every kind of escape. Only the words come out right."""
+    """Like `decode_unicode_escapes`, for every kind of escape. Punctuation may come out wrong."""
     text = _CONTROL.sub(" ", decode_unicode_escapes(escaped) if "\\u" in escaped else escaped)
     return unquote(text)
 
 
 def map_back(
-    found: list[Detection], escaped: str, offset: int = 0, form: re.Pattern[str] = _ESCAPE
+    detections: list[Detection], escaped: str, offset: int = 0, pattern: re.Pattern[str] = _ESCAPE
 ) -> list[Detection]:
     """Move detections in decoded text to their positions in `escaped`, plus `offset`.
 
-    `form` matches the escapes that were decoded.
+    `pattern` matches the escapes that were decoded.
     """
-    if not found:
-        return found
-    ends, shifts = [0], [offset]
-    for escape in form.finditer(escaped):
+    if not detections:
+        return detections
+    ends, shifts = [0], [offset]  # each escape's end in the decoded text, and what to add from there on
+    for escape in pattern.finditer(escaped):
         shifts.append(shifts[-1] + len(escape[0]) - 1)
         ends.append(escape.end() - shifts[-1] + offset)
 
-    def moved(position: int) -> int:
+    def restore(position: int) -> int:
         return position + shifts[bisect_right(ends, position) - 1]
 
     return [
-        Detection(moved(start), moved(end), kind, value, quote.replace("\\", "\\\\").replace('"', '\\"'))
-        for start, end, kind, value, quote in found
+        Detection(restore(start), restore(end), kind, value, quote.replace("\\", "\\\\").replace('"', '\\"'))
+        for start, end, kind, value, quote in detections
     ]

@@ -17,7 +17,7 @@ from skillops.masking.masks import ADDRESS, EMAIL, MASK, NAME, NUMBERS, SECRET, 
 WORD = re.compile(r"[0-9A-Za-z]+|[^\W\0-\x7f]")
 _CJK = re.compile("[\u3040-\ud7af]")  # Chinese, Japanese and Korean
 _DIGIT = re.compile(r"\d")
-# Long enough to pass for a value, and yet likely to mean something else where they occur again.
+# Values that are never looked for elsewhere in a trace, since there they most likely mean something else.
 _COMMON_WORDS = re.compile(
     "password|passphrase|secret|redacted|required|optional|undefined|unknown|default|example|anonymous|none"
     "|null|true|false|test|active|inactive|enabled|disabled|pending|success|failed|normal|standard|public"
@@ -29,7 +29,7 @@ _COMMON_WORDS = re.compile(
 
 
 class Fingerprint(NamedTuple):
-    """The fields about the value's longest word say where to look, and `digest` confirms a match.
+    """The `word_` fields describe the value's longest word, which finds a match. `digest` confirms it.
 
     Spans store these as JSON arrays, so the order of the fields must not change.
     """
@@ -50,14 +50,14 @@ def encode(fingerprints: Iterable[Fingerprint]) -> str:
     return msgspec.json.encode(sorted(fingerprints)).decode()
 
 
-def decode(stored: Iterable[str]) -> frozenset[Fingerprint]:
-    return frozenset(item for text in set(stored) if text for item in _decode(text))
+def decode(encoded_lists: Iterable[str]) -> frozenset[Fingerprint]:
+    return frozenset(fingerprint for text in set(encoded_lists) if text for fingerprint in _decode(text))
 
 
-def by_trace(stored: Iterable[tuple[str, str]]) -> dict[str, frozenset[Fingerprint]]:
-    """`stored` has a trace id and the encoded fingerprints of one of its spans."""
+def by_trace(rows: Iterable[tuple[str, str]]) -> dict[str, frozenset[Fingerprint]]:
+    """Each row holds a trace id, and the encoded fingerprints of one span of that trace."""
     texts = defaultdict(list)
-    for trace_id, text in stored:
+    for trace_id, text in rows:
         texts[trace_id].append(text)
     return {trace_id: decode(trace_texts) for trace_id, trace_texts in texts.items()}
 
@@ -71,24 +71,24 @@ def longest_word(value: str) -> re.Match[str]:
 
 
 def word_digest(masker: Masker, trace_id: str, word: str) -> str:
-    """Too short to confirm a guess, and salted by trace so that common surnames do not stand out."""
+    """A digest too short to confirm a guess. It is salted by trace, so common surnames do not stand out."""
     return masker.digest(f"{trace_id}\0{word}".encode())[:4]
 
 
 def create(masker: Masker, trace_id: str, kind: str, value: str) -> Fingerprint:
     word = longest_word(value)
-    anchor = word.start(), len(word[0]), word_digest(masker, trace_id, word[0].lower())
+    word_fields = word.start(), len(word[0]), word_digest(masker, trace_id, word[0].lower())
     capitalised = kind == NAME and value.isalpha() and value[0].isupper()
-    return Fingerprint(kind, masker.value_digest(kind, value), len(value), *anchor, capitalised)
+    return Fingerprint(kind, masker.value_digest(kind, value), len(value), *word_fields, capitalised)
 
 
-def repeatable_values(found: list[Detection]) -> Iterator[tuple[str, str]]:
+def repeatable_values(detections: list[Detection]) -> Iterator[tuple[str, str]]:
     """The kind and value of each detection, plus the full names that adjacent first and last names make.
 
     E-mail addresses are left out, since their format finds them everywhere.
     """
-    yield from ((item.kind, item.value) for item in found if item.kind != EMAIL)
-    for first, second in pairwise(item.value for item in found if item.kind == NAME):
+    yield from ((item.kind, item.value) for item in detections if item.kind != EMAIL)
+    for first, second in pairwise(item.value for item in detections if item.kind == NAME):
         if _CJK.match(first) and len(first + second) <= 4:
             yield from ((NAME, first + second), (NAME, second + first))
         elif not _CJK.match(first) and " " not in first + second and first != second:
@@ -98,7 +98,7 @@ def repeatable_values(found: list[Detection]) -> Iterator[tuple[str, str]]:
 def searchable_spellings(masker: Masker, kind: str, value: str) -> set[str]:
     """The forms of a value to look for in other text.
 
-    The rules mask some things anywhere, such as a phone number in an address, so only the rest is returned.
+    The rules mask some things anywhere, such as a phone number in an address, so those parts are left out.
     """
     parts = {part.strip(" \t\n,，") for part in MASK.split(masker.text(value))}
     if kind in NUMBERS:

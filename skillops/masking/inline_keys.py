@@ -30,10 +30,9 @@ _TYPE_ANNOTATION = re.compile(
 _REVERSED_OPENING_TAG = re.compile(r"[\w.:-]{1,40}<")
 _XML_CONTENT = re.compile(r"<!\[CDATA\[([^\]]{1,4000}+)\]\]></|([^<\n]{1,4000}+)</")
 
-# A character of an unquoted value.
-_CHAR = r"[^\s\"'&,;`<>(){}\[\]\\\x7f-\U0010ffff]"
+_CHAR = r"[^\s\"'&,;`<>(){}\[\]\\\x7f-\U0010ffff]"  # a character of an unquoted value
 _CAPITALISED = r"[A-ZÀ-Þ][a-zà-ž]{1,20}(?:['-]?[A-Z][a-z]{1,20})?"
-_HAN = r"[\u4e00-\u9fff]"
+_HAN = r"[\u4e00-\u9fff]"  # a Chinese character
 # Pasted delivery details often have nothing between a name and the next key.
 _AFTER_NAME = "先生|女士|(?:联系|收货|详细)?(?:电话|手机|地址)|联系方式|住址|身份证|性别|年龄|邮箱"
 _NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?>[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
@@ -44,7 +43,7 @@ _UNQUOTED_VALUES = {
         rf"({_HAN}{{1,8}}+(?>·{_HAN}{{1,8}}+){{1,3}}+|{_HAN}{{2,4}}?(?={_AFTER_NAME}|(?!{_HAN}))"
         rf"|{_CAPITALISED}(?> {_CAPITALISED}){{0,3}}+(?![\w@:]))"
     ),
-    # A Chinese address ends with a number or a kind of place, and any other where lower-case words resume.
+    # A Chinese address ends with a number or a kind of place. Others end where lower-case words resume.
     ADDRESS: re.compile(
         r"([\u4e00-\u9fff][\w#（）() -]{2,60}(?:[0-9号室楼层栋幢座路街巷弄村厦苑园]|单元|小区)"
         r"|\d{1,6}[A-Za-z]?,? [A-Z0-9](?:[A-Za-zÀ-ž0-9#'/-]|,? (?![a-z])){2,120}(?<![ ']))"
@@ -58,7 +57,7 @@ _PASSWORD = re.compile(
 )
 _YAML_BLOCK = re.compile(r"[|>][+-]?\r?\n {1,80}+")
 # `name="password" value="x"`, and `name: DB_PASSWORD` above `value: x`.
-_NAMED_BEFORE = re.compile(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]{1,60}+)["']?[,\s]{1,40}+["']?$""")
+_NAME_ATTRIBUTE = re.compile(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]{1,60}+)["']?[,\s]{1,40}+["']?$""")
 KEY_BEFORE_SPACE = "password|passwd|pass|secret|[a-z_-]key|token|identified by"
 _KEY_AND_SPACE = re.compile(rf"(?i:{KEY_BEFORE_SPACE})[ \t]{{1,40}}+")
 _CHANGED_TO = re.compile(r"(?i:\b(?:change|(?:re)?set|update)[ds]? (?:[\w']{1,20} ){0,3}password to) ")
@@ -86,33 +85,33 @@ _ERROR_WORDS = re.compile(
 _CHINESE_ERROR_WORDS = re.compile(
     "不[能可得正合存]|未[填提找知]|必[填须]|[为是]空|格式|错误|无效|缺[失少]|请[输填提]"
 )
-_MEASURE = re.compile(r"\d{1,3}(?:[-~]\d{1,3})?(?:位|个|秒|分钟|天|次)")
+_MEASURE = re.compile(r"\d{1,3}(?:[-~]\d{1,3})?(?:位|个|秒|分钟|天|次)")  # "6 digits", "5 minutes"
 _IN_A_CONDITION = re.compile(r"\b(?:if|elif|assert|while) \(?$")
 _SENTENCE_CONTINUES = re.compile(r",? [A-Za-z]++(?![:=])")
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,15}[.!?:]*")
 
 
-def after_separator(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
+def after_separator(text: str, meaning_of: Callable[[str], str]) -> Iterator[Detection]:
     """The values that follow a key and a separator, with the key's meaning as their kind."""
-    found_to = 0
+    last_end = 0
     for separator in _SEPARATOR.finditer(text):
         at = separator.start()
-        before = text[max(0, at - 64) : at][::-1]
-        if at < found_to or not (reversed_key := _REVERSED_KEY.match(before)):
+        reversed_text = text[max(0, at - 64) : at][::-1]
+        if at < last_end or not (reversed_key := _REVERSED_KEY.match(reversed_text)):
             continue
         name = keys.normalise(reversed_key[1][::-1])
-        named = name == "value" and _NAMED_BEFORE.search(text, max(0, at - 160), at - reversed_key.end(1))
-        if named:
-            name = keys.normalise(named[1])
-        if (kind := meaning(name)) == keys.PERSON:
+        key_start = at - reversed_key.end(1)
+        if name == "value" and (attribute := _NAME_ATTRIBUTE.search(text, max(0, at - 160), key_start)):
+            name = keys.normalise(attribute[1])
+        if (kind := meaning_of(name)) == keys.PERSON:
             kind = NAME
         if not kind or kind in (keys.ACCOUNT, keys.REFERENCE):
             continue
-        # Up to two words were read, as in "api key" or "const token". `key` is the position of the last.
+        # Up to two words were read, as in "api key" or "const token". `key` is the last word's slice.
         end = at - reversed_key.start(1)
         key = slice(end - len(reversed_key[1].partition(" ")[0]), end)
         if separator["tag"]:
-            value = _REVERSED_OPENING_TAG.match(before) and _XML_CONTENT.match(text, separator.end())
+            value = _REVERSED_OPENING_TAG.match(reversed_text) and _XML_CONTENT.match(text, separator.end())
         elif separator["code"]:
             value = _string_in_code(text, key, name, separator) if kind == SECRET else None
         else:
@@ -124,16 +123,16 @@ def after_separator(text: str, meaning: Callable[[str], str]) -> Iterator[Detect
             end = start + len(text[start:end].rstrip(".*"))
         string = text[start:end]
         if not (source_code.is_placeholder(string) or keys.is_working_directory(name, string)):
-            found_to = end
+            last_end = end
             yield Detection(start, end, kind, string)
 
 
-def after_space(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
+def after_space(text: str, meaning_of: Callable[[str], str]) -> Iterator[Detection]:
     """Secrets with only a space before them: `DB_PASSWORD x1`, `IDENTIFIED BY 'x'`, `set password to x1`.
 
     Prose has that form too, so the value must hold a digit, unless it is quoted after a key in capitals.
     """
-    for lead_in in _CHANGED_TO.finditer(text) if meaning("password") == SECRET else ():
+    for lead_in in _CHANGED_TO.finditer(text) if meaning_of("password") == SECRET else ():
         value = _VALUE_AFTER_SPACE.match(text, lead_in.end())
         if value and _LOOKS_LIKE_SECRET.match(word := value[value.lastindex or 0]):
             yield Detection(*value.span(value.lastindex or 0), SECRET, word)
@@ -149,15 +148,15 @@ def after_space(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]
             key = reversed_key[1].partition(" ")[0][::-1] if reversed_key else ""
             name = keys.normalise(key)
             # "token" by itself does not count, since parsers use the word too.
-            is_key = meaning(name) == SECRET and (keys.is_password(name) or "_" in name) and key[0] != "-"
+            is_key = meaning_of(name) == SECRET and (keys.is_password(name) or "_" in name) and key[0] != "-"
             is_secret = is_key and (bool(_LOOKS_LIKE_SECRET.match(word)) or (key.isupper() and quoted))
         if is_secret and not (source_code.is_placeholder(word) or _CLOSES_A_STRING.match(word)):
             yield Detection(*value.span(value.lastindex or 0), SECRET, word)
 
 
-def is_secret_pair(name: str, value: str, *, alone: bool) -> bool:
-    """Whether `value` belongs to the secret's key `name` before it in a list, of just two if `alone`."""
-    return (alone or name.endswith(("authorization", "cookie"))) and not source_code.looks_like_label(value)
+def is_secret_pair(name: str, value: str, *, is_pair: bool) -> bool:
+    """Whether `value` is the secret of the key `name`, the list item before it. A pair is a list of two."""
+    return (is_pair or name.endswith(("authorization", "cookie"))) and not source_code.looks_like_label(value)
 
 
 def _string_in_code(text: str, key: slice, name: str, separator: re.Match[str]) -> re.Match[str] | None:
@@ -168,9 +167,9 @@ def _string_in_code(text: str, key: slice, name: str, separator: re.Match[str]) 
     if separator["code"] == "(":
         return value if name.startswith(("set_", "with_")) or "_set_" in name or "_with_" in name else None
     if separator["code"].startswith(","):
-        opens = text[max(0, key.start - 2) : key.start].startswith(("(", "["))
-        alone = opens and text.startswith((")", "]"), value.end() + 1)
-        return value if text[key.stop] in "\"'" and is_secret_pair(name, string, alone=alone) else None
+        opens_list = text[max(0, key.start - 2) : key.start].startswith(("(", "["))
+        is_pair = opens_list and text.startswith((")", "]"), value.end() + 1)
+        return value if text[key.stop] in "\"'" and is_secret_pair(name, string, is_pair=is_pair) else None
     return value if len(string) >= 6 and not source_code.looks_like_label(string) else None
 
 
@@ -219,17 +218,17 @@ def _unquoted_value(
 
 def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[str]) -> bool:
     """Whether the match is prose: "Invalid token: expired", "the password is wrong", "收件人是谁"."""
-    value, verb = match[1], separator["verb"] is not None
-    continues = bool(_SENTENCE_CONTINUES.match(match.string, match.end()))
+    value, has_verb = match[1], separator["verb"] is not None
+    more_words = bool(_SENTENCE_CONTINUES.match(match.string, match.end()))
     if _CHINESE_ERROR_WORDS.match(value) or (kind == SECRET and _MEASURE.match(match.string, match.start(1))):
         return True
     if kind == NAME:
         if not value.isascii():
-            return verb and value[0] not in keys.SURNAMES
+            return has_verb and value[0] not in keys.SURNAMES
         if _ERROR_WORDS.fullmatch(value):
             return True
         # One capitalised word may only be the start of a sentence.
-        return " " not in value and (not name.endswith("name") or (continues and not verb))
+        return " " not in value and (not name.endswith("name") or (more_words and not has_verb))
     if kind != SECRET:
         return False
     if _ERROR_WORDS.fullmatch(value):
@@ -239,4 +238,4 @@ def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[st
     if match.start(1) > match.start() and name.endswith("authorization"):
         return False
     is_word = bool(_PLAIN_WORD.fullmatch(value)) and not separator[0].startswith("=")
-    return is_word and (verb or continues or not keys.is_password(name))
+    return is_word and (has_verb or more_words or not keys.is_password(name))

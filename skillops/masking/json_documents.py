@@ -12,7 +12,7 @@ from skillops.masking import command_lines, escapes, keys
 from skillops.masking.masks import ADDRESS, CUSTOM, NAME, SECRET, Detection
 
 EXEMPT = "exempt"  # the meaning of a key that the project exempts
-NOTE_ATTRIBUTE = "skillops.masked"  # where intake notes what findings need to know about masked values
+NOTE_ATTRIBUTE = "skillops.masked"  # a span attribute: intake's note on masked values, for findings
 # Tool definitions are not masked: a developer wrote them, and calls are validated against them.
 DEFINITION_ATTRIBUTES = ("tool.json_schema", "tool.parameters", "tool.definitions")
 
@@ -33,7 +33,7 @@ _LIST_ENDS = re.compile(r"\s*+\]")
 _PROGRAM_KEYS = {"command", "cmd", "program", "executable"}  # name the program for a list of arguments
 # Inside an address or a credential, these keys identify nobody.
 _HARMLESS_KEYS = {"type", "kind", "id", "country", "state", "province", "city", "scope", "省", "市", "国家"}
-# Beside one of these, a `name` is not a person's.
+# In an object with one of these keys, `name` is not a person's name.
 _PRODUCT_KEYS = {"sku", "price", "product_id", "item_id", "arguments", "parameters", "rating", "cuisine"}
 
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
@@ -48,17 +48,17 @@ class StringDetector(Protocol):
     def may_mask_key(self, key: str) -> bool: ...
     def may_mask_number(self, number: str) -> bool: ...
     def in_value(self, value: str, meaning: str = "", depth: int = 0) -> list[Detection]: ...
-    def in_list(self, program: int, previous: str, item: str, alone: bool) -> list[Detection]: ...
+    def in_list(self, program: int, previous: str, item: str, is_pair: bool) -> list[Detection]: ...
 
 
 @dataclass(slots=True)
 class _Container:
     """The state of an object or a list that is being read."""
 
-    name: str = ""  # of the key that holds it
-    meaning: str = ""
+    name: str = ""  # the normalised key that holds this container
+    meaning: str = ""  # that key's meaning: see `keys`
     is_list: bool = True
-    name_token: re.Match[str] | None = None  # its `name`, judged once all the other keys are known
+    name_token: re.Match[str] | None = None  # the value of its key `name`, judged once all keys are read
     pair_key: str = ""  # "password" in {"key": "password", "value": "x"}
     has_person_key: bool = False
     has_product_key: bool = False
@@ -91,17 +91,18 @@ def flatten(text: str) -> str:
     return text.replace('\\"', '""').replace('":', '"\0')
 
 
-def is_in_sentence(flat: str, found: Detection) -> bool:
-    """Whether a detection is only part of a string: false if it may be a JSON number or a whole value."""
-    before, after = flat[max(0, found.start - 64) : found.start], flat[found.end : found.end + 64]
+def is_in_sentence(text: str, detection: Detection) -> bool:
+    """Whether a detection in flattened JSON is only part of a string, and not a number or a whole value."""
+    start, end = detection.start, detection.end
+    before, after = text[max(0, start - 64) : start], text[end : end + 64]
     return not (_REVERSED_VALUE_START.match(before[::-1]) and _VALUE_END.match(after))
 
 
 def find(text: str, detector: StringDetector, depth: int) -> list[Detection]:
     """What to mask in the JSON, in order. `depth` counts the strings that this JSON is nested in."""
-    found: list[Detection] = []
-    level = _Container()
-    parents: list[_Container] = []
+    detections: list[Detection] = []
+    parent = _Container()
+    ancestors: list[_Container] = []
     key = name = meaning = ""
     at = 0
 
@@ -114,83 +115,82 @@ def find(text: str, detector: StringDetector, depth: int) -> list[Detection]:
         if token[2]:  # a key
             key = escapes.unescape(token[1])
             name = keys.normalise(key)
-            meaning = _meaning(detector, level, name)
-            level.has_person_key = level.has_person_key or keys.describes_a_person(name)
-            level.has_product_key = level.has_product_key or name in _PRODUCT_KEYS
-            if level.meaning != EXEMPT and detector.may_mask_key(key):
-                found += in_string(token, "")
+            meaning = _meaning(detector, parent, name)
+            parent.has_person_key = parent.has_person_key or keys.describes_a_person(name)
+            parent.has_product_key = parent.has_product_key or name in _PRODUCT_KEYS
+            if parent.meaning != EXEMPT and detector.may_mask_key(key):
+                detections += in_string(token, "")
         elif token[1] is not None:  # a string
-            if name in ("name", "key") and not level.is_list:
-                level.pair_key = keys.normalise(escapes.unescape(token[1][-keys.MAX_LENGTH :]))
-            if name == "name" and not (meaning or level.is_list or level.name_token):
-                level.name_token = token
-            elif level.is_list and not meaning:
-                found += _in_list_item(detector, level, token) or in_string(token, "")
+            if name in ("name", "key") and not parent.is_list:
+                parent.pair_key = keys.normalise(escapes.unescape(token[1][-keys.MAX_LENGTH :]))
+            if name == "name" and not (meaning or parent.is_list or parent.name_token):
+                parent.name_token = token
+            elif parent.is_list and not meaning:
+                detections += _in_list_item(detector, parent, token) or in_string(token, "")
             elif meaning == SECRET and keys.is_working_directory(name, token[1]):
-                found += in_string(token, "")
+                detections += in_string(token, "")
             elif not (key.endswith(DEFINITION_ATTRIBUTES) and _has_schema(escapes.unescape(token[1]))):
                 if name in _PROGRAM_KEYS:
-                    level.program = command_lines.program_number(token[1])
-                found += in_string(token, meaning)
+                    parent.program = command_lines.program_number(token[1])
+                detections += in_string(token, meaning)
         elif number := token[3]:
             if (meaning or detector.may_mask_number(number)) and (
-                in_number := detector.in_value(number, "" if meaning == keys.PERSON else meaning, depth + 1)
+                in_digits := detector.in_value(number, "" if meaning == keys.PERSON else meaning, depth + 1)
             ):
-                found.append(Detection(*token.span(), in_number[0].kind, number, '"'))
+                detections.append(Detection(*token.span(), in_digits[0].kind, number, '"'))
         elif token[0] in "[{":
-            may_skip = len(parents) == 1 and (key == NOTE_ATTRIBUTE or key.endswith(DEFINITION_ATTRIBUTES))
+            may_skip = len(ancestors) == 1 and (key == NOTE_ATTRIBUTE or key.endswith(DEFINITION_ATTRIBUTES))
             if may_skip and (end := _definition_end(text, at - 1, key)):
                 at = end
                 continue
-            is_schema_property = level.name == "properties" and _SCHEMA.match(text, at - 1)
-            parents.append(level)
-            inherited = "" if is_schema_property else meaning
-            level = _Container(name, inherited, is_list=token[0] == "[", program=level.program)
+            is_schema_property = parent.name == "properties" and _SCHEMA.match(text, at - 1)
+            ancestors.append(parent)
+            child_meaning = "" if is_schema_property else meaning
+            parent = _Container(name, child_meaning, is_list=token[0] == "[", program=parent.program)
             key = ""
-        elif parents:  # a closing bracket
-            if name_token := level.name_token:
-                found += in_string(name_token, NAME if _names_a_person(level, name_token[1]) else "")
-            level = parents.pop()
-            key, name, meaning = "", level.name, level.meaning
-    return sorted(found)
+        elif ancestors:  # a closing bracket
+            if name_token := parent.name_token:
+                detections += in_string(name_token, NAME if _names_a_person(parent, name_token[1]) else "")
+            parent = ancestors.pop()
+            key, name, meaning = "", parent.name, parent.meaning
+    return sorted(detections)
 
 
-def _in_list_item(detector: StringDetector, level: _Container, token: re.Match[str]) -> list[Detection]:
+def _in_list_item(detector: StringDetector, parent: _Container, token: re.Match[str]) -> list[Detection]:
     """What to mask in a list's string because the list is a command line, or a key and its value."""
     item = escapes.unescape(token[1])
-    alone = level.string_count == 1 and bool(_LIST_ENDS.match(token.string, token.end()))
-    found = detector.in_list(level.program, level.previous, item, alone)
-    level.string_count, level.previous = level.string_count + 1, item
-    level.program = (not found and command_lines.program_number(item)) or level.program
-    return escapes.map_back(found, token[1], token.start(1))
+    is_pair = parent.string_count == 1 and bool(_LIST_ENDS.match(token.string, token.end()))
+    detections = detector.in_list(parent.program, parent.previous, item, is_pair)
+    parent.string_count, parent.previous = parent.string_count + 1, item
+    parent.program = (not detections and command_lines.program_number(item)) or parent.program
+    return escapes.map_back(detections, token[1], token.start(1))
 
 
-def _meaning(detector: StringDetector, level: _Container, name: str) -> str:
+def _meaning(detector: StringDetector, parent: _Container, name: str) -> str:
     """A key's own meaning, or the one that it inherits from the key above it."""
-    own = detector.meaning(level.pair_key if name == "value" and level.pair_key else name)
-    if EXEMPT in (own, level.meaning):
+    meaning = detector.meaning(parent.pair_key if name == "value" and parent.pair_key else name)
+    if EXEMPT in (meaning, parent.meaning):
         return EXEMPT
-    if level.meaning == CUSTOM:
+    if parent.meaning == CUSTOM:
         return CUSTOM
-    if level.meaning in (SECRET, ADDRESS) and own in ("", keys.ACCOUNT) and name not in _HARMLESS_KEYS:
-        return NAME if name == "name" and level.meaning == ADDRESS else level.meaning
-    is_inside_name = level.meaning == NAME or level.name == "name"
+    if parent.meaning in (SECRET, ADDRESS) and meaning in ("", keys.ACCOUNT) and name not in _HARMLESS_KEYS:
+        return NAME if name == "name" and parent.meaning == ADDRESS else parent.meaning
+    is_inside_name = parent.meaning == NAME or parent.name == "name"
     if is_inside_name and name in ("first", "last", "middle", "given", "family"):
         return NAME
-    inherits = name in ("number", "value") or (name == "id" and level.meaning == keys.REFERENCE)
-    return own or (level.meaning if inherits else "")
+    inherits = name in ("number", "value") or (name == "id" and parent.meaning == keys.REFERENCE)
+    return meaning or (parent.meaning if inherits else "")
 
 
-def _names_a_person(level: _Container, escaped: str) -> bool:
-    if level.meaning in (keys.PERSON, keys.ACCOUNT):
+def _names_a_person(parent: _Container, escaped_name: str) -> bool:
+    if parent.meaning in (keys.PERSON, keys.ACCOUNT):
         return True
-    if level.has_product_key:
-        return False
-    return level.has_person_key or keys.is_chinese_name(escapes.unescape(escaped))
+    looks_personal = parent.has_person_key or keys.is_chinese_name(escapes.unescape(escaped_name))
+    return looks_personal and not parent.has_product_key
 
 
 def _definition_end(text: str, start: int, key: str) -> int:
-    """The end of a note or tool definition to skip, or 0: some frameworks put a call's arguments there."""
+    """The end of a masking note or tool definition. 0 if it lacks a schema, as it may then hold params."""
     try:
         end = _decode_prefix(text, start)[1]
     except (ValueError, RecursionError):

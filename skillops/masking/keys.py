@@ -6,7 +6,7 @@ from functools import lru_cache
 from skillops.masking.masks import ADDRESS, CARD, ID, NAME, PHONE, SECRET
 
 PERSON = "person"  # holds a person: their name, or a record with a `name`
-ACCOUNT = "account"  # holds a record with a person's `name`; a bare value is an id or a role
+ACCOUNT = "account"  # like PERSON for a record, but a plain string is an id or a role
 REFERENCE = "reference"  # holds a number that is not personal, such as an order id
 MAX_LENGTH = 200  # only this much of a key's end is read
 
@@ -46,10 +46,10 @@ SUFFIXES = (
     "e?s|number|num|no|line|list|value|string|hash|confirm|confirmation|new|old|again|info|details?|[0-9]"
     "|号|码|信息|必填|选填"
 )
-# A `name` beside one of these is a person's.
+# In an object with one of these keys, `name` is a person's name.
 PERSONAL_TRAITS = "e_mail|gender|birthday|birth_date|dob|邮箱|性别"
 SURNAMES = (
-    "王李张刘陈杨赵吴周徐孙朱胡郭何林郑谢韩冯邓曹彭曾肖蔡"  # only those that seldom begin a product's name
+    "王李张刘陈杨赵吴周徐孙朱胡郭何林郑谢韩冯邓曹彭曾肖蔡"  # surnames that seldom begin product names
     "潘袁董吕魏蒋杜沈姚卢崔谭陆范汪廖贾邹孟秦邱侯宋唐许梁罗"
 )
 
@@ -61,7 +61,7 @@ _REFERENCE_KEYS = (
     "|订单|单号|订单编号|流水|交易号|时间戳|金额"
 )
 # Keys that end like a sensitive one and are not: `next_page_token`, `ip_address`.
-_FALSE_MATCHES = re.compile(
+_LOOKALIKE_KEYS = re.compile(
     r"(?:^|_)(?:(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|client|max|min|input"
     r"|output|prompt|completion|total|cached|reasoning|first|last|per|num|eos|bos|pad|stop)_token"
     r"|(?<!access_)(?<!refresh_)(?<!auth_)(?<!api_)tokens|token_(?:num|number|details?|info|list)"
@@ -105,7 +105,7 @@ def normalise(key: str) -> str:
 
 def meaning(name: str) -> str:
     """The meaning of a normalised key, or "" if it has none."""
-    if _FALSE_MATCHES.search(name):
+    if _LOOKALIKE_KEYS.search(name):
         return ""
     if name.endswith(("credential_no", "credentials_no")):
         return ID  # the usual translation of 证件号
@@ -130,7 +130,7 @@ def is_secret_key_name(text: str) -> bool:
 
 
 def is_working_directory(name: str, value: str) -> bool:
-    """A shell's `PWD` is no password."""
+    """A shell's `PWD` holds a path, not a password."""
     return name in ("pwd", "oldpwd") and value.startswith(("/", "~/"))
 
 

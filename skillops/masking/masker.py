@@ -9,13 +9,13 @@ from skillops.masking.detector import Detector
 from skillops.masking.masks import Detection
 from skillops.masking.rules import MaskingRules
 
-MAX_PASSES = 4
-_NUMBER = re.compile(r"[\d\W]{7,30}[Xx]?")
+MAX_PASSES = 4  # over one text: see `Masker.replace`
+_PHONE_LIKE = re.compile(r"[\d\W]{7,30}[Xx]?")
 _SPACE_IN_CHINESE = re.compile(r"(?<=[\u4e00-\u9fff]) +(?=[\u4e00-\u9fff])")
 
 
 class SearchTerms(NamedTuple):
-    texts: list[str]  # to search for in addition to what was typed
+    texts: list[str]  # to search for in addition to the query itself
     digests: list[str]  # the ends of masks: `#digest]`
 
 
@@ -38,12 +38,11 @@ class Masker:
         return f"[{kind}#{self.value_digest(kind, value)}]"
 
     def text(self, text: str) -> str:
-        """The text, masked."""
         return self.apply(text)[0]
 
-    def json(self, stored: str) -> str:
-        """The JSON text, masked and still valid."""
-        return self.apply(stored, is_json=True)[0]
+    def json(self, json_text: str) -> str:
+        """Mask JSON text, which stays valid."""
+        return self.apply(json_text, is_json=True)[0]
 
     def apply(self, text: str, is_json: bool = False) -> tuple[str, list[Detection]]:
         """The masked text, and what was masked in it."""
@@ -51,35 +50,35 @@ class Masker:
 
     def replace(self, detector: Detector, text: str, is_json: bool = False) -> tuple[str, list[Detection]]:
         """Like `apply`, with any detector."""
-        all_found: list[Detection] = []
+        all_detections: list[Detection] = []
         for _ in range(MAX_PASSES):
-            found = detector.in_json(text) if is_json else detector.in_value(text)
-            if not found:
+            detections = detector.in_json(text) if is_json else detector.in_value(text)
+            if not detections:
                 break
             pieces: list[str] = []
-            copied_to, only_whole_values = 0, is_json
-            for start, end, kind, value, quote in found:
-                pieces += (text[copied_to:start], quote, self.mask(kind, value), quote)
+            last_end, only_whole_values = 0, is_json
+            for start, end, kind, value, quote in detections:
+                pieces += (text[last_end:start], quote, self.mask(kind, value), quote)
                 only_whole_values = only_whole_values and bool(quote or text[start - 1] == text[end] == '"')
-                copied_to = end
-            text = "".join([*pieces, text[copied_to:]])
-            all_found += found
+                last_end = end
+            text = "".join([*pieces, text[last_end:]])
+            all_detections += detections
             # A mask inside a string adds word boundaries, so another pass may find a value next to it.
             if only_whole_values:
                 break
-        return text, all_found
+        return text, all_detections
 
-    def search_terms(self, typed: str) -> SearchTerms:
-        """The terms that find what someone typed within stored text, whether or not it was masked."""
-        masked, found = self.apply(typed)
-        texts = [masked] if found else []
-        if len(found) == 1 and (found[0].start, found[0].end) == (0, len(typed)):
+    def search_terms(self, query: str) -> SearchTerms:
+        """The terms that find a search query in stored text, whether or not that text was masked."""
+        masked_query, detections = self.apply(query)
+        texts = [masked_query] if detections else []
+        if len(detections) == 1 and (detections[0].start, detections[0].end) == (0, len(query)):
             # Calls that were stored unmasked most often hold the normalised spelling.
-            plain = masks.normalise(found[0].kind, typed)
-            texts = [plain] if plain != typed.lower() else []
-        digests = self.possible_digests(typed) | self.possible_digests(_SPACE_IN_CHINESE.sub("", typed))
-        if _NUMBER.fullmatch(typed):
-            digests.add(self.value_digest(masks.PHONE, f"+{typed}"))
+            normalised = masks.normalise(detections[0].kind, query)
+            texts = [normalised] if normalised != query.lower() else []
+        digests = self.possible_digests(query) | self.possible_digests(_SPACE_IN_CHINESE.sub("", query))
+        if _PHONE_LIKE.fullmatch(query):
+            digests.add(self.value_digest(masks.PHONE, f"+{query}"))
         return SearchTerms(texts, sorted(f"#{digest}]" for digest in digests))
 
     def stored_forms(self, value: str) -> list[str]:

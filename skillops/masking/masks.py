@@ -4,10 +4,9 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-# The kinds of mask.
-SECRET, EMAIL, PHONE, ID, CARD = "secret", "email", "phone", "id", "card"
-NAME, ADDRESS, CUSTOM = "name", "address", "masked"
-NUMBERS = (PHONE, ID, CARD)
+SECRET, EMAIL, PHONE, ID, CARD = "secret", "email", "phone", "id", "card"  # the kinds of mask
+NAME, ADDRESS, CUSTOM = "name", "address", "masked"  # CUSTOM is for a project's own keys and patterns
+NUMBERS = (PHONE, ID, CARD)  # the kinds whose values are numbers
 DIGEST_BYTES = 7
 
 PATTERN = rf"\[(?:secret|email|phone|id|card|name|address|masked)\#[0-9a-f]{{{2 * DIGEST_BYTES}}}\]"
@@ -19,8 +18,8 @@ ONE_NUMBER = re.compile(
 # Other identity documents mix letters and digits freely: C01X00T47, 军字第2001988号.
 _ID_DOCUMENT = re.compile(r"(?=(?:\D*+\d){4})[\w()（）/-]{6,30}")
 
-_NOT_SIGNIFICANT = re.compile(r"\(0\)|[^0-9a-z]")
-_CHINESE_NUMBER = re.compile(r"86(1[3-9]\d{9}|0?(?:10|2\d|[3-9]\d\d)\d{7,8})")
+_NUMBER_PUNCTUATION = re.compile(r"\(0\)|[^0-9a-z]")
+_CHINESE_PHONE = re.compile(r"86(1[3-9]\d{9}|0?(?:10|2\d|[3-9]\d\d)\d{7,8})")
 
 
 class Detection(NamedTuple):
@@ -47,7 +46,7 @@ def normalise(kind: str, value: str) -> str:
     if kind not in NUMBERS:
         return " ".join(text.split()).replace("%40", "@")
     # A spreadsheet's column of numbers often arrives as floats.
-    digits = text if text.isdigit() else _NOT_SIGNIFICANT.sub("", text.removesuffix(".0"))
+    digits = text if text.isdigit() else _NUMBER_PUNCTUATION.sub("", text.removesuffix(".0"))
     return _national_number(digits, has_country_code="+" in text) if kind == PHONE else digits
 
 
@@ -55,8 +54,8 @@ def _national_number(digits: str, has_country_code: bool) -> str:
     """Drop the country code of Chinese and North American numbers, since people often leave it out."""
     if digits.startswith("00"):
         digits, has_country_code = digits[2:], True
-    if (has_country_code or len(digits) == 13) and (china := _CHINESE_NUMBER.fullmatch(digits)):
-        digits = china[1]
+    if (has_country_code or len(digits) == 13) and (match := _CHINESE_PHONE.fullmatch(digits)):
+        digits = match[1]
     elif has_country_code and len(digits) == 11 and digits[0] == "1":
         digits = digits[1:]
     return digits.removeprefix("0")
@@ -67,5 +66,5 @@ def digest_in(mask: str) -> str:
 
 
 def replace_masks(text: str, replacement: str = "0") -> str:
-    """For text analysis, which should treat a mask like any other number and not as words."""
+    """Replace each mask, so that text analysis treats it like any other number and not as words."""
     return MASK.sub(replacement, text) if "#" in text else text

@@ -15,14 +15,14 @@ class Policy(models.Model):
     """A project's masking settings. The row is created when the project first needs its digest key."""
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
-    # Keep it secret: with it, anyone can test guesses against masks. Without it, masks cannot be searched.
+    # Keys every mask's digest. If it leaks, guesses can be tested. If it is lost, masks cannot be searched.
     digest_key = models.CharField(max_length=64, default=new_key, editable=False)
     enabled = models.BooleanField(default=True)
-    rules_off = models.JSONField(default=list)  # so that a rule added later starts on
-    keys = models.JSONField(default=list)
-    patterns = models.JSONField(default=list)
-    exempt_keys = models.JSONField(default=list)
-    exempt_values = models.JSONField(default=list)
+    rules_off = models.JSONField(default=list)  # not the rules that are on, so that a new rule starts on
+    keys = models.JSONField(default=list)  # further keys whose values are masked
+    patterns = models.JSONField(default=list)  # RE2 patterns whose matches are masked
+    exempt_keys = models.JSONField(default=list)  # keys whose values are never masked
+    exempt_values = models.JSONField(default=list)  # never masked; `*` stands for any text
 
     def __str__(self) -> str:
         return f"masking of project {self.project_id}"
@@ -37,8 +37,8 @@ class Remasking(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     at_us = models.BigIntegerField(default=now_us)
-    trace_keys = models.JSONField(default=list)  # ClickHouse's hashes of their ids
-    hours = models.JSONField(default=list)  # those whose replaced, unmasked rows are still to be deleted
+    trace_keys = models.JSONField(default=list)  # ClickHouse's hashes of the traces' ids
+    hours = models.JSONField(default=list)  # the hours whose old, unmasked rows are still to be deleted
 
     def __str__(self) -> str:
         return f"remasking {self.pk} of project {self.project_id}"

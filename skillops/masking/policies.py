@@ -18,11 +18,11 @@ from skillops.masking.rules import API_KEYS, RULES, MaskingRules
 LIST_FIELDS = ("keys", "patterns", "exempt_keys", "exempt_values")
 
 _cached_masker = lru_cache(maxsize=256)(Masker)
-_row_and_masker: dict[int, tuple[object, Masker | None]] = {}
+_row_and_masker: dict[int, tuple[object, Masker | None]] = {}  # by project id
 
 
 def get_or_default(project_id: int) -> Policy:
-    """The policy for display. If none is saved yet, the digest key of the result is not the project's."""
+    """The policy, for display only: if none is saved yet, the result has a throwaway digest key."""
     return Policy.objects.filter(pk=project_id).first() or Policy(project_id=project_id)
 
 
@@ -34,13 +34,13 @@ def masker_for(policy: Policy) -> Masker | None:
     """None while masking is off."""
     if not policy.enabled:
         return None
-    on = frozenset(RULES.keys() - policy.rules_off)
-    rules = MaskingRules(on, **{name: tuple(getattr(policy, name)) for name in LIST_FIELDS})
+    rules_on = frozenset(RULES.keys() - policy.rules_off)
+    rules = MaskingRules(rules_on, **{name: tuple(getattr(policy, name)) for name in LIST_FIELDS})
     return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 
 def current_masker(project_id: int) -> Masker | None:
-    """The project's masker, for intake. The ORM's query would take ten times as long, on every request."""
+    """The project's masker, for intake. Raw SQL checks for a change ten times faster than the ORM."""
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT * FROM {Policy._meta.db_table} WHERE project_id = %s", [project_id])
         row = cursor.fetchone()
@@ -81,7 +81,7 @@ def apply_changes(policy: Policy, changes: Mapping[str, Any]) -> None:
         custom_rules.compile_pattern(pattern)
     policy.enabled = changes.get("enabled", policy.enabled)
     switches = rule_switches(policy) | changes.get("rules", {})
-    policy.rules_off = [rule for rule, on in switches.items() if not on]
+    policy.rules_off = [rule for rule, is_on in switches.items() if not is_on]
     for name in LIST_FIELDS:
         setattr(policy, name, list(dict.fromkeys(changes.get(name, getattr(policy, name)))))
 
@@ -102,9 +102,9 @@ def change(*, actor: Actor, reason: str = "", **changes: Any) -> Policy:
 
 
 def preview(*, actor: Actor, text: str, **changes: Any) -> tuple[str, int]:
-    """Mask the text with unsaved changes to the policy. Return it and the number of new masks."""
+    """Mask the text with unsaved changes to the policy. Return the result and the number of new masks."""
     actor.require(Right.ADMINISTER)
     policy = get_or_create(actor.project.id)
     apply_changes(policy, changes)
-    masked, found = masker.apply(text) if (masker := masker_for(policy)) else (text, [])
-    return masked, len(found)
+    masked_text, detections = masker.apply(text) if (masker := masker_for(policy)) else (text, [])
+    return masked_text, len(detections)

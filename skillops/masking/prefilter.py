@@ -12,8 +12,7 @@ import re2
 
 from skillops.masking import command_lines, inline_keys, keys, masks, value_formats
 
-# The hints, in the order of _HINTS.
-NUMBER, EMAIL, CREDENTIAL, KEY, ESCAPE, FLAG, KEY_AND_SPACE, IDIOM = range(8)
+NUMBER, EMAIL, CREDENTIAL, KEY, ESCAPE, FLAG, KEY_AND_SPACE, IDIOM = range(8)  # the hints, in _HINTS's order
 
 _SEPARATOR = f"[ ().+＋－（）．{value_formats.DASHES}{value_formats.SPACES}-]"
 _DIGIT = "[0-9０-９]"
@@ -75,12 +74,12 @@ def hints(text: str) -> Sequence[int]:
 
 
 def indexes_with_hints(texts: Sequence[bytes]) -> Iterator[int]:
-    """The indexes of the texts that match any hint. They are joined, so that one search skips many."""
+    """The indexes of the texts that match any hint. Joining the texts lets one search skip many."""
     joined = b"\0\0".join(texts)
     ends = list(accumulate(len(text) + 2 for text in texts))
-    at = 0
-    while at < len(joined) and (match := _any_hint.search(joined, at)):
+    position = 0
+    while position < len(joined) and (match := _any_hint.search(joined, position)):
         # A match may include the character before or after a text, which is why two NULs separate them.
         index = bisect_right(ends, match.start() + 1)
         yield index
-        at = ends[index] - 1
+        position = ends[index] - 1

@@ -14,8 +14,7 @@ from skillops.masking.fingerprints import WORD, Fingerprint
 from skillops.masking.masker import Masker
 from skillops.masking.masks import Detection
 
-# Bounds the time for a text when many values share one anchor.
-MAX_DIGESTS_PER_CHARACTER = 4
+MAX_DIGESTS_PER_CHARACTER = 4  # bounds the time for a text when many values share one anchor
 # If the caller has up to this many values unmasked, searching for them is faster than hashing every word.
 MAX_PLAIN_VALUES = 16
 
@@ -30,19 +29,19 @@ class RepeatDetector(Detector):
     """Finds one trace's masked values as whole words anywhere, except below an exempt key."""
 
     def __init__(
-        self, masker: Masker, trace_id: str, wanted: Iterable[Fingerprint], values: Collection[str] = ()
+        self, masker: Masker, trace_id: str, targets: Iterable[Fingerprint], values: Collection[str] = ()
     ) -> None:
-        """`values` are all the wanted values unmasked, if the caller has them. They only save time."""
+        """`targets` describe the values to find. `values`, if given, are all of them unmasked, for speed."""
         self.meaning = masker.detector.meaning
         self._masker, self._trace_id = masker, trace_id
         self._by_word_digest: dict[tuple[int, str], list[Fingerprint]] = defaultdict(list)
         self._by_kind: dict[str, dict[str, Fingerprint]] = defaultdict(dict)
-        for one in sorted(wanted):
-            self._by_word_digest[one.word_length, one.word_digest].append(one)
-            self._by_kind[one.kind][one.digest] = one
+        for target in sorted(targets):
+            self._by_word_digest[target.word_length, target.word_digest].append(target)
+            self._by_kind[target.kind][target.digest] = target
         self._word_lengths = {length for length, _ in self._by_word_digest}
         self._words_seen: set[str] = set()
-        # For each anchor met so far: the length and kind of its values, and its offset in them.
+        # For each anchor met so far, one entry for each value: its length, its kind and the anchor's offset.
         self._anchors: dict[str, list[tuple[int, str, int]]] = {}
         self._knows_every_anchor = 0 < len(values) <= MAX_PLAIN_VALUES
         if self._knows_every_anchor:
@@ -54,18 +53,18 @@ class RepeatDetector(Detector):
     def may_mask_number(self, number: str) -> bool:
         return len(number) >= 6
 
-    def in_json(self, stored: str) -> list[Detection]:
-        if not self._has_anchor(stored):
+    def in_json(self, json_text: str) -> list[Detection]:
+        if not self._has_anchor(json_text):
             return []
-        if not self._masker.detector.may_have_exempt_key(stored):
+        if not self._masker.detector.may_have_exempt_key(json_text):
             # Fast path, as in Detector. The masker's next pass finds whatever this misses.
-            flat = json_documents.flatten(stored)
-            found = self._in_plain(flat)
-            if found and all(
-                _is_plain_text(stored, one) and json_documents.is_in_sentence(flat, one) for one in found
+            flat = json_documents.flatten(json_text)
+            hits = self._in_plain_text(flat)
+            if hits and all(
+                _is_plain_text(json_text, hit) and json_documents.is_in_sentence(flat, hit) for hit in hits
             ):
-                return found
-        return json_documents.find(stored, self, 0)
+                return hits
+        return json_documents.find(json_text, self, 0)
 
     def in_value(self, value: str, meaning: str = "", depth: int = 0) -> list[Detection]:
         if meaning == json_documents.EXEMPT or not self._has_anchor(value):
@@ -73,16 +72,17 @@ class RepeatDetector(Detector):
         if depth < MAX_DEPTH and json_documents.is_json(value):
             return json_documents.find(value, self, depth)
         # If escapes hide further repeats, the masker's next pass finds them.
-        if (found := self._in_plain(value)) or depth >= MAX_DEPTH:
-            return found
-        if (plain := escapes.unescape(value)) != value:
-            return escapes.map_back(self.in_value(plain, "", depth + 1), value)
-        for spaced in dict.fromkeys((value, value.replace("+", " "))) if "%" in value or "+" in value else ():
-            if found := self._in_plain(escapes.percent_decode(spaced)):
-                return escapes.map_back(found, value, form=escapes.PERCENT)
+        if (detections := self._in_plain_text(value)) or depth >= MAX_DEPTH:
+            return detections
+        if (unescaped := escapes.unescape(value)) != value:
+            return escapes.map_back(self.in_value(unescaped, "", depth + 1), value)
+        may_be_url_encoded = "%" in value or "+" in value
+        for variant in dict.fromkeys((value, value.replace("+", " "))) if may_be_url_encoded else ():
+            if detections := self._in_plain_text(escapes.percent_decode(variant)):
+                return escapes.map_back(detections, value, pattern=escapes.PERCENT)
         return []
 
-    def in_list(self, program: int, previous: str, item: str, alone: bool) -> list[Detection]:
+    def in_list(self, program: int, previous: str, item: str, is_pair: bool) -> list[Detection]:
         return []
 
     def _has_anchor(self, text: str) -> bool:
@@ -101,38 +101,38 @@ class RepeatDetector(Detector):
         for word in words - self._words_seen:
             if len(word) in self._word_lengths:
                 digest = fingerprints.word_digest(self._masker, self._trace_id, word)
-                if wanted := self._by_word_digest.get((len(word), digest)):
-                    self._anchors[word] = list({(one.length, one.kind, one.word_start) for one in wanted})
+                if targets := self._by_word_digest.get((len(word), digest)):
+                    self._anchors[word] = list({(t.length, t.kind, t.word_start) for t in targets})
         self._words_seen |= words
 
-    def _in_plain(self, text: str) -> list[Detection]:
+    def _in_plain_text(self, text: str) -> list[Detection]:
         """Of two overlapping matches, keep the longer: an address may contain a name."""
-        longest_first = sorted(self._matches(text), key=lambda one: (one.start - one.end, one))
+        longest_first = sorted(self._matches(text), key=lambda hit: (hit.start - hit.end, hit))
         return self._without_overlaps(text, longest_first) if longest_first else []
 
     def _matches(self, text: str) -> Iterator[Detection]:
-        budget = MAX_DIGESTS_PER_CHARACTER * len(text)
+        digests_left = MAX_DIGESTS_PER_CHARACTER * len(text)
         for word in WORD.finditer(text):
             for length, kind, word_start in self._anchors.get(word[0].lower(), ()):
-                if (budget := budget - 1) < 0:
+                if (digests_left := digests_left - 1) < 0:
                     return
                 start = word.start() - word_start
                 end = start + length
                 if start < 0 or end > len(text) or _is_inside_word(text, start) or _is_inside_word(text, end):
                     continue
                 value = text[start:end]
-                budget -= length // 64
-                known = self._by_kind[kind].get(self._masker.value_digest(kind, value))
-                if known and (value[0].isupper() or not known.capitalised):
+                digests_left -= length // 64
+                target = self._by_kind[kind].get(self._masker.value_digest(kind, value))
+                if target and (value[0].isupper() or not target.capitalised):
                     yield Detection(start, end, kind, value)
 
-    def _is_exempt(self, found: Detection) -> bool:
+    def _is_exempt(self, detection: Detection) -> bool:
         return False
 
 
-def _is_plain_text(stored: str, found: Detection) -> bool:
+def _is_plain_text(json_text: str, hit: Detection) -> bool:
     """Whether this range of the JSON can be replaced without touching an escape or the end of a string."""
-    return '"' not in found.value and "\\" not in stored[max(0, found.start - 1) : found.end]
+    return '"' not in hit.value and "\\" not in json_text[max(0, hit.start - 1) : hit.end]
 
 
 def _is_inside_word(text: str, at: int) -> bool:

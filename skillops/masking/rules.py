@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from skillops.masking.masks import ADDRESS, CARD, EMAIL, ID, NAME, PHONE
 
-SECRET_KEYS, API_KEYS = "secret_keys", "api_keys"
+SECRET_KEYS, API_KEYS = "secret_keys", "api_keys"  # secrets found by their key's name, and by their format
 RULES = {
     SECRET_KEYS: _("Passwords and tokens"),
     API_KEYS: _("API keys"),

@@ -95,69 +95,69 @@ def is_expression(text: str, key: slice, start: int, *, may_be_a_word: bool) -> 
     line = text[start : start + MAX_CONTEXT].partition("\n")[0]
     if starts_with_placeholder(text, start) or _KEYWORD.match(line):
         return True
-    if not (reference := _DOTTED_NAME.match(line)):
+    if not (identifier := _DOTTED_NAME.match(line)):
         return False
-    name, after = reference[0], line[reference.end() :]
-    if not after and (closing := _BRACKET_ON_NEXT_LINE.match(text, start + len(name))):
-        after = closing[1]
+    name, rest_of_line = identifier[0], line[identifier.end() :]
+    if not rest_of_line and (closing := _BRACKET_ON_NEXT_LINE.match(text, start + len(name))):
+        rest_of_line = closing[1]
     if _looks_random(name):
         return False
-    if _CALL.match(after) or (_TYPE.fullmatch(name) and after.startswith("=")):
+    if _CALL.match(rest_of_line) or (_TYPE.fullmatch(name) and rest_of_line.startswith("=")):
         return True
-    if not _EXPRESSION_END.match(after):
+    if not _EXPRESSION_END.match(rest_of_line):
         return False
     if name == text[key] and not may_be_a_word:
         return True  # `cookies=cookies`
     is_known_name = bool(_TYPE.fullmatch(name) or _COMMON_OBJECT.match(name))
-    return is_known_name or _is_variable(text, key, start, name, after, may_be_a_word)
+    return is_known_name or _is_variable(text, key, start, name, rest_of_line, may_be_a_word)
 
 
 def _looks_random(name: str) -> bool:
     """Whether an identifier looks generated, like a token, and not made of words."""
     parts = _NAME_PART.findall(name)
     digit_runs = len(re.findall(r"\d+", name))
-    short = sum(len(part) < 3 for part in parts)
-    return digit_runs > 2 or max(map(len, parts), default=0) > 24 or short > max(3, len(parts) // 2)
+    short_parts = sum(len(part) < 3 for part in parts)
+    return digit_runs > 2 or max(map(len, parts), default=0) > 24 or short_parts > max(3, len(parts) // 2)
 
 
 def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_be_a_word: bool) -> bool:
     """Whether the identifier `name` is a variable or a type. `after` is the rest of its line."""
-    before = text[max(0, key.start - MAX_CONTEXT) : key.start].rpartition("\n")[2]
-    operator, words = text[key.stop : start].lstrip("\"']"), keys.normalise(name)
+    line_start = text[max(0, key.start - MAX_CONTEXT) : key.start].rpartition("\n")[2]
+    operator, snake_name = text[key.stop : start].lstrip("\"']"), keys.normalise(name)
     dotted = bool(re.search(r"\.|->|::", name))
     key_name = keys.normalise(text[key].rpartition(".")[2])
-    named_like_key = words == key_name or ("_" in words and bool(_NAMES_A_SECRET.search(words)))
-    continues = bool(_EXPRESSION_CONTINUES.match(after))
+    named_like_key = snake_name == key_name or bool("_" in snake_name and _NAMES_A_SECRET.search(snake_name))
+    in_expression = bool(_EXPRESSION_CONTINUES.match(after))
     # `token: OAuth2Token` gives a type.
     is_camel_case = name[0].isupper() and len(_NAME_PART.findall(name)) > 1 and name[-1].islower()
-    contains_key = keys.normalise(text[key]).rstrip("s") in words
+    contains_key = keys.normalise(text[key]).rstrip("s") in snake_name
     if operator == ": " and is_camel_case and contains_key and not may_be_a_word:
         return True
     if any(map(str.isdigit, name)) and not (dotted and named_like_key):
         return False
     # `db.password=my.pass` and `spring.datasource.password = my_pass` are lines of a properties file.
     is_dotted_key = text[key].count(".") >= (1 if operator == "=" else 2)
-    is_property = is_dotted_key and not (before.strip() or after or _COMMON_OBJECT.match(text[key]))
+    is_property = is_dotted_key and not (line_start.strip() or after or _COMMON_OBJECT.match(text[key]))
     if may_be_a_word and is_property and not text[key].endswith(f".{name}"):
         return False
     if ":=" in operator or (dotted and named_like_key) or (named_like_key and after.startswith(" if ")):
         return True
-    # After a quoted key, a string would have quotes too.
-    if continues and text[key.stop] in "\"'":
+    # After a quoted key, a literal value would be quoted too, so this is a variable.
+    if in_expression and text[key.stop] in "\"'":
         return True
-    in_string = (before.count('"') + (text[key.stop] == '"')) % 2 == 1
+    in_string = (line_start.count('"') + (text[key.stop] == '"')) % 2 == 1
     # `key=value` in a URL, a flag or a .env file, as opposed to a keyword argument.
-    in_url_or_flag = before.endswith(("?", "&", ";")) or text[key.start] == "-"
+    in_url_or_flag = line_start.endswith(("?", "&", ";")) or text[key.start] == "-"
     is_setting = operator == "=" and (in_url_or_flag or after[:1] not in (",", ")"))
     if in_string or (is_setting and (text[key].isupper() or not (dotted or "." in text[key]))):
         return False
     context = text[max(0, key.start - MAX_CONTEXT) : start + MAX_CONTEXT]
     in_source = bool(_SOURCE_CODE.search(context))
     if operator.startswith(" ="):
-        if in_source or continues:
+        if in_source or in_expression:
             return True
-        return not _INI_SECTION.search(context) and ("_" in words or named_like_key or not may_be_a_word)
+        return not _INI_SECTION.search(context) and ("_" in snake_name or named_like_key or not may_be_a_word)
     if named_like_key or dotted:
-        return continues or in_source
+        return in_expression or in_source
     # A type that the program defines, or a variable among other arguments.
-    return in_source and (continues or (name[0].isupper() and not may_be_a_word))
+    return in_source and (in_expression or (name[0].isupper() and not may_be_a_word))

@@ -10,7 +10,7 @@ from datetime import date
 from skillops.masking import source_code
 from skillops.masking.masks import CARD, EMAIL, ID, PHONE, SECRET, Detection
 
-# Folding replaces one character with one, so it keeps positions.
+# What `fold_width` replaces. Each character becomes exactly one character, so positions do not change.
 DASHES, SPACES = "‐‑‒–—−", "\u00a0\u2009\u202f\u3000"
 _FOLDED = {
     **{ord(wide): ord(wide) - 0xFEE0 for wide in "０１２３４５６７８９＋－（）．＠Ｘｘ"},
@@ -60,7 +60,7 @@ _NAMED_REFERENCE = re.compile(
     rf"|单号|订单编号|流水号|交易号|timestamp|时间戳){_BEFORE_NUMBER}"
     r"|\b(?:order|ord|trace|req|txn)[_-]$"
 )
-_NEAR_REFERENCE = re.compile(rf"(?:{_REFERENCE_WORDS}|订单|运单|快递){_BEFORE_NUMBER}")
+_REFERENCE_WORD_BEFORE = re.compile(rf"(?:{_REFERENCE_WORDS}|订单|运单|快递){_BEFORE_NUMBER}")
 
 _DOMAIN = re.compile(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}+\.){1,8}([A-Za-z]{2,24}+)(?![0-9])")
 _REVERSED_LOCAL_PART = re.compile(r"[A-Za-z0-9_](?:(?:[A-Za-z0-9._+-]|'(?=[A-Za-z])){0,62}[A-Za-z0-9_])?")
@@ -89,16 +89,16 @@ def fold_width(text: str) -> str:
 
 def numbers(text: str) -> Iterator[Detection]:
     for run in _DIGIT_RUN.finditer(text):
-        done = 0
+        last_end = 0
         for start in _NUMBER_START.finditer(text, *run.span()):
             at = start.start()
-            if at >= done and run.end() - at >= 9 and (found := _number_at(text, at)):
-                done = found.end
-                before = text[max(0, at - 32) : at].lower()
+            if at >= last_end and run.end() - at >= 9 and (number := _number_at(text, at)):
+                last_end = number.end
+                text_before = text[max(0, at - 32) : at].lower()
                 # One number in ten passes a card's check by chance, so a word such as "order" rules it out.
-                near = found.kind == CARD and _NEAR_REFERENCE.search(before)
-                if not (near or _NAMED_REFERENCE.search(before)):
-                    yield found
+                may_be_reference = number.kind == CARD and _REFERENCE_WORD_BEFORE.search(text_before)
+                if not (may_be_reference or _NAMED_REFERENCE.search(text_before)):
+                    yield number
 
 
 def _number_at(text: str, at: int) -> Detection | None:
@@ -124,7 +124,7 @@ def _is_id(text: str) -> bool:
 
 
 def _is_card(text: str) -> bool:
-    """Check the issuer's prefix and the Luhn digit."""
+    """Check the issuer's prefix and the Luhn check digit."""
     digits = text.replace(" ", "").replace("-", "")
     if not _CARD_ISSUERS.fullmatch(digits):
         return False
@@ -144,22 +144,22 @@ _CHECKS = {ID: _is_id, CARD: _is_card, PHONE: _is_phone}
 def emails(text: str) -> Iterator[Detection]:
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
-        local = _REVERSED_LOCAL_PART.match(text[max(0, at - 65) : at][::-1])
+        user = _REVERSED_LOCAL_PART.match(text[max(0, at - 65) : at][::-1])
         # git@github.com:org/repo.git is a repository, and deploy@example.com:/srv a folder.
         is_remote = text.startswith((":/", ":~"), domain.end())
-        if local and local[0] != "git"[::-1] and not is_remote and domain[1].lower() not in _FILE_EXTENSIONS:
-            yield Detection(at - local.end(), domain.end(), EMAIL, text[at - local.end() : domain.end()])
+        if user and user[0] != "git"[::-1] and not is_remote and domain[1].lower() not in _FILE_EXTENSIONS:
+            yield Detection(at - user.end(), domain.end(), EMAIL, text[at - user.end() : domain.end()])
 
 
 def credentials(text: str) -> Iterator[Detection]:
     for match in _CREDENTIAL.finditer(text):
         start, end = match.span(match.lastgroup or 0)
         if key := match["key"]:
-            # Only a token in three parts is a JWT: other JSON in base64 begins alike.
-            signed = key.startswith("eyJ")
-            if signed and not match["signed"]:
+            # Only a token in three parts is a JWT: any JSON in base64 begins with "eyJ".
+            is_jwt_like = key.startswith("eyJ")
+            if is_jwt_like and not match["signed"]:
                 continue
-            start, end = match.span() if signed else match.span("key")
+            start, end = match.span() if is_jwt_like else match.span("key")
         elif match["bearer"]:
             end = start + len(match["bearer"].rstrip("."))
         elif match["login"] and source_code.is_placeholder(match["login"]):

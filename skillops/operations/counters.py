@@ -1,6 +1,6 @@
 """Counts of requests and rejected spans, kept in memory and added to the database every few seconds.
 
-A request therefore never waits for a count or fails because of one. A killed process loses its last seconds.
+A request therefore never waits for a count or fails because of one. A killed process loses its last counts.
 """
 
 import logging
@@ -21,10 +21,10 @@ from skillops.operations.models import Reason, Rejections, Tally
 logger = logging.getLogger(__name__)
 
 FLUSH_EVERY_S = 3
-HISTORY_HOURS = 7 * 24  # of rejections
+HISTORY_HOURS = 7 * 24  # how long rejections are kept
 NO_PROJECT = 0
 
-TotalKey = tuple[str, int, str]  # a name, a project and labels
+TotalKey = tuple[str, int, str]  # a counter's name, a project id and the label values
 RejectionKey = tuple[int, int, str]  # a project, an hour and a reason
 Examples = dict[RejectionKey, tuple[int, str]]  # the latest rejection's time and message
 
@@ -42,7 +42,7 @@ def add(name: str, amount: int, *labels: object, project_id: int = NO_PROJECT) -
 
 
 def add_rejection(project_id: int, reason: Reason, amount: int, example: str) -> None:
-    """Count for Prometheus, and by hour with an example for the project's status page."""
+    """Add to the total for Prometheus, and to the hour's count and example for the project's status page."""
     add(f"rejected_{reason.unit}", amount, reason.value, project_id=project_id)
     if project_id != NO_PROJECT:
         now = times.now_us()
@@ -63,7 +63,7 @@ def flush() -> None:
     if not totals and not rejections:
         return
     try:
-        # Both write their rows in sorted order, so that two processes cannot deadlock.
+        # Both functions write their rows in sorted order, so that two processes cannot deadlock.
         with transaction.atomic():
             _store_totals(totals)
             if rejections:
@@ -79,18 +79,18 @@ def flush() -> None:
 @contextmanager
 def flushing() -> Iterator[None]:
     """Flush in the background for as long as a web process serves, and once more at its end."""
-    ended = threading.Event()
+    stop_event = threading.Event()
 
-    def repeat() -> None:
-        while not ended.wait(FLUSH_EVERY_S):
+    def flush_repeatedly() -> None:
+        while not stop_event.wait(FLUSH_EVERY_S):
             flush()
             connection.close_if_unusable_or_obsolete()
 
-    threading.Thread(target=repeat, name="counters", daemon=True).start()
+    threading.Thread(target=flush_repeatedly, name="counters", daemon=True).start()
     try:
         yield
     finally:
-        ended.set()
+        stop_event.set()
         flush()
 
 
@@ -116,20 +116,20 @@ def _store_rejections(rejections: Counter[RejectionKey], examples: Examples) -> 
 @dataclass
 class RejectionSummary:
     reason: Reason
-    last_us: int
+    last_us: int  # the time of the latest rejection, which `example` describes
     example: str
-    last_day: int = 0
+    last_day: int = 0  # this and `last_week` are counts of rejections
     last_week: int = 0
 
 
 def recent_rejections(project_id: int) -> list[RejectionSummary]:
     """A project's rejections by reason, the latest first. A day is this hour and the 23 before it."""
-    hour = times.now_us() // times.HOUR
-    rows = Rejections.objects.filter(project_id=project_id, hour__gt=hour - HISTORY_HOURS)
+    current_hour = times.now_us() // times.HOUR
+    rows = Rejections.objects.filter(project_id=project_id, hour__gt=current_hour - HISTORY_HOURS)
     summaries: dict[str, RejectionSummary] = {}
     for row in rows.order_by("-last_us"):
-        latest = RejectionSummary(Reason(row.reason), row.last_us, row.example)
-        summary = summaries.setdefault(row.reason, latest)
+        new_summary = RejectionSummary(Reason(row.reason), row.last_us, row.example)
+        summary = summaries.setdefault(row.reason, new_summary)
         summary.last_week += row.total
-        summary.last_day += row.total if row.hour > hour - 24 else 0
+        summary.last_day += row.total if row.hour > current_hour - 24 else 0
     return list(summaries.values())

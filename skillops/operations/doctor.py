@@ -29,7 +29,7 @@ LOW_FREE_SHARE = 0.1
 # These lose their files at a restart, or lack the locks and shared memory that SQLite needs.
 UNSAFE_FILE_SYSTEMS = ("tmpfs", "ramfs", "nfs", "nfs4", "cifs", "smb3", "9p", "fuse.sshfs")
 LOSS_WARNING = "A power cut would lose what was already confirmed."
-MANY_PARTS = 300
+MAX_HEALTHY_PARTS = 300  # in one ClickHouse partition
 BACKLOG_WARN_S, BACKLOG_FAIL_S = 60, 600
 CHECK_TIMEOUT_S = 10
 
@@ -41,42 +41,42 @@ class Result(NamedTuple):
 
 
 Check = Iterator[Result]  # a generator, so it does nothing until it is read
-Line = tuple[str, Result]  # what was checked, and the result
+ReportLine = tuple[str, Result]  # what was checked, and the result
 
 
-def run() -> Iterator[Line]:
-    """Run every check. One that raises counts as a failure, and the others still run."""
+def run() -> Iterator[ReportLine]:
+    """Run every check. A check that raises counts as a failure, and the others still run."""
     yield from _run_check("Settings", _check_settings())
     yield from _run_check("Data folder", _check_data_folder())
     database_up = yield from _run_check("Database", _check_database(), _connection_advice("DATABASE_URL"))
     queue_up = yield from _run_check("Queue", _with_timeout(_check_queue()), _connection_advice("REDIS_URL"))
     yield from _run_clickhouse_checks()
-    for subject, check, possible in (
+    for subject, check, can_run in (
         ("Worker", _check_worker(), database_up),
         ("Backlog", _check_backlog(), database_up and queue_up),
     ):
-        if possible:
+        if can_run:
             yield from _run_check(subject, check, "Fix what failed above, and run this again.")
         else:
             yield subject, Result(WARN, "not checked, as a store above is not answering")
 
 
-def _run_clickhouse_checks() -> Iterator[Line]:
+def _run_clickhouse_checks() -> Iterator[ReportLine]:
     advice, nodes = _connection_advice("CLICKHOUSE_URL"), []
 
     def find_nodes() -> Check:
         nodes.extend(diagnostics.nodes())
         yield from ()  # there is nothing to report unless it fails
 
-    answering = yield from _run_check("ClickHouse", _with_timeout(find_nodes()), advice)
-    for node in nodes if answering else []:
+    all_up = yield from _run_check("ClickHouse", _with_timeout(find_nodes()), advice)
+    for node in nodes if all_up else []:
         subject = f"ClickHouse {node.name}" if settings.CLICKHOUSE_CLUSTER else "ClickHouse"
-        answering &= yield from _run_check(subject, _with_timeout(_check_clickhouse_node(node)), advice)
-    if answering:
+        all_up &= yield from _run_check(subject, _with_timeout(_check_clickhouse_node(node)), advice)
+    if all_up:
         yield from _run_check("ClickHouse", _with_timeout(_check_migrations(migrations.pending)), advice)
 
 
-def _run_check(subject: str, check: Check, advice: str = "") -> Generator[Line, None, bool]:
+def _run_check(subject: str, check: Check, advice: str = "") -> Generator[ReportLine, None, bool]:
     """Yield the check's results, and return whether it finished without raising."""
     try:
         for result in check:
@@ -108,21 +108,21 @@ def _without_passwords(text: str) -> str:
 
 def _check_settings() -> Check:
     yield Result(OK, "every value is usable")
-    known = {name.removeprefix("SKILLOPS_") for name in variables.declared}
+    declared = {name.removeprefix("SKILLOPS_") for name in variables.declared}
     for name in sorted(name.removeprefix("SKILLOPS_") for name in os.environ if name.startswith("SKILLOPS_")):
-        if name not in known and (close := difflib.get_close_matches(name, known, 1, 0.8)):
-            yield Result(WARN, f"SKILLOPS_{name} is not a setting", f"Did you mean SKILLOPS_{close[0]}?")
+        if name not in declared and (similar := difflib.get_close_matches(name, declared, 1, 0.8)):
+            yield Result(WARN, f"SKILLOPS_{name} is not a setting", f"Did you mean SKILLOPS_{similar[0]}?")
     if settings.DEBUG:
         advice = "Unset it: its error pages show code and settings to anyone."
         yield Result(FAIL if settings.PUBLIC_URL else WARN, "SKILLOPS_DEBUG is on", advice)
     if re.match(r"http://(?!(localhost|127\.0\.0\.1|\[::1\])(:|/|$))", settings.PUBLIC_URL):
         advice = "Passwords and tokens cross the network in the clear. Put a proxy with TLS in front."
         yield Result(WARN, "SKILLOPS_PUBLIC_URL is plain HTTP", advice)
-    key = os.environ.get("SKILLOPS_SECRET_KEY", "")
-    if 0 < len(key) < 32:
+    secret_key = os.environ.get("SKILLOPS_SECRET_KEY", "")
+    if 0 < len(secret_key) < 32:
         advice = "A short one can be guessed. Use at least 32 random characters in a new installation."
         yield Result(WARN, "SKILLOPS_SECRET_KEY is short", advice)
-    if settings.DATABASE_URL and not key:
+    if settings.DATABASE_URL and not secret_key:
         advice = "Each machine would make its own. Set it to the content of the data folder's `secret-key`."
         yield Result(WARN, "SKILLOPS_SECRET_KEY is not set", advice)
 
@@ -153,8 +153,8 @@ def _file_system(folder: Path) -> str:
         mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
     except OSError:  # not Linux
         return ""
-    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in mounts}
-    return next((kinds[place] for place in (folder, *folder.parents) if place in kinds), "")
+    kind_by_mount = {Path(mount.replace("\\040", " ")): kind for _, mount, kind, *_ in mounts}
+    return next((kind_by_mount[path] for path in (folder, *folder.parents) if path in kind_by_mount), "")
 
 
 def _check_database() -> Check:
@@ -194,22 +194,22 @@ def _check_redis(client: Any) -> Check:
     from redis import ResponseError
 
     info = client.info()
-    recent = _version_parts(info["redis_version"]) >= [6, 2]
-    yield Result(OK if recent else FAIL, f"Redis {info['redis_version']}", "The queue needs 6.2 or later.")
+    supported = _version_parts(info["redis_version"]) >= [6, 2]
+    yield Result(OK if supported else FAIL, f"Redis {info['redis_version']}", "The queue needs 6.2 or later.")
     appendonly, policy = "yes" if info.get("aof_enabled") else "no", info["maxmemory_policy"]
     try:
         appendfsync = client.config_get("appendfsync")["appendfsync"]
     except (ResponseError, KeyError):
         appendfsync = None
         yield Result(WARN, "appendfsync cannot be read", "Ask Redis's operator whether it is `always`.")
-    for name, found, needed, harm in (
+    for name, actual, required, consequence in (
         ("appendonly", appendonly, "yes", "A restart would lose accepted spans."),
         ("appendfsync", appendfsync, "always", LOSS_WARNING),
         ("maxmemory-policy", policy, "noeviction", "A full Redis would drop accepted spans."),
     ):
-        if found is not None:
-            advice = f"Set `{name} {needed}` in redis.conf. {harm}"
-            yield Result(OK if found == needed else FAIL, f"{name} is {found}", advice)
+        if actual is not None:
+            advice = f"Set `{name} {required}` in redis.conf. {consequence}"
+            yield Result(OK if actual == required else FAIL, f"{name} is {actual}", advice)
     if info.get("aof_last_write_status", "ok") != "ok":
         yield Result(FAIL, "it cannot write its append-only file", "Free space on Redis's disk.")
     if info["role"] != "master":
@@ -221,21 +221,21 @@ def _check_redis(client: Any) -> Check:
 
 
 def _check_clickhouse_node(node: diagnostics.Node) -> Check:
-    server, tested = diagnostics.node_stats(node), _version_parts(version("chdb-core"))[0]
-    advice = f"SkillOps is tested on version {tested}. Upgrade if queries fail."
-    recent = _version_parts(server.version)[0] >= tested
-    yield Result(OK if recent else WARN, f"version {server.version}", advice)
+    stats, tested_major = diagnostics.node_stats(node), _version_parts(version("chdb-core"))[0]
+    advice = f"SkillOps is tested on version {tested_major}. Upgrade if queries fail."
+    is_recent = _version_parts(stats.version)[0] >= tested_major
+    yield Result(OK if is_recent else WARN, f"version {stats.version}", advice)
     if unsynced := diagnostics.unsynced_tables(node):
         advice = f"Run `ALTER TABLE name MODIFY SETTING fsync_after_insert = 1` on each. {LOSS_WARNING}"
         yield Result(FAIL, f"inserts are not synced in: {', '.join(unsynced)}", advice)
     else:
         yield Result(OK, "inserts are synced")
-    if server.read_only_tables:
-        yield Result(FAIL, f"read-only tables: {server.read_only_tables}", "Check that Keeper is up.")
-    if server.max_parts > MANY_PARTS:
+    if stats.read_only_tables:
+        yield Result(FAIL, f"read-only tables: {stats.read_only_tables}", "Check that Keeper is up.")
+    if stats.max_parts > MAX_HEALTHY_PARTS:
         advice = "Merges are behind. Give ClickHouse more processor, memory or free disk."
-        yield Result(WARN, f"a partition has {server.max_parts} parts", advice)
-    yield free_space_result(server.free_bytes, server.total_bytes)
+        yield Result(WARN, f"a partition has {stats.max_parts} parts", advice)
+    yield free_space_result(stats.free_bytes, stats.total_bytes)
     yield clock_result(partial(diagnostics.clock_us, node))
 
 
@@ -257,9 +257,9 @@ def _version_parts(text: object) -> list[int]:
 
 def _check_worker() -> Check:
     silence_s = stores.worker_silence_s()
-    found = "none has run" if silence_s is None else f"one ran {formatting.duration(silence_s * 1000)} ago"
+    text = "none has run" if silence_s is None else f"one ran {formatting.duration(silence_s * 1000)} ago"
     programs = "`skillops worker` and `skillops beat`" if settings.REDIS_URL else "`skillops serve`"
-    yield Result(OK if stores.worker_alive(silence_s) else FAIL, found, f"Start {programs}, or read the log.")
+    yield Result(OK if stores.worker_alive(silence_s) else FAIL, text, f"Start {programs}, or read the log.")
 
 
 def _check_backlog() -> Check:
@@ -267,15 +267,15 @@ def _check_backlog() -> Check:
     status = stores.start_queue(list(slugs))()
     if not status.up:
         raise Unavailable(status.problem)
-    catch_up = "If the worker and ClickHouse are up, more arrives than they can store: add workers or cores."
+    advice = "If the worker and ClickHouse are up, more arrives than they can store: add workers or cores."
     if status.full:
-        yield Result(FAIL, "the queue is full, so intake answers 429", catch_up)
-    spans = sum(backlog.pending for backlog in status.backlogs.values())
+        yield Result(FAIL, "the queue is full, so intake answers 429", advice)
+    span_count = sum(backlog.pending for backlog in status.backlogs.values())
     oldest_s = max(map(stores.oldest_age_s, status.backlogs.values()), default=0)
-    waited = f", the oldest for {formatting.duration(oldest_s * 1000)}" if spans else ""
+    age_note = f", the oldest for {formatting.duration(oldest_s * 1000)}" if span_count else ""
     level = FAIL if oldest_s > BACKLOG_FAIL_S else WARN if oldest_s > BACKLOG_WARN_S else OK
-    yield Result(level, f"spans waiting: {spans:,}{waited}", catch_up)
-    parked = {slugs[key]: backlog.parked for key, backlog in status.backlogs.items() if backlog.parked}
+    yield Result(level, f"spans waiting: {span_count:,}{age_note}", advice)
+    parked = {slugs[pk]: backlog.parked for pk, backlog in status.backlogs.items() if backlog.parked}
     for slug, count in parked.items():
         advice = f"`skillops parked --project {shlex.quote(slug)}` says why; add --replay once that is fixed."
         yield Result(FAIL, f"parked batches in {slug}: {count}", advice)
@@ -290,9 +290,9 @@ def free_space_result(free: int, total: int) -> Result:
 
 
 def clock_result(read_us: Callable[[], int]) -> Result:
-    before, remote, after = times.now_us(), read_us(), times.now_us()
+    before_us, remote_us, after_us = times.now_us(), read_us(), times.now_us()
     # Count only the difference that the round trip cannot explain.
-    skew_s = max(before - remote, remote - after, 0) / times.SECOND
+    skew_s = max(before_us - remote_us, remote_us - after_us, 0) / times.SECOND
     level = FAIL if skew_s > 30 else WARN if skew_s > 2 else OK
     advice = "Run NTP on both machines. Queue ages, alerts and guards compare times from several clocks."
     return Result(level, f"its clock is {skew_s:.1f} s from this machine's", advice)

@@ -21,7 +21,7 @@ class TextFormatter(logging.Formatter):
         line = f"{self.formatTime(record)} {record.levelname} {record.name}: {_redact(record.getMessage())}"
         if request_id := _request_fields(record).get("request_id"):
             line += f" [{request_id}]"
-        return f"{line}\n{_traceback(error)}" if (error := _error(record)) else line
+        return f"{line}\n{_traceback(error)}" if (error := _logged_error(record)) else line
 
 
 class JsonFormatter(logging.Formatter):
@@ -35,7 +35,7 @@ class JsonFormatter(logging.Formatter):
             **_request_fields(record),
             **getattr(record, "fields", {}),
         }
-        if error := _error(record):
+        if error := _logged_error(record):
             kind = type(error).__name__
             entry["exception"] = {"type": kind, "message": _error_message(error), "stack": _traceback(error)}
         # Escaped to ASCII, so that no encoding or line separator can split an entry.
@@ -45,13 +45,13 @@ class JsonFormatter(logging.Formatter):
 def capture_uncaught() -> None:
     """Send to the log what Python would print by itself: warnings, and exceptions that nothing caught."""
 
-    def uncaught(kind: type[BaseException], error: BaseException | None, *rest: object) -> None:
+    def log_uncaught(kind: type[BaseException], error: BaseException | None, *rest: object) -> None:
         if not issubclass(kind, SystemExit):
             logging.getLogger("skillops").critical("Uncaught exception", exc_info=error)
 
     logging.captureWarnings(True)
-    sys.excepthook = uncaught
-    threading.excepthook = lambda event: uncaught(event.exc_type, event.exc_value)
+    sys.excepthook = log_uncaught
+    threading.excepthook = lambda event: log_uncaught(event.exc_type, event.exc_value)
 
 
 def _request_fields(record: logging.LogRecord) -> dict[str, str]:
@@ -65,12 +65,12 @@ def _request_fields(record: logging.LogRecord) -> dict[str, str]:
     return {"request_id": getattr(request, "id", "")} | ({"project": slug} if slug else {})
 
 
-def _error(record: logging.LogRecord) -> BaseException | None:
+def _logged_error(record: logging.LogRecord) -> BaseException | None:
     return record.exc_info[1] if record.exc_info else None
 
 
 def _redact(text: str) -> str:
-    # The first cut bounds the work. The final one comes after redacting, since half a secret would not match.
+    # Cut loosely to bound the work, and to length only after redacting: half a secret would not match.
     text = redaction.hide_secrets(text[: 2 * MAX_MESSAGE_LENGTH])
     return redaction.hide_quoted(text, keep_names=True)[:MAX_MESSAGE_LENGTH]
 
@@ -86,14 +86,14 @@ def _traceback(error: BaseException) -> str:
     """A traceback much as Python prints it, with the messages redacted and the lines of code left alone."""
     chain = [error]
     while len(chain) < 10:
-        last = chain[-1]
-        earlier = last.__cause__ or (None if last.__suppress_context__ else last.__context__)
-        if earlier is None:
+        effect = chain[-1]
+        cause = effect.__cause__ or (None if effect.__suppress_context__ else effect.__context__)
+        if cause is None:
             break
-        chain.append(earlier)
+        chain.append(cause)
     return "\n\nThat led to:\n\n".join(
         "Traceback (most recent call last):\n"
-        + "".join(traceback.format_tb(link.__traceback__))
-        + f"{type(link).__name__}: {_error_message(link)}"
-        for link in reversed(chain)
+        + "".join(traceback.format_tb(chained_error.__traceback__))
+        + f"{type(chained_error).__name__}: {_error_message(chained_error)}"
+        for chained_error in reversed(chain)
     )

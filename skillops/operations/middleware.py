@@ -13,11 +13,11 @@ from skillops.operations import counters, logs
 
 logger = logging.getLogger("skillops.requests")
 
-BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, float("inf"))
-# A request's `area` label, by path prefix. Any other path is "pages", and the area "" is not counted.
+BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, float("inf"))  # of the latency histogram
+# A request's `area` label, by path prefix. Any other path is "pages", and paths under "" are not counted.
 AREAS = {
     "intake": ("/v1/", "/api/v1/events", "/api/public/otel/", "/opentelemetry."),
-    "decisions": ("/ofrep/",),
+    "decisions": ("/ofrep/",),  # runtimes asking for a user's assignment
     "api": ("/api/",),
     "": ("/healthz", "/readyz", "/metrics", "/static/"),
 }
@@ -29,8 +29,8 @@ Handler = Callable[[HttpRequest], HttpResponse]
 def observe(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
         started = time.perf_counter()
-        given = request.META.get("HTTP_X_REQUEST_ID", "")
-        request_id = given if _VALID_REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
+        sent_id = request.META.get("HTTP_X_REQUEST_ID", "")
+        request_id = sent_id if _VALID_REQUEST_ID.fullmatch(sent_id) else secrets.token_hex(8)
         request.id = request_id  # type: ignore[attr-defined]
         reset_token = logs.current_request.set(request)
         try:

@@ -5,7 +5,7 @@ from skillops.accounts.models import AuditActions, Project
 
 
 class Reason(models.TextChoices):
-    """Why intake rejected something. Those up to OTHER apply to a span, and the rest to a whole request."""
+    """Why intake rejected something. Reasons up to OTHER apply to a span, the rest to a whole request."""
 
     MISSING_FIELD = "missing_field", _("A required field is missing")
     INVALID_VALUE = "invalid_value", _("A field has an unusable value")
@@ -33,8 +33,8 @@ class Tally(models.Model):
     """A counter's total over all web processes, so that each of them reports the same value to Prometheus."""
 
     name = models.CharField(max_length=40)
-    project_number = models.BigIntegerField()  # a project's id, or 0; a null would escape the constraint
-    labels = models.CharField(max_length=80)  # their values, joined by spaces
+    project_number = models.BigIntegerField()  # a project's id, or 0 for none: nulls are never duplicates
+    labels = models.CharField(max_length=80)  # the values of its Prometheus labels, joined by spaces
     total = models.BigIntegerField(default=0)
 
     class Meta:
@@ -51,8 +51,8 @@ class Rejections(models.Model):
     hour = models.IntegerField()  # since 1970
     reason = models.CharField(max_length=40, choices=Reason)
     total = models.BigIntegerField(default=0)
-    last_us = models.BigIntegerField(default=0)
-    example = models.CharField(max_length=300)
+    last_us = models.BigIntegerField(default=0)  # the time of the latest rejection
+    example = models.CharField(max_length=300)  # that rejection's message
 
     class Meta:
         constraints = [models.UniqueConstraint("project", "hour", "reason", name="one_rejections_row")]

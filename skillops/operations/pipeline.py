@@ -25,17 +25,17 @@ class ProjectStatus:
     stores: list[StoreStatus]
     rejections: list[RejectionSummary]
     unfinished_jobs: int
-    worker_silence_s: float | None
+    worker_silence_s: float | None  # since any worker last ran
     worker_alive: bool = False
     queued_spans: int | None = None
-    oldest_age_s: float | None = None
-    parked: int | None = None
+    oldest_age_s: float | None = None  # how long the oldest queued span has waited
+    parked: int | None = None  # the number of parked batches
     stored_spans: int | None = None
     stored_bytes: int | None = None
 
 
 def project_status(project_id: int) -> ProjectStatus:
-    span_count = stores.start_with_timeout(partial(diagnostics.count_span_rows, project_id))
+    wait_for_span_count = stores.start_with_timeout(partial(diagnostics.count_span_rows, project_id))
     wait_for_queue, wait_for_clickhouse = stores.start_queue([project_id]), stores.start_clickhouse()
     database, queue_status, nodes = stores.database(), wait_for_queue(), wait_for_clickhouse()
     silence_s = stores.worker_silence_s()
@@ -47,7 +47,7 @@ def project_status(project_id: int) -> ProjectStatus:
         status.oldest_age_s = stores.oldest_age_s(backlog)
     if all(node.up for node in nodes):
         with suppress(Unavailable):
-            status.stored_spans = span_count()
+            status.stored_spans = wait_for_span_count()
             # Projects share ClickHouse's files, so estimate by the share of spans, counting each shard once.
             all_spans = sum({node.shard: node.server.spans for node in nodes if node.server}.values())
             share = min(status.stored_spans / all_spans, 1) if all_spans else 0

@@ -72,12 +72,12 @@ def _store_metrics(statuses: list[StoreStatus]) -> Iterator[Metric]:
 def _queue_metrics(queue: StoreStatus, slugs: dict[int, str]) -> Iterator[Metric]:
     if queue.up:
         yield _gauge("queue_full", "1 while intake is refused for a full queue.", [], [(queue.full,)])
-    for name, help_text, read in (
+    for name, help_text, value_of in (
         ("queue_spans", "Spans accepted and not yet stored.", lambda backlog: backlog.pending),
         ("queue_age_seconds", "How long the oldest has waited.", stores.oldest_age_s),
         ("parked_batches", "Batches that could not be stored.", lambda backlog: backlog.parked),
     ):
-        rows = [(slugs[project_id], read(backlog)) for project_id, backlog in queue.backlogs.items()]
+        rows = [(slugs[project_id], value_of(backlog)) for project_id, backlog in queue.backlogs.items()]
         yield _gauge(name, help_text, ["project"], rows)
 
 
@@ -92,8 +92,8 @@ def _intake_metrics(totals: Totals, slugs: dict[int, str]) -> Iterator[Metric]:
         # Report zeros too, since increase() misses the first rejection of a series that starts above zero.
         for project_id, slug in ({NO_PROJECT: ""} | slugs).items():
             for reason in Reason:
-                anonymous = reason in (Reason.UNAUTHENTICATED, Reason.UNAVAILABLE)
-                if reason.unit == unit and (reason != Reason.UNAUTHENTICATED if slug else anonymous):
+                needs_no_project = reason in (Reason.UNAUTHENTICATED, Reason.UNAVAILABLE)
+                if reason.unit == unit and (reason != Reason.UNAUTHENTICATED if slug else needs_no_project):
                     total = totals[f"rejected_{unit}"].get((project_id, reason.value), 0)
                     family.add_metric([slug, reason.value], total)
         yield family
@@ -106,7 +106,7 @@ def _request_metrics(totals: Totals) -> Iterator[Metric]:
     yield counts
     latency = HistogramMetricFamily("skillops_request_seconds", "Time to answer.", labels=["area"])
     for (_, area), spent_us in totals["request_us"].items():
-        in_bucket = (totals["request_bucket"].get((NO_PROJECT, f"{area} {limit}"), 0) for limit in BUCKETS_S)
+        in_bucket = (totals["request_bucket"].get((NO_PROJECT, f"{area} {bound}"), 0) for bound in BUCKETS_S)
         buckets = zip(map(floatToGoString, BUCKETS_S), accumulate(in_bucket), strict=True)
         latency.add_metric([area], list(buckets), spent_us / 1e6)
     yield latency

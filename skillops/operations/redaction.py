@@ -16,9 +16,9 @@ _SECRETS = (
     # How PostgreSQL shows the row that it refused.
     (re.compile(r"(\)=\(|Failing row contains \()[^\n]*"), r"\1…)"),
 )
-# To the closing quote or, where a message was cut short, to the end.
+# Quoted text, up to its closing quote or, if the message was cut short, to the end.
 _QUOTED = re.compile(r"""(?:(?<!\w)|(?<=\bb))(['"])((?>\\.|(?!\1).)*+)(?:\1|\Z)""", re.S)
-_NAME = re.compile(r"(?!.*\d{4})[A-Za-z_][\w.]{0,59}", re.A)
+_IDENTIFIER = re.compile(r"(?!.*\d{4})[A-Za-z_][\w.]{0,59}", re.A)
 
 
 def hide_secrets(text: str) -> str:
@@ -34,6 +34,6 @@ def hide_quoted(text: str, *, keep_names: bool = False) -> str:
     """
 
     def redact(match: re.Match[str]) -> str:
-        return match[0] if keep_names and _NAME.fullmatch(match[2]) else f"{match[1]}…{match[1]}"
+        return match[0] if keep_names and _IDENTIFIER.fullmatch(match[2]) else f"{match[1]}…{match[1]}"
 
     return _QUOTED.sub(redact, text)

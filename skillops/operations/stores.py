@@ -69,8 +69,8 @@ def start_with_timeout(function: Callable[[], T], seconds: float = TIMEOUT_S) ->
 @dataclass
 class StoreStatus:
     role: str  # database, queue or clickhouse
-    product: str
-    node: str = ""  # in a cluster
+    product: str  # such as SQLite or Redis
+    node: str = ""  # the node's name, in a ClickHouse cluster
     up: bool = True
     problem: str = ""
     stored_bytes: int | None = None
@@ -85,9 +85,9 @@ class StoreStatus:
         self.up, self.problem = False, redaction.hide_secrets(str(problem))
         return self
 
-    def measure_files(self, name: str) -> None:
+    def measure_files(self, file_prefix: str) -> None:
         self.stored_bytes = 0
-        for path in settings.DATA_DIR.glob(f"{name}*"):
+        for path in settings.DATA_DIR.glob(f"{file_prefix}*"):
             with suppress(OSError):  # SQLite may delete its write-ahead log meanwhile
                 self.stored_bytes += path.stat().st_size
         with suppress(OSError):
@@ -111,8 +111,8 @@ def database() -> StoreStatus:
 
 def worker_silence_s() -> float | None:
     """How long ago any worker last ran, if one ever did."""
-    seen = Pulse.objects.values_list("at", flat=True).first()
-    return max((timezone.now() - seen).total_seconds(), 0) if seen else None
+    last_run_at = Pulse.objects.values_list("at", flat=True).first()
+    return max((timezone.now() - last_run_at).total_seconds(), 0) if last_run_at else None
 
 
 def worker_alive(silence_s: float | None) -> bool:
@@ -129,34 +129,34 @@ def redis() -> Any:
 
 
 def start_queue(project_ids: Sequence[int]) -> Callable[[], StoreStatus]:
-    blank = StoreStatus("queue", "Redis" if settings.REDIS_URL else "SQLite")
-    return _start_reading(blank, partial(_read_queue, project_ids))
+    template = StoreStatus("queue", "Redis" if settings.REDIS_URL else "SQLite")
+    return _start_reading(template, partial(_read_queue, project_ids))
 
 
 def start_clickhouse() -> Callable[[], list[StoreStatus]]:
-    blank = StoreStatus("clickhouse", "ClickHouse")
+    template = StoreStatus("clickhouse", "ClickHouse")
     try:
         nodes = start_with_timeout(diagnostics.nodes)()
     except (Unavailable, Conflict) as error:
-        down = [blank.failed(error)]
-        return lambda: down
-    started = []
+        statuses = [template.failed(error)]
+        return lambda: statuses
+    waiters = []
     for node in nodes:
         # The embedded server's port changes at every start, which would make a poor label.
-        store = replace(blank, node=node.name if settings.CLICKHOUSE_CLUSTER else "", shard=node.shard)
-        started.append(_start_reading(store, partial(_read_node, node)))
-    return lambda: [wait() for wait in started]
+        store = replace(template, node=node.name if settings.CLICKHOUSE_CLUSTER else "", shard=node.shard)
+        waiters.append(_start_reading(store, partial(_read_node, node)))
+    return lambda: [wait() for wait in waiters]
 
 
-def _start_reading(blank: StoreStatus, read: Callable[[StoreStatus], None]) -> Callable[[], StoreStatus]:
-    store = replace(blank)  # a copy, since a thread that has timed out may still write to it
+def _start_reading(template: StoreStatus, read: Callable[[StoreStatus], None]) -> Callable[[], StoreStatus]:
+    store = replace(template)  # a copy, since a thread that has timed out may still write to it
     wait_for_read = start_with_timeout(partial(read, store))
 
     def wait() -> StoreStatus:
         try:
             wait_for_read()
         except Exception as error:  # whatever a driver raises, such as for a missing grant
-            return blank.failed(str(error).partition("Stack trace")[0].strip()[:500])
+            return template.failed(str(error).partition("Stack trace")[0].strip()[:500])
         return store
 
     return wait
@@ -174,13 +174,13 @@ def _read_queue(project_ids: Sequence[int], store: StoreStatus) -> None:
     with redis() as client:
         memory = client.info("memory")
     store.stored_bytes = memory["used_memory"]
-    if limit := memory.get("maxmemory"):
-        store.total_bytes, store.free_bytes = limit, max(limit - memory["used_memory"], 0)
+    if max_bytes := memory.get("maxmemory"):
+        store.total_bytes, store.free_bytes = max_bytes, max(max_bytes - memory["used_memory"], 0)
 
 
 def _read_node(node: diagnostics.Node, store: StoreStatus) -> None:
-    server = store.server = diagnostics.node_stats(node)
-    store.stored_bytes = server.stored_bytes
-    store.free_bytes, store.total_bytes = server.free_bytes, server.total_bytes
-    if server.read_only_tables:
+    stats = store.server = diagnostics.node_stats(node)
+    store.stored_bytes = stats.stored_bytes
+    store.free_bytes, store.total_bytes = stats.free_bytes, stats.total_bytes
+    if stats.read_only_tables:
         store.problem = _("Its tables are read-only, as they are while Keeper is not answering.")

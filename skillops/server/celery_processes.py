@@ -14,14 +14,14 @@ def run_worker(*, with_beat: bool) -> None:
     _load_tasks()
     collect_less_often()
     if with_beat:
-        # Unless told the scheduler, beat keeps files in the working folder.
+        # Name the scheduler, since the default one keeps files in the working folder.
         EmbeddedService(app, thread=True, scheduler_cls=app.conf.beat_scheduler).start()
-    # One thread for each task, so that a slow job never delays the consumer. Two more discard the wake-ups
+    # One thread for each task, so that a slow job never delays the consumer. Two more discard the ticks
     # of tasks that are still running.
-    threads = len(PERIODS_S) + 2
+    thread_count = len(PERIODS_S) + 2
     signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", 0))
-    standalone = {"without_mingle": True, "without_gossip": True}
-    app.WorkController(pool_cls="threads", concurrency=threads, **standalone).start()
+    no_peer_discovery = {"without_mingle": True, "without_gossip": True}
+    app.WorkController(pool_cls="threads", concurrency=thread_count, **no_peer_discovery).start()
 
 
 def run_beat() -> None:

@@ -25,7 +25,7 @@ if __name__ == "__main__":
         case ["worker"]:
             from skillops.server import celery_processes
 
-            celery_processes.run_worker(with_beat=True)  # the broker may be in this process, so beat must too
+            celery_processes.run_worker(with_beat=True)  # beat must share an in-memory broker
         case ["web", socket_fd, workers]:
             from skillops.server import web
 

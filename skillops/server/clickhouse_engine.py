@@ -9,8 +9,8 @@ from skillops.core import datadir
 
 USER = "skillops"
 
-# The limits on broken parts are lifted so that it can always start after a full disk: see `start_watchdog`.
-CONFIG = """<clickhouse>
+# Any number of broken parts is allowed, so that ClickHouse starts after a full disk: see `start_watchdog`.
+CONFIG_XML = """<clickhouse>
   <listen_host>127.0.0.1</listen_host>
   <tcp_port>{port}</tcp_port>
   <users_config>users.xml</users_config>
@@ -29,7 +29,7 @@ CONFIG = """<clickhouse>
 """
 
 # The engine logs itself in as `default`, without a password, so that user may run only SERVE_FOREVER.
-USERS = """<clickhouse>
+USERS_XML = """<clickhouse>
   <profiles><default/></profiles>
   <quotas><default/></quotas>
   <users>
@@ -56,15 +56,15 @@ SELECT count() FROM system.numbers WHERE sleepEachRow(1) SETTINGS max_block_size
 
 
 def configure(folder: Path, *, memory_bytes: int, port: int = 0, extra: str = "") -> str:
-    """Write the engine's configuration, by default for a free port, and return the URL that will reach it."""
+    """Write the configuration, with any `extra` XML, and return the engine's URL. Port 0 means any."""
     password = datadir.secret(folder / "password")
     with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     keep_free = datadir.KEEP_FREE_BYTES // 2
     limits = {"memory": memory_bytes, "merge_memory": memory_bytes // 4, "keep_free": keep_free}
-    (folder / "clickhouse-local.xml").write_text(CONFIG.format(port=port, extra=extra, **limits))
+    (folder / "clickhouse-local.xml").write_text(CONFIG_XML.format(port=port, extra=extra, **limits))
     digest = hashlib.sha256(password.encode()).hexdigest()
-    (folder / "users.xml").write_text(USERS.format(user=USER, password_digest=digest))
+    (folder / "users.xml").write_text(USERS_XML.format(user=USER, password_digest=digest))
     url = f"clickhouse://{USER}:{password}@127.0.0.1:{port}/skillops"
     # Other processes read the URL from this file.
     (folder / "url").touch(0o600)

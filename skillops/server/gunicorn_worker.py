@@ -20,7 +20,7 @@ from skillops.operations import counters
 # The flow-control window. With the default, a sender waits for a round trip after every 64 KiB. Each waiting
 # stream may buffer one window.
 WINDOW_BYTES = 256 * 1024
-_HTTP2 = object()  # what `handle` returns for a connection that must move to a thread of its own
+_IS_HTTP2 = object()  # what `handle` returns for a connection that must move to a thread of its own
 
 
 class Worker(gthread.ThreadWorker):
@@ -38,15 +38,15 @@ class Worker(gthread.ThreadWorker):
             with suppress(OSError):
                 # HTTP/2's connection preface starts with a method that HTTP/1 reserves for it.
                 if conn.sock.recv(4, socket.MSG_PEEK | socket.MSG_WAITALL) == b"PRI ":
-                    return _HTTP2
+                    return _IS_HTTP2
         return super().handle(conn)
 
     def finish_request(self, conn: Any, fs: Future) -> None:
-        if not fs.cancelled() and not fs.exception() and fs.result() is _HTTP2:
+        if not fs.cancelled() and not fs.exception() and fs.result() is _IS_HTTP2:
             conn.parser = HTTP2ServerConnection(self.cfg, conn.sock, conn.client)
             self.http2_connections.add(conn)
-            ended = self.http2_threads.submit(self._serve_http2, conn)
-            ended.add_done_callback(lambda _: self.method_queue.defer(self._remove_http2_connection, conn))
+            serving = self.http2_threads.submit(self._serve_http2, conn)
+            serving.add_done_callback(lambda _: self.method_queue.defer(self._remove_http2_connection, conn))
         else:
             super().finish_request(conn, fs)
 
@@ -72,7 +72,7 @@ class Worker(gthread.ThreadWorker):
     def handle_http2_request(self, req: Any, conn: Any, h2_conn: Any) -> None:
         # Go's gRPC client pings after each response, and at high rates gunicorn would take that for a flood.
         h2_conn._control_times.clear()
-        # A process stops accepting at its connection limit. Past half of it, close connections once idle.
+        # A process stops accepting at its connection limit. Past half that limit, close idle connections.
         if len(self.http2_connections) > self.worker_connections // 2 and not h2_conn.draining:
             h2_conn.draining, h2_conn.peer_last_stream_id = True, max(h2_conn.streams, default=0)
         self.tpool.submit(super().handle_http2_request, req, conn, h2_conn).result()

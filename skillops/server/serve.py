@@ -35,11 +35,11 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None:
     """Run until SIGINT, SIGTERM or SIGHUP. `when_ready` runs in a thread, with the server's own URL."""
-    for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
-            signal.signal(number, _handle_stop_signal)
+    for signum in STOP_SIGNALS:
+        if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # respect nohup
+            signal.signal(signum, _handle_stop_signal)
     with ExitStack() as stack:
-        # Children keep the lock, so no second server opens the folder while one of them lives.
+        # Children keep the lock, so no second server opens the folder while any child lives.
         lock_fd = stack.enter_context(_lock_data_folder()).fileno()
         listener = stack.enter_context(listen(bind))
         url = _publish_address(listener)
@@ -129,9 +129,9 @@ def _start_clickhouse(stack: ExitStack, lock_fd: int) -> Child:
     return engine
 
 
-def _handle_stop_signal(number: int, frame: object) -> None:
-    for other in STOP_SIGNALS:
-        signal.signal(other, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
+def _handle_stop_signal(signum: int, frame: object) -> None:
+    for stop_signal in STOP_SIGNALS:
+        signal.signal(stop_signal, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
     sys.exit(0)
 
 
@@ -145,8 +145,8 @@ def _publish_address(listener: socket.socket) -> str:
     os.environ["SKILLOPS_BIND"] = f"{host}:{port}"
     # On a network interface and without a public URL, the server cannot know which host names reach it.
     allow_any_host = not address.is_loopback and not settings.PUBLIC_URL
-    allowed = os.environ.get("SKILLOPS_ALLOWED_HOSTS") or ("*" if allow_any_host else host)
-    os.environ["SKILLOPS_ALLOWED_HOSTS"] = f"{allowed},{host}"
+    allowed_hosts = os.environ.get("SKILLOPS_ALLOWED_HOSTS") or ("*" if allow_any_host else host)
+    os.environ["SKILLOPS_ALLOWED_HOSTS"] = f"{allowed_hosts},{host}"
     addresses.save_served_url(f"http://{host}:{port}")
     return f"http://{host}:{port}"
 
@@ -158,16 +158,16 @@ def _check_ready(url: str) -> None:
         raise Unavailable(f"the web server is not ready: {error}") from error
 
 
-def _retry_until_ready(step: Callable[[], object], children: list[Child]) -> None:
-    """Repeat `step` while it raises Unavailable, unless a child has died or the time is up."""
+def _retry_until_ready(attempt: Callable[[], object], children: list[Child]) -> None:
+    """Repeat `attempt` while it raises Unavailable, unless a child has died or the time is up."""
     deadline = time.monotonic() + START_TIMEOUT_S
     while True:
         try:
-            step()
+            attempt()
             return
         except Unavailable:
-            if dead := [child.role for child in children if not child.alive]:
-                raise Unavailable(f"{dead[0]} ended while starting; its message is above") from None
+            if dead_roles := [child.role for child in children if not child.alive]:
+                raise Unavailable(f"{dead_roles[0]} ended while starting; its message is above") from None
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.1)

@@ -11,11 +11,11 @@ from skillops.settings.variables import env
 from skillops.storage import queue, relational
 from skillops.storage.clickhouse import migrations
 
-REQUIRED = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_URL", "SKILLOPS_SECRET_KEY")
+VARIABLES = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_URL", "SKILLOPS_SECRET_KEY")
 
 
 def require_services() -> None:
-    if missing := [name for name in REQUIRED if not env.str(name, "")]:
+    if missing := [name for name in VARIABLES if not env.str(name, "")]:
         raise InvalidRequest(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
     datadir.create(settings.DATA_DIR)
     with suppress(Unavailable):  # intake and governance work without ClickHouse

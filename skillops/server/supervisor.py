@@ -16,8 +16,8 @@ from skillops.storage.clickhouse import migrations
 
 logger = logging.getLogger(__name__)
 
-WATCHDOG_INTERVAL_S = 1  # well within the tables' `old_parts_lifetime`
-STABLE_AFTER_S = 10  # a child that dies sooner is in a crash loop, and restarts after a growing pause
+WATCHDOG_INTERVAL_S = 1  # well before ClickHouse deletes merged parts (`old_parts_lifetime`)
+MIN_HEALTHY_UPTIME_S = 10  # a child that dies sooner is in a crash loop, and restarts after a growing pause
 MAX_RESTART_PAUSE_S = 5
 
 
@@ -34,13 +34,13 @@ class Child:
         self.started_at = self.restart_at = self.pause_s = 0.0
 
     def start_in(self, stack: ExitStack) -> Self:
-        """Start it, and stop it when the stack closes."""
+        """Start the process, and stop it when the stack closes."""
         stack.callback(self.stop)
         self.start()
         return self
 
     def start(self) -> None:
-        # In a session of its own it gets no Ctrl-C, so the supervisor decides the order of stopping.
+        # In its own session the child gets no Ctrl-C, so the supervisor decides the order of stopping.
         self.process = subprocess.Popen(
             self.command, stdin=subprocess.PIPE, pass_fds=self.keep_fds, start_new_session=True
         )
@@ -53,7 +53,7 @@ class Child:
     def keep_alive(self) -> None:
         now = time.monotonic()
         if self.process is not None and not self.alive:
-            crash_loop = now - self.started_at < STABLE_AFTER_S
+            crash_loop = now - self.started_at < MIN_HEALTHY_UPTIME_S
             self.pause_s = min(2 * self.pause_s + 0.1, MAX_RESTART_PAUSE_S) if crash_loop else 0
             self.restart_at = now + self.pause_s
             logger.warning("%s ended with status %s; restarting it", self.role, self.process.returncode)

@@ -10,7 +10,7 @@ from gunicorn.app.wsgiapp import run as gunicorn
 
 from skillops.core.garbage_collection import collect_less_often
 
-GUNICORN_CLASSES = "skillops.server.gunicorn_worker"
+WORKER_MODULE = "skillops.server.gunicorn_worker"
 
 
 def copy_macos_proxies() -> None:
@@ -24,20 +24,20 @@ def copy_macos_proxies() -> None:
     by_scheme = urllib.request.getproxies()
     proxies = {f"{scheme}_proxy": by_scheme[scheme] for scheme in ("http", "https") if scheme in by_scheme}
     # Python has no public way to list the hosts that go around the proxy.
-    exceptions = importlib.import_module("_scproxy")._get_proxy_settings().get("exceptions") or ()
-    direct = ["localhost", "127.0.0.1", "::1", *(host.removeprefix("*") or "*" for host in exceptions)]
-    os.environ.update(proxies, no_proxy=",".join(direct) if proxies else "*")
+    bypass_list = importlib.import_module("_scproxy")._get_proxy_settings().get("exceptions") or ()
+    direct_hosts = ["localhost", "127.0.0.1", "::1", *(host.removeprefix("*") or "*" for host in bypass_list)]
+    os.environ.update(proxies, no_proxy=",".join(direct_hosts) if proxies else "*")
 
 
 def run(bind: str, workers: int) -> None:
     # Load the whole application before the fork, so that workers share its memory and restart at once.
     importlib.import_module("skillops.wsgi")
-    importlib.import_module(GUNICORN_CLASSES)
+    importlib.import_module(WORKER_MODULE)
     get_resolver().check()
     copy_macos_proxies()
     collect_less_often()
     options = "--threads=4 --timeout=120 --graceful-timeout=3 --keep-alive=75 --log-level=warning"
     sys.argv = ["gunicorn", f"--bind={bind}", f"--workers={workers}", "--no-control-socket"]
-    sys.argv += [f"--worker-class={GUNICORN_CLASSES}.Worker", f"--logger-class={GUNICORN_CLASSES}.Logger"]
+    sys.argv += [f"--worker-class={WORKER_MODULE}.Worker", f"--logger-class={WORKER_MODULE}.Logger"]
     sys.argv += [*options.split(), "--limit-request-line=8190", "skillops.wsgi"]
     gunicorn()

@@ -55,11 +55,11 @@ _client.declare(
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_extra_hosts]
 if PUBLIC_URL:
-    _public = urlsplit(PUBLIC_URL)
-    if _public.scheme not in ("http", "https") or not _public.hostname:
+    _public_url = urlsplit(PUBLIC_URL)
+    if _public_url.scheme not in ("http", "https") or not _public_url.hostname:
         raise ImproperlyConfigured("SKILLOPS_PUBLIC_URL must start with http:// or https://")
-    ALLOWED_HOSTS.append(_public.hostname)
-    CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
+    ALLOWED_HOSTS.append(_public_url.hostname)
+    CSRF_TRUSTED_ORIGINS = [f"{_public_url.scheme}://{_public_url.netloc}"]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https://")
 # Cookies ignore ports, so two servers on one machine would otherwise sign each other out.
 SESSION_COOKIE_NAME = f"skillops_{BIND.rpartition(':')[2]}"
@@ -147,7 +147,7 @@ _operations = Section("Logs and metrics")
 LOG_FORMAT = _operations.choice(
     "SKILLOPS_LOG_FORMAT", "text", ["text", "json"], "JSON is written as one object a line."
 )
-_level = _operations.choice(
+_log_level = _operations.choice(
     "SKILLOPS_LOG_LEVEL",
     "WARNING",
     ["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"],
@@ -166,12 +166,12 @@ LOGGING = {
     # Senders retry a 503, so logging each one would flood a disk that may already be full.
     "filters": {"no_outages": {"()": lambda: lambda record: getattr(record, "status_code", 0) != 503}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
-    "root": {"handlers": ["stderr"], "level": _level},
+    "root": {"handlers": ["stderr"], "level": _log_level},
     "loggers": {
         "django.request": {"level": "ERROR", "filters": ["no_outages"]},
         # The driver logs a traceback for each refused connection; the consumer logs an outage once.
         "clickhouse_driver": {"level": "ERROR"},
-        **{name: {"level": "WARNING"} for name in _noisy_loggers if _level in ("DEBUG", "INFO")},
+        **{name: {"level": "WARNING"} for name in _noisy_loggers if _log_level in ("DEBUG", "INFO")},
     },
 }
 

@@ -13,11 +13,11 @@ def _issuer_url(name: str, description: str) -> str:
     text = _access.text(name, "", description).strip().removesuffix("/.well-known/openid-configuration")
     try:
         url = urlsplit(text)
-        local = url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
-        usable = url.hostname and (url.scheme == "https" or local) and not (url.query or url.fragment)
+        is_local = url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
+        is_valid = url.hostname and (url.scheme == "https" or is_local) and not (url.query or url.fragment)
     except ValueError:
-        usable = False
-    if text and not usable:
+        is_valid = False
+    if text and not is_valid:
         raise ImproperlyConfigured(f"{name} must be an https:// address without a query, not {text!r}")
     return text
 
@@ -58,14 +58,14 @@ if bool(OIDC_ISSUER) != bool(OIDC_CLIENT_ID):
 if not PASSWORD_SIGN_IN and not OIDC_ISSUER:
     raise ImproperlyConfigured("with SKILLOPS_PASSWORD_SIGN_IN off, signing in needs SKILLOPS_OIDC_ISSUER")
 
-_hops = _access.text(
+_count = _access.text(
     "SKILLOPS_PROXY_COUNT",
     "0",
     "How many proxies append to `X-Forwarded-For`. It is used to count wrong passwords by address.",
 ).strip()
-if _hops and not _hops.isdecimal():
-    raise ImproperlyConfigured(f"SKILLOPS_PROXY_COUNT must be a number of proxies, such as 1, not {_hops!r}")
-PROXY_COUNT = int(_hops or 0)
+if _count and not _count.isdecimal():
+    raise ImproperlyConfigured(f"SKILLOPS_PROXY_COUNT must be a number of proxies, such as 1, not {_count!r}")
+PROXY_COUNT = int(_count or 0)
 TOKEN_RATE_LIMIT = _access.positive_int(
     "SKILLOPS_TOKEN_RATE_LIMIT", 60_000, "Requests a minute for each token that has no limit of its own."
 )

@@ -17,7 +17,7 @@ class Variable(NamedTuple):
     section: str
 
 
-declared: dict[str, Variable] = {}
+declared: dict[str, Variable] = {}  # every variable, by name
 
 
 class Section(NamedTuple):
@@ -61,8 +61,8 @@ class Section(NamedTuple):
         return float(text)
 
     def choice(self, name: str, default: str, choices: list[str], description: str) -> str:
-        listed = ", ".join(f"`{choice}`" for choice in choices)
-        text = self.text(name, default, f"One of {listed}. {description}").strip() or default
+        choice_list = ", ".join(f"`{choice}`" for choice in choices)
+        text = self.text(name, default, f"One of {choice_list}. {description}").strip() or default
         for choice in choices:
             if choice.lower() == text.lower():
                 return choice

@@ -11,14 +11,14 @@ from django.utils import timezone
 from skillops.celery import touch_alive_file
 from skillops.operations.heartbeat.models import HEARTBEAT_EVERY_S, Pulse
 
-_next_at = 0.0
+_next_heartbeat_at = 0.0
 
 
 @task_prerun.connect
 def record_heartbeat(**signal: Any) -> None:
-    global _next_at
-    if time.monotonic() >= _next_at:
-        _next_at = time.monotonic() + HEARTBEAT_EVERY_S
+    global _next_heartbeat_at
+    if time.monotonic() >= _next_heartbeat_at:
+        _next_heartbeat_at = time.monotonic() + HEARTBEAT_EVERY_S
         touch_alive_file()
         close_old_connections()
         with suppress(OperationalError):  # the disk may be full, or the database down

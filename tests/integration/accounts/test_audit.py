@@ -9,7 +9,7 @@ from skillops.accounts.models import AuditEntry
 from skillops.accounts.roles import role_of
 
 
-def summary(rows):
+def actor_action_subject(rows):
     return [(row["actor"], row["action"], row["subject"]) for row in reversed(rows)]
 
 
@@ -18,15 +18,15 @@ def test_changes_are_recorded_with_who_why_and_what(admin, member):
     for _ in range(2):  # the second time changes nothing
         admin.post(f"members/{ann.user.id}", {"role": "editor", "reason": "<i>on call"}, "patch")
         admin.post("project", {"time_zone": "Asia/Tokyo"}, "patch")
-    invitation = admin.post("invitations", {"role": "viewer"}).json()["id"]
-    admin.api.delete(f"/api/v1/invitations/{invitation}")
+    invitation_id = admin.post("invitations", {"role": "viewer"}).json()["id"]
+    admin.api.delete(f"/api/v1/invitations/{invitation_id}")
     admin.api.delete(f"/api/v1/members/{ann.user.id}")
 
-    assert summary(admin.get("audit", actor="admin")["results"]) == [
+    assert actor_action_subject(admin.get("audit", actor="admin")["results"]) == [
         ("admin", "member.role_changed", "user:ann"),
         ("admin", "project.changed", f"project:{admin.project.slug}"),
-        ("admin", "invitation.created", f"invitation:{invitation}"),
-        ("admin", "invitation.revoked", f"invitation:{invitation}"),
+        ("admin", "invitation.created", f"invitation:{invitation_id}"),
+        ("admin", "invitation.revoked", f"invitation:{invitation_id}"),
         ("admin", "member.removed", "user:ann"),
         ("admin", "token.revoked", f"token:{ann.token[:12]}"),
     ]
@@ -101,11 +101,11 @@ def test_neither_the_model_nor_the_database_changes_an_entry(admin):
     assert list(entries.values()) == before
 
 
-def test_a_redacted_entry_says_so_and_is_guarded_as_before(admin):
-    [first, *others] = admin.get("audit")["results"]
+def test_a_redacted_entry_says_so_and_stays_append_only(admin):
+    [first, *other_entries] = admin.get("audit")["results"]
     audit.redact(first["id"], reason="[erased]", details={})
-    [redacted, *rest] = admin.get("audit")["results"]
-    assert redacted["redacted_at"] and rest == others
+    [redacted, *other_entries_after] = admin.get("audit")["results"]
+    assert redacted["redacted_at"] and other_entries_after == other_entries
     assert redacted | {"redacted_at": None} == first | {"reason": "[erased]", "details": {}}
     assert admin.page("settings/audit").count("An erasure redacted this entry") == 1
     for change in ("reason = 'x'", "redacted_at = NULL"):
@@ -116,21 +116,21 @@ def test_a_redacted_entry_says_so_and_is_guarded_as_before(admin):
 def test_paging_is_not_shifted_by_new_entries_and_keeps_to_the_project(admin, member, make_project):
     member("viewer")
     member("viewer", "outsider", make_project())
-    everything = admin.get("audit")["results"]
+    all_entries = admin.get("audit")["results"]
 
-    first = admin.get("audit", limit=3)
+    first_page = admin.get("audit", limit=3)
     member("editor")
-    second = admin.get("audit", limit=3, cursor=first["next"])
+    second_page = admin.get("audit", limit=3, cursor=first_page["next"])
 
-    assert len(everything) == 4
-    assert (first["results"] + second["results"], second["next"]) == (everything, None)
+    assert len(all_entries) == 4
+    assert (first_page["results"] + second_page["results"], second_page["next"]) == (all_entries, None)
     assert 'rel="next"' in admin.page("settings/audit", limit=3)
     for query in ({"cursor": "x"}, {"cursor": "9" * 30}, {"subject": "\0"}):
         assert admin.api.get("/api/v1/audit", query).status_code == 400
         assert admin.browser.get(admin.url("settings/audit"), query).status_code == 400
 
 
-def entries(admin):
+def entries_by_admin(admin):
     rows = admin.get("audit", actor="admin")["results"]
     return [(row["action"], row["subject"], row["details"]) for row in reversed(rows)]
 
@@ -145,7 +145,7 @@ def test_prices_error_rules_and_reprocessing_are_recorded(admin):
     admin.api.delete(f"/api/v1/error-rules/{rule}")
 
     price = {"input": 1, "output": 2, "cached_input": None, "currency": "USD", "yuan_per_dollar": None}
-    assert entries(admin) == [
+    assert entries_by_admin(admin) == [
         ("price.set", "price:qwen", price),
         ("error_rule.set", "error_rule:e4*", {"error_class": "param"}),
         ("price.set", "price:qwen", {"input": {"from": 1, "to": 3}}),
@@ -157,30 +157,32 @@ def test_prices_error_rules_and_reprocessing_are_recorded(admin):
 
 
 def test_alert_rules_are_recorded(admin):
-    asked = {"name": "Low", "metric": "success_rate", "direction": "below", "threshold": "95%"}
-    rule = admin.post("alert-rules", asked).json()["id"]
+    rule_fields = {"name": "Low", "metric": "success_rate", "direction": "below", "threshold": "95%"}
+    rule_id = admin.post("alert-rules", rule_fields).json()["id"]
     for _ in range(2):
-        admin.post(f"alert-rules/{rule}", {"enabled": False}, "patch")
-    admin.api.delete(f"/api/v1/alert-rules/{rule}")
+        admin.post(f"alert-rules/{rule_id}", {"enabled": False}, "patch")
+    admin.api.delete(f"/api/v1/alert-rules/{rule_id}")
 
-    created, changed, removed = entries(admin)
-    subject = f"alert_rule:{rule}"
+    created, changed, removed = entries_by_admin(admin)
+    subject = f"alert_rule:{rule_id}"
     assert (*created[:2], created[2]["threshold"]) == ("alert_rule.created", subject, 0.95)
     assert changed == ("alert_rule.changed", subject, {"name": "Low", "enabled": {"from": True, "to": False}})
     assert removed == ("alert_rule.removed", subject, created[2] | {"enabled": False})
 
 
 def test_destinations_are_recorded_without_their_address(admin):
-    made = admin.post("destinations", {"name": "Ops", "url": "http://127.0.0.1/hook/secret-1"}).json()["id"]
+    destination_id = admin.post(
+        "destinations", {"name": "Ops", "url": "http://127.0.0.1/hook/secret-1"}
+    ).json()["id"]
     for url in ("", "http://127.0.0.1/hook/secret-2"):
-        admin.post(f"destinations/{made}", {"url": url}, "patch")
-    admin.api.delete(f"/api/v1/destinations/{made}")
+        admin.post(f"destinations/{destination_id}", {"url": url}, "patch")
+    admin.api.delete(f"/api/v1/destinations/{destination_id}")
 
-    created, changed, removed = found = entries(admin)
+    created, changed, removed = all_entries = entries_by_admin(admin)
     assert (created[0], removed[0]) == ("destination.created", "destination.removed")
     assert changed == (
         "destination.changed",
-        f"destination:{made}",
+        f"destination:{destination_id}",
         {"name": "Ops", "address_replaced": True},
     )
-    assert "secret" not in str(found)
+    assert "secret" not in str(all_entries)

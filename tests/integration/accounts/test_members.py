@@ -30,16 +30,16 @@ def remove(admin, user):
 
 
 def test_a_project_is_renamed_and_keeps_its_address(admin, make_project):
-    changed = admin.post(
+    renamed_project = admin.post(
         "project", {"name": " 客服\u3000A ", "time_zone": "america/new york"}, "patch"
     ).json()
 
-    assert (changed["name"], changed["time_zone"]) == ("客服\u3000A", "America/New_York")
-    assert changed["slug"] == admin.project.slug
+    assert (renamed_project["name"], renamed_project["time_zone"]) == ("客服\u3000A", "America/New_York")
+    assert renamed_project["slug"] == admin.project.slug
     assert admin.post("project", {"name": make_project().name}, "patch").status_code == 409
     for zone in ("Beijing", "+08:00", "Asia", "localtime", ""):
         assert admin.post("project", {"name": "new", "time_zone": zone}, "patch").status_code == 400
-    assert admin.get("project") == changed
+    assert admin.get("project") == renamed_project
 
 
 def test_only_a_server_admin_creates_projects(admin):
@@ -63,11 +63,11 @@ def test_the_command_line_sets_a_zone_and_a_renamed_default_stays_the_default(co
 
 
 def test_the_last_admin_stays(admin, member):
-    users.unclaimed_admin()  # nobody can sign in as this one
+    users.unclaimed_admin()  # creates a superuser who cannot sign in yet, and so does not count
     assert set_role(admin, admin.user, "viewer").status_code == remove(admin, admin.user).status_code == 409
 
-    other = member("viewer")
-    assert set_role(admin, other.user, "admin").json()["role"] == "admin"
+    successor = member("viewer")
+    assert set_role(admin, successor.user, "admin").json()["role"] == "admin"
 
     assert remove(admin, admin.user).status_code == 204
     assert tokens.authenticate(admin.token) is None
@@ -116,45 +116,54 @@ def test_an_existing_user_joins_as_themselves_and_a_member_does_not_use_the_link
     assert "Join as ann" in ann.browser.get(link).content.decode()
     assert ann.browser.post(link).status_code == 302
 
-    assert [role_of(one.user, admin.project) for one in (admin, ann)] == ["admin", "approver"]
+    assert [role_of(person.user, admin.project) for person in (admin, ann)] == ["admin", "approver"]
 
 
 def test_an_invitation_ends_by_time_by_revoking_and_with_its_admin(admin, member, make_project):
-    expired = invite(admin)
+    expired_link = invite(admin)
     Invitation.objects.update(expires_at=timezone.now())
-    revoked = invite(admin)
+    revoked_link = invite(admin)
     path = f"/api/v1/invitations/{admin.get('invitations')['results'][0]['id']}"
     assert member("admin", project=make_project()).api.delete(path).status_code == 404
     assert admin.api.delete(path).status_code == 204
-    former = member("admin", "former")
-    orphaned = invite(former, "admin")
-    set_role(admin, former.user, "viewer")
-    set_role(admin, former.user, "admin")
+    former_admin = member("admin", "former")
+    former_admins_link = invite(former_admin, "admin")
+    set_role(admin, former_admin.user, "viewer")
+    set_role(admin, former_admin.user, "admin")
 
-    assert [sign_up(link, "new").status_code for link in (expired, revoked, orphaned)] == [404] * 3
+    assert [
+        sign_up(link, "new").status_code for link in (expired_link, revoked_link, former_admins_link)
+    ] == [404] * 3
     for body in ({"role": "runtime"}, {"role": "viewer", "days": 31}):
         assert admin.post("invitations", body).status_code == 400
 
 
 @pytest.mark.parametrize(
-    ("role", "allowed"),
+    ("role", "grantable_roles"),
     [
         ("viewer", {"viewer"}),
         ("editor", {"runtime", "viewer", "editor"}),
         ("approver", {"runtime", "viewer", "editor", "approver"}),
     ],
 )
-def test_a_member_makes_their_own_tokens_up_to_their_role(member, role, allowed):
+def test_a_member_makes_their_own_tokens_up_to_their_role(member, role, grantable_roles):
     ann = member(role, "ann")
 
-    answers = [ann.post("tokens", {"role": r}) for r in ("runtime", "viewer", "editor", "approver", "admin")]
+    responses = [
+        ann.post("tokens", {"role": token_role})
+        for token_role in ("runtime", "viewer", "editor", "approver", "admin")
+    ]
 
-    actors = [tokens.authenticate(one.json()["secret"]) for one in answers if one.status_code != 403]
-    assert {(actor.user, actor.role) for actor in actors} == {(ann.user, one) for one in allowed}
+    actors = [
+        tokens.authenticate(response.json()["secret"])
+        for response in responses
+        if response.status_code != 403
+    ]
+    assert {(actor.user, actor.role) for actor in actors} == {(ann.user, name) for name in grantable_roles}
     assert ann.post("tokens", {"role": "runtime", "machine": "bot"}).status_code == 403
 
 
-def test_a_narrow_token_does_not_make_a_wider_one(admin, member):
+def test_a_token_cannot_make_a_token_with_a_higher_role(admin, member):
     assert member("viewer", "admin").post("tokens", {"role": "admin"}).status_code == 403
 
 
@@ -197,18 +206,18 @@ def test_a_machine_made_a_person_on_the_command_line_loses_the_tokens_that_admin
 
 def test_tokens_are_shown_once_and_revoked_by_their_owner_or_an_admin(admin, member):
     ann, bob = member("editor", "ann"), member("editor", "bob")
-    made = ann.post("tokens", {"role": "viewer", "label": "<b>laptop"}).json()
-    path = f"/api/v1/tokens/{made['id']}"
+    new_token = ann.post("tokens", {"role": "viewer", "label": "<b>laptop"}).json()
+    path = f"/api/v1/tokens/{new_token['id']}"
 
-    listed = ann.get("tokens")["results"]
-    assert [(row["user"], bool(row["last_used_at"])) for row in listed] == [("ann", True), ("ann", False)]
+    token_rows = ann.get("tokens")["results"]
+    assert [(row["user"], bool(row["last_used_at"])) for row in token_rows] == [("ann", True), ("ann", False)]
     assert len(admin.get("tokens")["results"]) == 4
-    shown = ann.page("settings/tokens")
-    assert "&lt;b&gt;laptop" in shown and made["prefix"] not in bob.page("settings/tokens")
-    assert made["secret"] not in shown + str(listed) + str(admin.get("audit"))
+    html = ann.page("settings/tokens")
+    assert "&lt;b&gt;laptop" in html and new_token["prefix"] not in bob.page("settings/tokens")
+    assert new_token["secret"] not in html + str(token_rows) + str(admin.get("audit"))
 
-    assert [one.api.delete(path).status_code for one in (bob, admin, ann)] == [404, 204, 404]
-    assert tokens.authenticate(made["secret"]) is None
+    assert [person.api.delete(path).status_code for person in (bob, admin, ann)] == [404, 204, 404]
+    assert tokens.authenticate(new_token["secret"]) is None
 
 
 @pytest.mark.parametrize("path", ["settings", "settings/members", "settings/setup", "settings/audit"])

@@ -20,17 +20,17 @@ def ann(member):
 
 @pytest.fixture
 def sign_in():
-    stranger = Client()
+    new_browser = Client()
 
     def post(password="wrong", name="ann", address="10.0.0.1", browser=None):
-        stranger.cookies.clear()
+        new_browser.cookies.clear()
         form = {"username": name, "password": password}
-        return (browser or stranger).post("/sign-in", form, REMOTE_ADDR=address)
+        return (browser or new_browser).post("/sign-in", form, REMOTE_ADDR=address)
 
     return post
 
 
-def exhaust_account(sign_in):
+def use_up_account_limit(sign_in):
     for number in range(login_throttle.MAX_PER_ACCOUNT):
         assert sign_in(address=f"10.1.0.{number}").status_code == 200
 
@@ -39,12 +39,12 @@ def exhaust_account(sign_in):
 def test_five_wrong_passwords_stop_that_address_whether_or_not_the_account_exists(ann, sign_in, name):
     assert [sign_in(name=name).status_code for _ in range(6)] == [200] * 5 + [429]
 
-    refused = sign_in(PASSWORD, name)
-    assert "Try again in 15 min" in refused.text and 800 < int(refused["Retry-After"]) <= 900
+    refusal = sign_in(PASSWORD, name)
+    assert "Try again in 15 min" in refusal.text and 800 < int(refusal["Retry-After"]) <= 900
     assert sign_in(PASSWORD, address="10.0.0.2").status_code == 302
 
 
-def test_the_wait_ends_however_often_one_tries_meanwhile(ann, sign_in):
+def test_the_wait_ends_even_if_attempts_continue(ann, sign_in):
     for _ in range(5):
         sign_in()
     Guess.objects.update(at=F("at") - login_throttle.WINDOW * 0.9)
@@ -57,7 +57,7 @@ def test_the_wait_ends_however_often_one_tries_meanwhile(ann, sign_in):
 
 def test_a_right_password_resets_its_own_failures_but_not_those_for_other_accounts(ann, sign_in):
     for _ in range(2):
-        assert [sign_in(one).status_code for one in ["slip"] * 4 + [PASSWORD]] == [200] * 4 + [302]
+        assert [sign_in(password).status_code for password in ["slip"] * 4 + [PASSWORD]] == [200] * 4 + [302]
     for number in range(login_throttle.MAX_PER_ADDRESS - 8):
         assert sign_in(name=f"user{number}").status_code == 200
 
@@ -69,14 +69,17 @@ def test_guessing_from_many_addresses_does_not_shut_the_owner_out(ann, sign_in):
     laptop, phone = Client(), Client()
     sign_in(PASSWORD, browser=laptop)
     laptop.post("/sign-out")
-    exhaust_account(sign_in)
+    use_up_account_limit(sign_in)
 
     assert sign_in(PASSWORD, address="10.2.0.1").status_code == 429
     assert sign_in(PASSWORD, browser=laptop).status_code == 302
-    form = phone.get("/" + users.password_link(users.named("ann")).split("/", 3)[3])["Location"]
-    assert phone.post(form, {"new_password1": "a new one!", "new_password2": "a new one!"})["Location"] == "/"
+    form_path = phone.get("/" + users.password_link(users.named("ann")).split("/", 3)[3])["Location"]
+    assert (
+        phone.post(form_path, {"new_password1": "a new one!", "new_password2": "a new one!"})["Location"]
+        == "/"
+    )
     # The new password has invalidated the laptop's cookie.
-    assert [sign_in("a new one!", browser=one).status_code for one in (phone, laptop)] == [302, 429]
+    assert [sign_in("a new one!", browser=device).status_code for device in (phone, laptop)] == [302, 429]
 
 
 def test_a_known_browser_has_only_five_guesses_and_only_at_its_own_account(ann, member, sign_in):
@@ -84,7 +87,7 @@ def test_a_known_browser_has_only_five_guesses_and_only_at_its_own_account(ann, 
     bob.set_password(PASSWORD)
     bob.save()
     sign_in(PASSWORD, "bob", browser=browser)
-    exhaust_account(sign_in)
+    use_up_account_limit(sign_in)
 
     assert sign_in(PASSWORD, browser=browser).status_code == 429
     assert [sign_in(name="bob", browser=browser).status_code for _ in range(6)] == [200] * 5 + [429]
@@ -92,22 +95,25 @@ def test_a_known_browser_has_only_five_guesses_and_only_at_its_own_account(ann, 
 
 def test_guesses_that_are_still_being_checked_count(ann, sign_in):
     request = RequestFactory().post("/sign-in", REMOTE_ADDR="10.0.0.1")
-    running = [login_throttle.attempt(request, "ann") for _ in range(5)]
-    for check in running:
-        check.__enter__()
+    attempts_in_progress = [login_throttle.attempt(request, "ann") for _ in range(5)]
+    for attempt in attempts_in_progress:
+        attempt.__enter__()
 
     assert sign_in().status_code == 429
 
 
 def test_changing_a_password_is_no_way_to_guess_it(ann, sign_in):
-    browser, new = Client(), {"new_password1": "a new one!", "new_password2": "a new one!"}
+    browser, new_passwords = Client(), {"new_password1": "a new one!", "new_password2": "a new one!"}
     browser.force_login(ann)
 
-    tries = [browser.post("/password", {"old_password": one, **new}) for one in ["wrong"] * 5 + [PASSWORD]]
+    responses = [
+        browser.post("/password", {"old_password": password, **new_passwords})
+        for password in ["wrong"] * 5 + [PASSWORD]
+    ]
 
-    assert [answer.status_code for answer in tries] == [200] * 5 + [429]
+    assert [response.status_code for response in responses] == [200] * 5 + [429]
     Guess.objects.all().delete()
-    assert browser.post("/password", {"old_password": PASSWORD, **new})["Location"] == "/"
+    assert browser.post("/password", {"old_password": PASSWORD, **new_passwords})["Location"] == "/"
     assert sign_in("a new one!").status_code == 302
 
 

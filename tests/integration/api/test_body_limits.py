@@ -24,33 +24,33 @@ from tests.support.oversized_bodies import MIB, OversizedBody
 pytestmark = pytest.mark.slow
 
 
-class Endless(io.RawIOBase):
+class EndlessStream(io.RawIOBase):
     def __init__(self):
-        self.given = 0
+        self.bytes_read = 0
 
     def read(self, size):
-        self.given += size
-        assert self.given < 100 * MIB
+        self.bytes_read += size
+        assert self.bytes_read < 100 * MIB
         return b" " * size
 
 
-def resident_mib(kind):
-    return int(re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+def resident_mib(status_field):
+    return int(re.search(rf"{status_field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
-def send(client, bomb, method="POST", stream=None, length=None):
+def send(client, oversized, method="POST", stream=None, length=None):
     environ = {
         "REQUEST_METHOD": method,
-        "PATH_INFO": bomb.path,
-        "CONTENT_TYPE": bomb.content_type,
-        "CONTENT_LENGTH": str(length or len(bomb.body)),
-        "HTTP_CONTENT_ENCODING": bomb.encoding,
-        "wsgi.input": stream or io.BytesIO(bomb.body),
+        "PATH_INFO": oversized.path,
+        "CONTENT_TYPE": oversized.content_type,
+        "CONTENT_LENGTH": str(length or len(oversized.body)),
+        "HTTP_CONTENT_ENCODING": oversized.encoding,
+        "wsgi.input": stream or io.BytesIO(oversized.body),
     }
     return client.request(**environ)
 
 
-def refuse(member, name, bomb, most_mib):
+def assert_refused_within_memory(member, name, oversized, max_mib):
     """Check resident memory, since parsers in C allocate where tracemalloc cannot see."""
     member.get("status")
     try:
@@ -58,12 +58,12 @@ def refuse(member, name, bomb, most_mib):
     except OSError:
         pytest.skip("peak memory cannot be reset here")
     before, started = resident_mib("VmRSS"), time.process_time()
-    answer = send(member.api, bomb)
-    grown, took = resident_mib("VmHWM") - before, time.process_time() - started
-    print(f"\n{name}: {answer.status_code} in {took:.2f} s, +{grown} MiB; {answer.content[:110]}")
-    assert answer.status_code in (400, 413)
-    assert len(answer.content) < MIB
-    assert grown < most_mib
+    response = send(member.api, oversized)
+    growth_mib, cpu_s = resident_mib("VmHWM") - before, time.process_time() - started
+    print(f"\n{name}: {response.status_code} in {cpu_s:.2f} s, +{growth_mib} MiB; {response.content[:110]}")
+    assert response.status_code in (400, 413)
+    assert len(response.content) < MIB
+    assert growth_mib < max_mib
     assert member.get("status")["pending"] == 0
 
 
@@ -73,12 +73,14 @@ def test_intake_refuses(admin, settings, name):
         for limit in ("MAX_REQUEST_BYTES", "MAX_REQUEST_SPANS", "MAX_REQUEST_VALUES"):
             setattr(settings, limit, getattr(settings, limit) // 16)
     size = settings.MAX_REQUEST_BYTES
-    refuse(admin, name, (oversized_bodies.INTAKE | oversized_bodies.OTLP)[name](size), 10 * size // MIB)
+    assert_refused_within_memory(
+        admin, name, (oversized_bodies.INTAKE | oversized_bodies.OTLP)[name](size), 10 * size // MIB
+    )
 
 
 @pytest.mark.parametrize("name", oversized_bodies.OTHERS | (oversized_bodies.SLOW if LONG else {}))
 def test_other_routes_refuse(admin, name):
-    refuse(
+    assert_refused_within_memory(
         admin,
         name,
         (oversized_bodies.OTHERS | oversized_bodies.SLOW)[name](),
@@ -96,30 +98,30 @@ def routes_with_a_body():
 def test_no_route_reads_a_body_that_declares_a_gigabyte(admin, content_type):
     statuses = set()
     for method, path in routes_with_a_body():
-        stream = Endless()
-        answer = send(admin.api, OversizedBody(path, b"", content_type), method, stream, 2**30)
-        assert (answer.status_code < 500, stream.given) == (True, 0), path
-        statuses.add(answer.status_code)
+        stream = EndlessStream()
+        response = send(admin.api, OversizedBody(path, b"", content_type), method, stream, 2**30)
+        assert (response.status_code < 500, stream.bytes_read) == (True, 0), path
+        statuses.add(response.status_code)
     assert 413 in statuses
 
 
 @pytest.mark.parametrize("content_type", [MULTIPART_CONTENT, "application/x-www-form-urlencoded"])
 @pytest.mark.parametrize("path", ["/sign-in", "/language", "/password"])
 def test_no_form_reads_a_body_that_declares_a_gigabyte(admin, path, content_type):
-    stream = Endless()
-    answer = send(admin.browser, OversizedBody(path, b"", content_type), "POST", stream, 2**30)
-    assert (answer.status_code, stream.given) == (400, 0)
+    stream = EndlessStream()
+    response = send(admin.browser, OversizedBody(path, b"", content_type), "POST", stream, 2**30)
+    assert (response.status_code, stream.bytes_read) == (400, 0)
 
 
 @pytest.mark.parametrize("depth", [300, 15_000])
 def test_no_route_fails_on_deep_nesting_or_compression(admin, depth):
     nested = b'{"a":' * depth + b"1" + b"}" * depth
     for method, path in routes_with_a_body():
-        for bomb in (
+        for oversized in (
             OversizedBody(path, nested),
             OversizedBody(path, gzip.compress(nested, 1), encoding="gzip"),
         ):
-            assert send(admin.api, bomb, method).status_code < 500, path
+            assert send(admin.api, oversized, method).status_code < 500, path
     assert "nested too deep" in admin.post("feedback", nested).json()["detail"]
     assert send(admin.api, oversized_bodies.packed("/api/v1/feedback", b"{}")).status_code == 415
 
@@ -127,9 +129,11 @@ def test_no_route_fails_on_deep_nesting_or_compression(admin, depth):
 def test_a_request_may_hold_as_many_spans_as_the_limit_says(admin, settings):
     settings.MAX_REQUEST_SPANS = 3
     events = [event(number) for number in range(4)]
-    for body in (json.dumps, lambda some: "\n\n".join(map(json.dumps, some))):
-        assert admin.post("events", body(events[:3])).json()["accepted"] == 3
-        assert admin.post("events", body(events)).json()["detail"].startswith("the request holds more than 3")
+    for encode in (json.dumps, lambda items: "\n\n".join(map(json.dumps, items))):
+        assert admin.post("events", encode(events[:3])).json()["accepted"] == 3
+        assert (
+            admin.post("events", encode(events)).json()["detail"].startswith("the request holds more than 3")
+        )
 
 
 def test_text_that_only_looks_like_many_values_is_accepted(admin, settings):
@@ -150,13 +154,13 @@ texts = st.text('\\",[]{}a好', max_size=6)
 
 @examples(60)
 @given(st.recursive(texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=8))
-def test_values_are_counted_wherever_the_text_is_cut(value):
+def test_values_are_counted_whatever_the_chunk_length(value):
     def count(value):
         if isinstance(value, str):
             return 0
         return sum(map(count, value.values() if isinstance(value, dict) else value)) + max(len(value), 1)
 
-    for piece in (1, 2, 3, 1000):
+    for chunk_length in (1, 2, 3, 1000):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(json_limits, "_CHUNK_LENGTH", piece)
+            patch.setattr(json_limits, "_CHUNK_LENGTH", chunk_length)
             assert json_limits.count_values(json.dumps(value), 10**6) == count(value)

@@ -1,4 +1,7 @@
-"""Every operation of the OpenAPI description, run by schemathesis against a project with data."""
+"""Schemathesis runs every operation of the OpenAPI description against a project with data.
+
+A `case` here is schemathesis's word for one generated request.
+"""
 
 import json
 import sys
@@ -36,7 +39,7 @@ CONFORMANCE = [
 ]
 
 
-class Listener(BaseHTTPRequestHandler):
+class StubEndpoint(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(200)
@@ -48,9 +51,9 @@ class Listener(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def listener(clickhouse, settings, monkeypatch):
+def stub_url(clickhouse, settings, monkeypatch):
     """The only address, beside ClickHouse's, that the test can reach."""
-    with HTTPServer(("127.0.0.1", 0), Listener) as server:
+    with HTTPServer(("127.0.0.1", 0), StubEndpoint) as server:
         url = f"http://127.0.0.1:{server.server_port}/"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         fuzzing.confine(monkeypatch, url, settings.CLICKHOUSE_URL)
@@ -69,16 +72,19 @@ def application():
 
 
 @pytest.fixture
-def known(admin, member, listener):
-    """Fills the project, and gives a good value for each name, or for a name after a word of a path."""
+def real_values(admin, member, stub_url):
+    """Fill the project, and return a real value for each parameter or field.
 
-    def made(path, **body):
-        answer = admin.post(path, body)
-        assert answer.status_code < 300, answer.content
-        return answer.json()
+    A key is the parameter's name, or "SEGMENT NAME" if the value suits only paths with that segment.
+    """
+
+    def create(path, **body):
+        response = admin.post(path, body)
+        assert response.status_code < 300, response.content
+        return response.json()
 
     editor, reviewer = member("editor"), Reviewer(admin)
-    destination = made("destinations", name="chat", url=listener)
+    destination = create("destinations", name="chat", url=stub_url)
     refund, pay = GovernedSkill(admin), GovernedSkill(editor, "pay")
     for version in "123":
         refund.register(version, "low", description=f"Refunds order {version}", parameters={"id": "string"})
@@ -98,8 +104,8 @@ def known(admin, member, listener):
     )
     reviewer.scan({"trace_id": "t2", "skill": "refund"}, {"trace_id": "t3", "skill": "refund"})
     verdict = reviewer.wrong("t2", "pay")
-    case = made("cases", request="pay my order", expected_skill="pay")
-    run = made("evals", skill="refund", version="3")
+    case = create("cases", request="pay my order", expected_skill="pay")
+    run = create("evals", skill="refund", version="3")
     worker.run_due()
     outbox.notify(admin.project, "title", "body", topic="alerts")
     outbox.project_deliveries(admin.project).update(error="refused")
@@ -113,7 +119,7 @@ def known(admin, member, listener):
         "trace_id": "t1",
         "span_id": "s1",
         "version": "3",
-        "url": listener,
+        "url": stub_url,
         "week": str(reviewer.week),
         "description": "Gives money back",
         "request": "money back",
@@ -131,11 +137,11 @@ def known(admin, member, listener):
         "delivery_id": outbox.project_deliveries(admin.project).first().id,
         "scan_id": admin.project.scans.get().id,
         "token_id": admin.project.tokens.get(user=editor.user).id,
-        "invitation_id": made("invitations", role="viewer")["id"],
-        "mute_id": made("findings/mutes", skill="pay", kind="loop")["id"],
-        "job_id": made("resettlements")["id"],
-        "alert-rules rule_id": made("alert-rules", **rule)["id"],
-        "error-rules rule_id": made("error-rules", pattern="E1", error_class="param")["id"],
+        "invitation_id": create("invitations", role="viewer")["id"],
+        "mute_id": create("findings/mutes", skill="pay", kind="loop")["id"],
+        "job_id": create("resettlements")["id"],
+        "alert-rules rule_id": create("alert-rules", **rule)["id"],
+        "error-rules rule_id": create("error-rules", pattern="E1", error_class="param")["id"],
         "members user_id": editor.user.id,
         "queue key": reviewer.queue()["results"][0]["key"],
         "examples target": "pay",
@@ -147,17 +153,17 @@ def known(admin, member, listener):
         "groups name": "staff",
         "preview whitelist": "u1 u2",
         "similar calls": [{"trace_id": "t3", "span_id": "s1"}],
-        "erasure_id": made("erasures", user_id="gone")["id"],
+        "erasure_id": create("erasures", user_id="gone")["id"],
         "files": [{"path": "new/skill.yaml", "content": "description: New"}],
         "flags context": {"targetingKey": "u1"},
     }
-    made("prices", **price)
-    made("groups", name="staff", members=["u1"])
+    create("prices", **price)
+    create("groups", name="staff", members=["u1"])
     return values
 
 
 # Bodies that fuzzing would not get right from their description.
-FREE_BODIES = {
+FIXED_BODIES = {
     "events": event("s9"),
     "traces": otel.request(otel.tool()),
     "verdicts": {
@@ -171,61 +177,74 @@ FREE_BODIES = {
 }
 
 
-def adapt(case, known, random):
-    """Generated names resolve to nothing, so most become real ones; and some values become awkward ones."""
-    words = case.path.split("/")
-    care = random.choice([1, 1, 0.9, 0.5]) if case.meta.generation.mode.is_positive else 0.9
+def use_real_values(case, real_values, random):
+    """Replace most generated values with real ones, since a random id or name would only get 404."""
+    path_segments = case.path.split("/")
+    real_value_chance = random.choice([1, 1, 0.9, 0.5]) if case.meta.generation.mode.is_positive else 0.9
 
-    def real(name, value):
-        keys = [key for key in (*(f"{word} {name}" for word in words), name) if key in known]
-        return known[keys[0]] if keys and random.random() < care else value
+    def real_or_generated(name, value):
+        keys = [
+            key for key in (*(f"{segment} {name}" for segment in path_segments), name) if key in real_values
+        ]
+        return real_values[keys[0]] if keys and random.random() < real_value_chance else value
 
-    if words[-1] in FREE_BODIES and case.media_type == otel.JSON and random.random() < care:
-        case.body = dict(FREE_BODIES[words[-1]])
+    if (
+        path_segments[-1] in FIXED_BODIES
+        and case.media_type == otel.JSON
+        and random.random() < real_value_chance
+    ):
+        case.body = dict(FIXED_BODIES[path_segments[-1]])
     elif isinstance(case.body, dict) and case.media_type == otel.JSON:
-        case.body = {name: real(name, value) for name, value in case.body.items()}
+        case.body = {name: real_or_generated(name, value) for name, value in case.body.items()}
     elif case.media_type == "multipart/form-data":  # which can carry nothing but named text
         fields = case.body if isinstance(case.body, dict) else {}
-        case.body = {name: str(real(name, value)) for name, value in fields.items()}
-    case.path_parameters = {name: real(name, value) for name, value in case.path_parameters.items()}
+        case.body = {name: str(real_or_generated(name, value)) for name, value in fields.items()}
+    case.path_parameters = {
+        name: real_or_generated(name, value) for name, value in case.path_parameters.items()
+    }
     if isinstance(case.query, dict):
         # One bad filter among thirty would hide the others.
-        required = {one.name for one in case.operation.query if one.is_required}
-        kept = required | set(random.sample(sorted(case.query), min(len(case.query), random.randrange(3))))
-        case.query = {name: real(name, value) for name, value in case.query.items() if name in kept}
+        required = {parameter.name for parameter in case.operation.query if parameter.is_required}
+        kept_names = required | set(
+            random.sample(sorted(case.query), min(len(case.query), random.randrange(3)))
+        )
+        case.query = {
+            name: real_or_generated(name, value) for name, value in case.query.items() if name in kept_names
+        }
 
 
 def corrupt(case, random):
+    """Replace one parameter or field of the generated request with a value that is hard to handle."""
     places = [(case.path_parameters, name) for name in case.path_parameters]
     if isinstance(case.query, dict):
-        places += [(case.query, one.name) for one in case.operation.query]
+        places += [(case.query, parameter.name) for parameter in case.operation.query]
     if isinstance(case.body, dict) and case.media_type == otel.JSON:
         case.body = json.loads(json.dumps(case.body))
         places += fuzzing.places(case.body)
     if places:
-        owner, key = random.choice(places)
+        container, key = random.choice(places)
         value = random.choice(fuzzing.AWKWARD)
-        if owner is case.path_parameters:
+        if container is case.path_parameters:
             # The client would resolve these, and ask another route.
             value = "-" if value in ("", "..") else quote(str(value), safe="", errors="replace")
-        elif owner is case.query:
+        elif container is case.query:
             value = str(value).encode(errors="replace").decode()
-        owner[key] = value
+        container[key] = value
 
 
-def test_no_operation_fails_and_every_success_is_as_described(admin, known, listener, application):
+def test_no_operation_fails_and_every_success_is_as_described(admin, real_values, stub_url, application):
     schema = schemathesis.openapi.from_wsgi("/api/v1/openapi.json", application)
     operations = [result.ok() for result in schema.get_all_operations()]
     headers = {"Authorization": f"Bearer {admin.token}", "X-API-Key": admin.token}
     faults, successes, crashes = set(), Counter(), []
 
-    def crashed(**_):
+    def record_crash(**_):
         crashes.append("".join(traceback.format_exception(sys.exception(), limit=-4))[-1500:])
 
     def call(case):
         if case.path.endswith("/test") and isinstance(case.body, dict):
-            case.body["url"] = listener  # these send at once
-        # Made anew, or schemathesis would judge the changed case, and fail on a lone surrogate.
+            case.body["url"] = stub_url  # the routes that test a destination or router call this URL at once
+        # Rebuild the request, or schemathesis would validate the changes, and fail on a lone surrogate.
         parts = ["path_parameters", "query", "headers", *(["body", "media_type"] if case.media_type else [])]
         case = case.operation.Case(**{part: getattr(case, part) for part in parts})
         with transaction.atomic():
@@ -239,15 +258,15 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, known, list
             try:
                 case.validate_response(response, checks=CONFORMANCE)
             except FailureGroup as group:
-                fault = "\n".join(f"{one.title}: {one.message[:600]}" for one in group.exceptions)
+                fault = "\n".join(f"{failure.title}: {failure.message[:600]}" for failure in group.exceptions)
         if fault:
-            sent = ascii((case.path_parameters, case.query, case.body))[:400]
-            if (kind := (label, fault.strip().rpartition("\n")[2][:30])) not in faults:
-                faults.add(kind)
-                print(f"\n{label} {sent}\n{fault}")
+            request_summary = ascii((case.path_parameters, case.query, case.body))[:400]
+            if (fault_key := (label, fault.strip().rpartition("\n")[2][:30])) not in faults:
+                faults.add(fault_key)
+                print(f"\n{label} {request_summary}\n{fault}")
         return response.status_code < 300
 
-    got_request_exception.connect(crashed)
+    got_request_exception.connect(record_crash)
     for operation in operations:
         modes = [GenerationMode.POSITIVE, *GenerationMode] if fuzzing.LONG else [GenerationMode.POSITIVE]
         cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes)
@@ -256,13 +275,13 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, known, list
         @given(cases, st.just(operation.label), st.integers())
         def run(case, label, seed):
             random = Random(f"{label} {seed}")
-            adapt(case, known, random)
+            use_real_values(case, real_values, random)
             # Corrupting a request reveals most when it was valid.
-            spoilings = 8 if call(case) and fuzzing.LONG else 1
-            good = case.path_parameters, case.query, case.body
-            for _ in range(spoilings):
+            corruption_count = 8 if call(case) and fuzzing.LONG else 1
+            valid_parts = case.path_parameters, case.query, case.body
+            for _ in range(corruption_count):
                 case.path_parameters, case.query, case.body = (
-                    dict(part) if isinstance(part, dict) else part for part in good
+                    dict(part) if isinstance(part, dict) else part for part in valid_parts
                 )
                 corrupt(case, random)
                 call(case)
@@ -270,13 +289,13 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, known, list
         run()
 
     print(f"{len(successes)} of {len(operations)} operations succeeded, but not:")
-    print(*(one.label for one in operations if one.label not in successes), sep="\n")
+    print(*(operation.label for operation in operations if operation.label not in successes), sep="\n")
     assert not faults, "the output shows each request"
     assert len(successes) > 0.7 * len(operations), "too few requests get past the first check"
 
 
-def test_no_query_parameter_fails_on_an_awkward_value(admin, known):
-    """Fuzzing seldom pairs `week` with the year 9999. Routes share parameters, so one stands for all."""
+def test_no_query_parameter_fails_on_an_awkward_value(admin, real_values):
+    """Fuzzing seldom pairs `week` with the year 9999. Each parameter is tried on one of its routes."""
     paths = admin.api.get("/api/v1/openapi.json").json()["paths"]
     routes = {
         parameter["name"]: path
@@ -286,10 +305,10 @@ def test_no_query_parameter_fails_on_an_awkward_value(admin, known):
     }
     admin.api.raise_request_exception = False
     values = [str(value).encode(errors="surrogatepass") for value in [*fuzzing.TEXTS, *fuzzing.NUMBERS]]
-    failed = [
+    failures = [
         (path, name, value[:30])
         for name, path in routes.items()
         for value in (values if fuzzing.LONG else [b"\0"])
         if admin.api.get(path, {name: value}).status_code >= 500
     ]
-    assert failed == []
+    assert failures == []

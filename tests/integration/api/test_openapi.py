@@ -14,14 +14,14 @@ def test_the_description_is_valid_and_guesses_nothing(tmp_path):
 def test_every_route_is_described(client):
     paths = client.get("/api/v1/openapi.json").json()["paths"]
     routes = EndpointEnumerator(get_resolver().url_patterns).get_api_endpoints()
-    missing = [
+    undescribed_routes = [
         f"{method} {path}"
         for path, _, method, _ in routes
         if path.startswith("/api/v1/")
         and path != "/api/v1/openapi.json"
         and not paths.get(path, {}).get(method.lower(), {}).get("description")
     ]
-    assert missing == []
+    assert undescribed_routes == []
 
 
 def test_the_reference_opens_with_local_files_only(server, new_page):

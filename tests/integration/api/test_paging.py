@@ -16,61 +16,63 @@ def calls(skill, count, start=0):
     return [event(f"{skill}{number}", skill) for number in range(start, start + count)]
 
 
-def test_rows_added_and_removed_between_pages_move_no_other(admin):
+def test_rows_added_and_removed_between_pages_shift_no_other_row(admin):
     ids = [add_case(admin, number) for number in range(6)][::-1]
-    first = admin.get("cases", limit=2)
+    first_page = admin.get("cases", limit=2)
     add_case(admin, 99)
-    second = admin.get("cases", limit=2, cursor=first["next"])
-    for gone in ids[:4]:
-        assert admin.post(f"cases/{gone}", method="delete").status_code == 204
-    third = admin.get("cases", limit=2, cursor=second["next"])
-    assert [row["id"] for one in (first, second, third) for row in one["results"]] == ids
-    assert third["next"] is None
+    second_page = admin.get("cases", limit=2, cursor=first_page["next"])
+    for case_id in ids[:4]:
+        assert admin.post(f"cases/{case_id}", method="delete").status_code == 204
+    third_page = admin.get("cases", limit=2, cursor=second_page["next"])
+    assert [row["id"] for page in (first_page, second_page, third_page) for row in page["results"]] == ids
+    assert third_page["next"] is None
 
 
 def test_a_list_by_name_goes_on_after_the_last_name(admin):
     for name in ("b", "d", "售后"):
         admin.post("groups", {"name": name, "members": ["u1"]})
-    first = admin.get("groups", limit=2)
+    first_page = admin.get("groups", limit=2)
     admin.post("groups", {"name": "a", "members": ["u1"]})
-    rest = admin.get("groups", cursor=first["next"])
-    assert [row["name"] for row in first["results"] + rest["results"]] == ["b", "d", "售后"]
+    last_page = admin.get("groups", cursor=first_page["next"])
+    assert [row["name"] for row in first_page["results"] + last_page["results"]] == ["b", "d", "售后"]
 
 
 def test_a_ranking_keeps_its_order_while_rows_overtake_each_other(admin):
     admin.send(*calls("a", 4), *calls("b", 3), *calls("c", 2), *calls("d", 1))
-    first = admin.get("metrics/skills", limit=2)
+    first_page = admin.get("metrics/skills", limit=2)
     admin.send(*calls("d", 9, start=1), *calls("new", 20))
-    rest = admin.get("metrics/skills", limit=2, cursor=first["next"])
-    found = [(row["skill"], row["calls"]) for row in first["results"] + rest["results"]]
-    assert found == [("a", 4), ("b", 3), ("c", 2), ("d", 10)] and rest["next"] is None
+    last_page = admin.get("metrics/skills", limit=2, cursor=first_page["next"])
+    ranking = [(row["skill"], row["calls"]) for row in first_page["results"] + last_page["results"]]
+    assert ranking == [("a", 4), ("b", 3), ("c", 2), ("d", 10)] and last_page["next"] is None
 
     caches["paging"].clear()
-    answer = admin.api.get("/api/v1/metrics/skills", {"cursor": first["next"]})
-    assert answer.status_code == 409 and "expired" in answer.json()["detail"]
+    response = admin.api.get("/api/v1/metrics/skills", {"cursor": first_page["next"]})
+    assert response.status_code == 409 and "expired" in response.json()["detail"]
 
 
 @pytest.mark.slow
 def test_every_list_gives_the_same_rows_in_several_pages(admin, member):
     admin.send(*calls("a", 2), *calls("b", 1))
-    owned = OtherProject(admin)
+    filled_project = OtherProject(admin)
     member("viewer")
-    walked = set()
-    for method, address, *_ in owned.rows:
+    paged_routes = set()
+    for method, address, *_ in filled_project.rows:
         if method != "GET" or not address.startswith("/api/v1/") or "review/queue" in address:
             continue
-        whole = admin.api.get(address)
-        if whole.get("Content-Type") != "application/json" or "next" not in whole.json():
+        unpaged = admin.api.get(address)
+        if unpaged.get("Content-Type") != "application/json" or "next" not in unpaged.json():
             continue
-        rows, cursor, half = [], "", max(1, len(whole.json()["results"]) // 2)
+        rows, cursor, page_size = [], "", max(1, len(unpaged.json()["results"]) // 2)
         while cursor is not None:
-            answer = admin.api.get(f"{address}{'&' if '?' in address else '?'}limit={half}&cursor={cursor}")
-            assert answer.status_code == 200, (address, answer.content)
-            rows += answer.json()["results"]
-            cursor = answer.json()["next"]
-        assert len(rows) == len(whole.json()["results"]), address
-        walked.add(address)
-    assert len(walked) > 40 and {"/api/v1/members", "/api/v1/metrics/coverage"} <= walked
+            response = admin.api.get(
+                f"{address}{'&' if '?' in address else '?'}limit={page_size}&cursor={cursor}"
+            )
+            assert response.status_code == 200, (address, response.content)
+            rows += response.json()["results"]
+            cursor = response.json()["next"]
+        assert len(rows) == len(unpaged.json()["results"]), address
+        paged_routes.add(address)
+    assert len(paged_routes) > 40 and {"/api/v1/members", "/api/v1/metrics/coverage"} <= paged_routes
 
 
 def test_the_cursor_of_an_unchanged_ranking_does_not_expire(admin):
@@ -91,5 +93,5 @@ def test_the_cursor_of_an_unchanged_ranking_does_not_expire(admin):
     ],
 )
 def test_a_cursor_that_no_page_gave_is_refused(admin, route, cursor):
-    answer = admin.api.get(f"/api/v1/{route}", {"cursor": cursor})
-    assert answer.status_code == 400 and answer.json()["field"] == "cursor"
+    response = admin.api.get(f"/api/v1/{route}", {"cursor": cursor})
+    assert response.status_code == 400 and response.json()["field"] == "cursor"

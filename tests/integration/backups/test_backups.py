@@ -1,4 +1,4 @@
-"""A backup round-trips, also from embedded to services and back, and while spans arrive."""
+"""A backup can be restored, also between embedded stores and services, and can be made while spans arrive."""
 
 import json
 import zipfile
@@ -16,56 +16,58 @@ from tests.support.server import Api, Server
 pytestmark = pytest.mark.slow
 
 
-def records(path):
+def relational_rows(path):
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.startswith("records/")]
         return {name: [json.loads(line) for line in archive.read(name).splitlines()] for name in names}
 
 
 def test_from_embedded_to_services_and_back(tmp_path):
-    token, answers = upgrades.unpack(upgrades.FOLDER / "844657a.tar.xz", tmp_path / "laptop")
-    first, again, last = (tmp_path / f"{name}.zip" for name in ("备份 1", "again", "last"))
+    token, recorded_answers = upgrades.unpack(upgrades.FOLDER / "844657a.tar.xz", tmp_path / "laptop")
+    laptop_backup, repeated_backup, services_backup = (
+        tmp_path / f"{name}.zip" for name in ("备份 1", "again", "last")
+    )
     laptop = Server(tmp_path / "laptop")
-    assert "an earlier release's" in laptop.run("backup", first, check=False).stderr
+    assert "an earlier release's" in laptop.run("backup", laptop_backup, check=False).stderr
     with laptop:
-        pass  # which migrates it
-    laptop.run("backup", first)
-    assert first.stat().st_mode & 0o777 == 0o600
+        pass  # starting the server migrates the data
+    laptop.run("backup", laptop_backup)
+    assert laptop_backup.stat().st_mode & 0o777 == 0o600
 
     def restore(deployment):
-        deployment.run("restore", first)
-        deployment.run("backup", again)
+        deployment.run("restore", laptop_backup)
+        deployment.run("backup", repeated_backup)
 
     with Deployment(tmp_path / "company", webs=1, workers=1, before=restore) as deployment:
-        assert records(again) == records(first)
-        assert upgrades.changes(Api(deployment.url, token), answers) == []
-        api = deployment.api()  # new rows, after those with restored ids
+        assert relational_rows(repeated_backup) == relational_rows(laptop_backup)
+        assert upgrades.changes(Api(deployment.url, token), recorded_answers) == []
+        api = deployment.api()  # creates rows, whose ids must not collide with restored ones
         api.wait_until_stored()
         assert [len(api.read(f"traces/{name}")["calls"]) for name in ("waiting", "parked")] == [1, 1]
-        deployment.run("backup", last)
+        deployment.run("backup", services_backup)
 
-    assert "--replace" in laptop.run("restore", last, check=False).stderr
-    laptop.run("restore", last, "--replace")
+    assert "--replace" in laptop.run("restore", services_backup, check=False).stderr
+    laptop.run("restore", services_backup, "--replace")
     with laptop:
-        assert upgrades.changes(Api(laptop.url, token), answers) == []
+        assert upgrades.changes(Api(laptop.url, token), recorded_answers) == []
         assert Api(laptop.url, api.token).read("traces/parked")["span_count"] == 1
 
 
-def test_a_backup_under_load_holds_what_was_acknowledged_and_agrees_with_itself(tmp_path):
-    with Server(tmp_path / "old") as old:
-        api = old.api()
-        with Load([old.url], api.token) as load:
+def test_a_backup_under_load_holds_what_was_acknowledged_and_is_consistent(tmp_path):
+    with Server(tmp_path / "old") as source_server:
+        api = source_server.api()
+        with Load([source_server.url], api.token) as load:
             load.wait_for(200)
-            acknowledged = 50 * load.answers.count(200)
-            old.run("backup", tmp_path / "backup.zip")
-    new = Server(tmp_path / "new")
-    new.run("restore", tmp_path / "backup.zip")
-    with new:
-        Api(new.url, api.token).wait_until_stored()
-        [(spans, calls)] = new.sql("SELECT count(), countIf(kind = 'skill') FROM spans FINAL")
-        assert spans >= acknowledged
-        assert new.sql("SELECT count() FROM calls FINAL WHERE NOT deleted") == [(calls,)]
-        stored.verify_rollups(new)
+            acknowledged_spans = 50 * load.answers.count(200)
+            source_server.run("backup", tmp_path / "backup.zip")
+    restored_server = Server(tmp_path / "new")
+    restored_server.run("restore", tmp_path / "backup.zip")
+    with restored_server:
+        Api(restored_server.url, api.token).wait_until_stored()
+        [(spans, calls)] = restored_server.sql("SELECT count(), countIf(kind = 'skill') FROM spans FINAL")
+        assert spans >= acknowledged_spans
+        assert restored_server.sql("SELECT count() FROM calls FINAL WHERE NOT deleted") == [(calls,)]
+        stored.verify_rollups(restored_server)
 
 
 @pytest.mark.parametrize(

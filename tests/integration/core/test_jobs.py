@@ -15,11 +15,11 @@ def scan(admin):
 
 
 def test_of_two_workers_that_read_a_job_only_one_claims_it(scan):
-    other = Scan.objects.get()
-    assert (scan.claim(), other.claim(), Scan.objects.get().attempts) == (True, False, 1)
+    same_scan = Scan.objects.get()
+    assert (scan.claim(), same_scan.claim(), Scan.objects.get().attempts) == (True, False, 1)
 
 
-def test_a_job_that_has_moved_on_or_finished_is_left_alone(scan):
+def test_a_job_that_was_requested_again_or_finished_is_left_alone(scan):
     Scan.objects.update(requested_at=scan.requested_at + timedelta(seconds=1))
     assert not scan.fail("stale")
     scan.refresh_from_db()

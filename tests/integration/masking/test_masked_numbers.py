@@ -9,7 +9,7 @@ from tests.support.members import event
 
 
 @pytest.mark.parametrize("text", ["号码13800138000不存在", "No member 4111111111111111 here", "13800138000"])
-def test_groups_wordings_and_examples_are_those_of_the_plain_text(text):
+def test_masked_and_plain_text_are_grouped_tokenised_and_quoted_alike(text):
     masked = DEFAULT_MASKER.text(text)
     assert masked != text
     assert failures.error_group("", masked) == failures.error_group("", text)
@@ -18,7 +18,7 @@ def test_groups_wordings_and_examples_are_those_of_the_plain_text(text):
     assert quoting.as_example(masked) == quoting.as_example(text)
 
 
-def test_a_calls_panel_leaves_its_note_out(admin):
+def test_a_calls_panel_leaves_out_the_masking_note(admin):
     admin.send(event(params={"phone": "13800138000"}, attributes={"region": "north"}))
     page = admin.page("traces/t1")
     assert ">region<" in page

@@ -16,8 +16,8 @@ TOKEN = "sko_" + "3f" * 24
 
 
 @pytest.fixture
-def logged(caplog):
-    """logged() gives the JSON entries so far."""
+def log_entries(caplog):
+    """A function that returns the JSON entries logged so far."""
     caplog.set_level(logging.INFO, "skillops.requests")
     handler = logging.StreamHandler(io.StringIO())
     handler.setFormatter(logs.JsonFormatter())
@@ -26,28 +26,28 @@ def logged(caplog):
     logging.root.removeHandler(handler)
 
 
-def test_a_request_is_one_line_with_its_id_its_project_and_no_part_of_its_path(admin, logged):
+def test_a_request_is_one_line_with_its_id_its_project_and_no_part_of_its_path(admin, log_entries):
     response = admin.api.get("/api/v1/spans/order-13800138000?cursor=private")
     Client().get("/join/a-private-key")
-    first, second = logged()
+    first, second = log_entries()
     assert (first["request_id"], first["project"]) == (response["X-Request-ID"], admin.project.slug)
     assert (first["method"], first["status"], first["level"]) == ("GET", 404, "INFO")
     assert (second["route"], "project" in second) == ("/join/<str:key>", False)
-    assert "private" not in str(logged()) and "13800138000" not in str(logged())
+    assert "private" not in str(log_entries()) and "13800138000" not in str(log_entries())
 
 
-@pytest.mark.parametrize(("given", "kept"), [("edge-7f.1", True), ("a b", False), ("a" * 65, False)])
-def test_a_proxys_request_id_is_kept_if_it_is_harmless(given, kept):
-    answered = Client().get("/healthz", headers={"X-Request-ID": given})["X-Request-ID"]
-    assert answered and (answered == given) == kept
+@pytest.mark.parametrize(("sent_id", "is_kept"), [("edge-7f.1", True), ("a b", False), ("a" * 65, False)])
+def test_a_proxys_request_id_is_kept_if_it_is_harmless(sent_id, is_kept):
+    response_id = Client().get("/healthz", headers={"X-Request-ID": sent_id})["X-Request-ID"]
+    assert response_id and (response_id == sent_id) == is_kept
 
 
-def test_a_crash_is_logged_with_its_request_and_without_the_value(admin, logged, monkeypatch):
+def test_a_crash_is_logged_with_its_request_and_without_the_value(admin, log_entries, monkeypatch):
     phone = "13800138000 张三"
     monkeypatch.setattr("skillops.operations.pipeline.project_status", lambda project_id: int(phone))
     admin.browser.raise_request_exception = False
     response = admin.browser.get(admin.url("settings/status"))
-    [entry] = [entry for entry in logged() if entry["level"] == "ERROR"]
+    [entry] = [entry for entry in log_entries() if entry["level"] == "ERROR"]
     assert (entry["request_id"], entry["project"]) == (response["X-Request-ID"], admin.project.slug)
     assert entry["exception"]["type"] == "ValueError"
     assert entry["exception"]["message"] == "invalid literal for int() with base 10: '…'"
@@ -56,7 +56,7 @@ def test_a_crash_is_logged_with_its_request_and_without_the_value(admin, logged,
 
 @pytest.mark.parametrize("formatter", [logs.TextFormatter(), logs.JsonFormatter()], ids=["text", "json"])
 @pytest.mark.parametrize(
-    ("message", "hidden", "shown"),
+    ("message", "hidden_parts", "visible_part"),
     [
         (f"unknown {TOKEN} sent", TOKEN[4:], "sent"),
         ("Authorization: Basic cGs6c2tvXzEyMzQ1Njc4OTA=", "cGs6c2", "Authorization"),
@@ -70,13 +70,13 @@ def test_a_crash_is_logged_with_its_request_and_without_the_value(admin, logged,
         ("couldn't decode b'li@example.com', it's cut: 'and 13800", "li@|13800", "it's cut"),
     ],
 )
-def test_secrets_and_quoted_values_stay_out(formatter, message, hidden, shown):
+def test_secrets_and_quoted_values_stay_out(formatter, message, hidden_parts, visible_part):
     try:
         raise RuntimeError("later") from ValueError(message)
     except RuntimeError:
         line = formatter.format(logging.LogRecord("any", logging.ERROR, "", 0, message, (), sys.exc_info()))
-    assert line.count(shown) == 2
-    assert [part for part in hidden.split("|") if part in line] == []
+    assert line.count(visible_part) == 2
+    assert [part for part in hidden_parts.split("|") if part in line] == []
 
 
 PROGRAM = """
@@ -96,10 +96,10 @@ thread.join()
 
 def test_all_output_of_a_process_is_one_json_object_a_line():
     env = {"SKILLOPS_LOG_FORMAT": "JSON", "SKILLOPS_LOG_LEVEL": "info"}
-    ended = subprocess.run(
+    process = subprocess.run(
         [sys.executable, "-c", PROGRAM], env=os.environ | env, capture_output=True, text=True
     )
-    entries = [json.loads(line) for line in ended.stderr.splitlines()]
+    entries = [json.loads(line) for line in process.stderr.splitlines()]
     assert [(entry["logger"], entry.get("exception", {}).get("type")) for entry in entries] == [
         ("gunicorn.error", None),
         ("celery.worker", None),
@@ -107,4 +107,4 @@ def test_all_output_of_a_process_is_one_json_object_a_line():
         ("skillops", "KeyError"),
         ("skillops", "ZeroDivisionError"),
     ]
-    assert (entries[0]["message"], ended.returncode) == ("two\nlines\u2028of 中文", 1)
+    assert (entries[0]["message"], process.returncode) == ("two\nlines\u2028of 中文", 1)

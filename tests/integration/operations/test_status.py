@@ -19,15 +19,15 @@ from tests.support.members import event
 from tests.support.otel import request, tool
 from tests.support.services import free_port
 
-SECRET = "a secret for Prometheus"
-PRIVATE = "张三 13800138000"
+METRICS_SECRET = "a secret for Prometheus"
+PRIVATE_TEXT = "张三 13800138000"
 
 
 @pytest.fixture(autouse=True)
-def fresh(db, settings, monkeypatch):
-    settings.METRICS_SECRET = SECRET
-    monkeypatch.setattr(heartbeat, "_next_at", 0)
-    counters.flush()  # what other tests left in this process
+def reset_counters(db, settings, monkeypatch):
+    settings.METRICS_SECRET = METRICS_SECRET
+    monkeypatch.setattr(heartbeat, "_next_heartbeat_at", 0)
+    counters.flush()  # the counts that other tests left in this process
 
 
 def rejections(member):
@@ -37,7 +37,8 @@ def rejections(member):
 
 
 def scrape():
-    response = Client().get("/metrics", headers={"Authorization": f"Bearer {SECRET}"})
+    """The samples of /metrics, keyed by their name without "skillops_" and then their labels' values."""
+    response = Client().get("/metrics", headers={"Authorization": f"Bearer {METRICS_SECRET}"})
     assert response.status_code == 200
     return {
         (
@@ -49,7 +50,7 @@ def scrape():
     }
 
 
-def park(member, reason="It is <poison>"):
+def park_a_batch(member, reason="It is <poison>"):
     member.post("events", [event()])
     with queue.get().consumer() as consumer:
         [batch] = consumer.take(max_spans=10, max_bytes=10**6)
@@ -57,22 +58,22 @@ def park(member, reason="It is <poison>"):
 
 
 def test_rejected_events_are_counted_by_reason_without_the_senders_text(admin, member, make_project):
-    deep = json.loads("[" * 210 + "]" * 210)
+    deep_value = json.loads("[" * 210 + "]" * 210)
     events = [
         event(),
-        {"span_id": PRIVATE},
+        {"span_id": PRIVATE_TEXT},
         event(skill=None),
-        event(duration_ms=PRIVATE),
-        event(trace_id=PRIVATE * 20),
+        event(duration_ms=PRIVATE_TEXT),
+        event(trace_id=PRIVATE_TEXT * 20),
         event(start_time=1),
         event(start_time=2**32),
-        event(**{f"{PRIVATE} must be": deep}),
-        PRIVATE,
+        event(**{f"{PRIVATE_TEXT} must be": deep_value}),
+        PRIVATE_TEXT,
     ]
-    admin.post("events", "\n".join([*map(json.dumps, events), PRIVATE]))
-    found = rejections(admin)
-    assert found.pop("time_out_of_range")[0] == 2
-    assert found == {
+    admin.post("events", "\n".join([*map(json.dumps, events), PRIVATE_TEXT]))
+    rejections_by_reason = rejections(admin)
+    assert rejections_by_reason.pop("time_out_of_range")[0] == 2
+    assert rejections_by_reason == {
         "missing_field": (2, "spans", "skill is required when kind is skill"),
         "invalid_value": (1, "spans", "duration_ms must be a number from 0 to 31,622,400,000"),
         "invalid_id": (1, "spans", "trace_id has 280 characters; the limit is 128"),
@@ -82,9 +83,11 @@ def test_rejected_events_are_counted_by_reason_without_the_senders_text(admin, m
     assert rejections(member("admin", "neighbour", make_project())) == {}
 
 
-def test_rejected_otlp_spans_all_count_though_an_answer_names_five(admin):
-    early = [tool(id=n + 10, name=PRIVATE, startTimeUnixNano="1") for n in range(12)]
-    admin.export(request(*early, tool(traceId="0" * 32), tool(id=2, status=PRIVATE), tool(id=3)))
+def test_rejected_otlp_spans_all_count_though_the_response_names_only_five(admin):
+    too_early_spans = [tool(id=n + 10, name=PRIVATE_TEXT, startTimeUnixNano="1") for n in range(12)]
+    admin.export(
+        request(*too_early_spans, tool(traceId="0" * 32), tool(id=2, status=PRIVATE_TEXT), tool(id=3))
+    )
     assert rejections(admin) == {
         "time_out_of_range": (
             12,
@@ -102,22 +105,22 @@ def test_refused_requests_are_counted_by_reason(admin, member, settings):
         return sender.api.post("/api/v1/events", body, "application/json", headers=headers).status_code
 
     settings.MAX_REQUEST_BYTES, settings.QUEUE_MAX_BYTES = 1000, 1
-    good = json.dumps(event())
+    valid_body = json.dumps(event())
     assert send(gzip.compress(bytes(2000)), "gzip") == 413
-    assert send(PRIVATE) == 400
-    assert send(good, "13800138000") == 415
-    assert send(good, sender=member("viewer")) == 403
-    assert [send(good) for _ in range(3)] == [202, 429, 429]
+    assert send(PRIVATE_TEXT) == 400
+    assert send(valid_body, "13800138000") == 415
+    assert send(valid_body, sender=member("viewer")) == 403
+    assert [send(valid_body) for _ in range(3)] == [202, 429, 429]
     settings.TOKEN_RATE_LIMIT, sender = 1, member("runtime")
     assert [send("{", sender=sender) for _ in range(2)] == [400, 429]
     settings.TOKEN_RATE_LIMIT = 60_000
-    found = rejections(admin)
-    assert {reason: row[:2] for reason, row in found.items()} == {
+    rejections_by_reason = rejections(admin)
+    assert {reason: row[:2] for reason, row in rejections_by_reason.items()} == {
         **dict.fromkeys(["too_large", "rate_limited", "unsupported_type", "forbidden"], (1, "requests")),
         **dict.fromkeys(["unreadable", "queue_full"], (2, "requests")),
     }
-    assert "larger than 1000 bytes" in found["too_large"][2]
-    assert "13800138000" not in str(found)
+    assert "larger than 1000 bytes" in rejections_by_reason["too_large"][2]
+    assert "13800138000" not in str(rejections_by_reason)
     assert scrape()["queue_full",] == 1
 
 
@@ -140,7 +143,7 @@ def test_intake_writes_no_count_and_counts_outlast_a_failing_database(admin):
     assert rejections(admin)["missing_field"][0] == 2
 
 
-def test_rejections_leave_the_day_and_then_the_database(admin):
+def test_old_rejections_leave_the_daily_count_and_are_deleted_after_a_week(admin):
     hour = times.now_us() // times.HOUR
     for age, total in ((30, 10), (170, 100)):
         Rejections.objects.create(project=admin.project, hour=hour - age, reason="other", total=total)
@@ -153,7 +156,7 @@ def test_rejections_leave_the_day_and_then_the_database(admin):
 
 def test_the_page_and_the_api_show_the_queue_the_stores_and_disk_use(admin, member):
     admin.send(event("s1"), event("s2"))
-    park(admin)
+    park_a_batch(admin)
     admin.post("events", [event("s3"), {}])
     counters.flush()
     status = admin.get("status/details")
@@ -170,19 +173,19 @@ def test_the_page_and_the_api_show_the_queue_the_stores_and_disk_use(admin, memb
     assert 0 < stores["clickhouse"]["free_bytes"] <= stores["clickhouse"]["total_bytes"]
     assert stores["queue"]["stored_bytes"] > 0
     page = admin.page("settings/status")
-    for words in (
+    for expected_text in (
         "It is &lt;poison&gt;",
         "Replay this batch",
         "No worker has run yet",
         "trace_id is required",
     ):
-        assert words in page
+        assert expected_text in page
     assert "Replay this batch" not in member("viewer").page("settings/status")
 
 
 def test_replaying_every_batch_is_audited(admin, member):
-    park(admin)
-    park(admin)
+    park_a_batch(admin)
+    park_a_batch(admin)
     assert member("editor").post("parked/replay").status_code == 403
     assert admin.post("parked/replay").json() == {"replayed": 2}
     admin.wait_until_stored()
@@ -191,42 +194,42 @@ def test_replaying_every_batch_is_audited(admin, member):
 
 
 def test_a_store_that_is_down_is_named_and_the_rest_still_shows(admin, settings):
-    park(admin)
-    slug, working = admin.project.slug, settings.CLICKHOUSE_URL
+    park_a_batch(admin)
+    slug, working_url = admin.project.slug, settings.CLICKHOUSE_URL
     settings.CLICKHOUSE_URL = f"clickhouse://user:hunter2@127.0.0.1:{free_port()}/skillops"
-    status, page, figures = admin.get("status/details"), admin.page("settings/status"), scrape()
-    assert (status["parked"], status["stored_bytes"], figures["parked_batches", slug]) == (1, None, 1)
+    status, page, samples = admin.get("status/details"), admin.page("settings/status"), scrape()
+    assert (status["parked"], status["stored_bytes"], samples["parked_batches", slug]) == (1, None, 1)
     assert "ClickHouse is not answering" in page and "It is &lt;poison&gt;" in page
-    assert [figures["store_up", role] for role in ("clickhouse", "queue", "database")] == [0, 1, 1]
+    assert [samples["store_up", role] for role in ("clickhouse", "queue", "database")] == [0, 1, 1]
 
-    settings.CLICKHOUSE_URL, settings.REDIS_URL = working, f"redis://:hunter2@127.0.0.1:{free_port()}/0"
-    status, page, figures = admin.get("status/details"), admin.page("settings/status"), scrape()
+    settings.CLICKHOUSE_URL, settings.REDIS_URL = working_url, f"redis://:hunter2@127.0.0.1:{free_port()}/0"
+    status, page, samples = admin.get("status/details"), admin.page("settings/status"), scrape()
     assert (status["queued_spans"], status["stored_spans"]) == (None, 0)
     assert "Senders are told to try again" in page and "hunter2" not in page
-    assert {(key[-1], up) for key, up in figures.items() if key[0] == "store_up"} == {
+    assert {(key[-1], up) for key, up in samples.items() if key[0] == "store_up"} == {
         ("clickhouse", 1),
         ("queue", 0),
         ("database", 1),
     }
-    assert ("parked_batches", slug) not in figures
+    assert ("parked_batches", slug) not in samples
 
 
 def test_metrics_go_on_without_the_database(admin):
-    def down(*query):
+    def refuse_connection(*query):
         raise OperationalError("connection refused")
 
     admin.post("events", [event()])
     scrape()
-    with connection.execute_wrapper(down):
-        figures = scrape()
-    assert (figures["store_up", "database"], figures["queue_spans", admin.project.slug]) == (0, 1)
+    with connection.execute_wrapper(refuse_connection):
+        samples = scrape()
+    assert (samples["store_up", "database"], samples["queue_spans", admin.project.slug]) == (0, 1)
 
 
 def test_a_store_that_hangs_is_given_up_on():
-    frozen = threading.Event()
+    unfreeze = threading.Event()
     with pytest.raises(Unavailable, match="No answer"):
-        stores.start_with_timeout(frozen.wait, seconds=0)()
-    frozen.set()
+        stores.start_with_timeout(unfreeze.wait, seconds=0)()
+    unfreeze.set()
 
 
 def test_metrics_count_spans_and_requests(admin):
@@ -237,8 +240,8 @@ def test_metrics_count_spans_and_requests(admin):
     heartbeat.record_heartbeat()
     counters.flush()
     after = scrape()
-    added = {key: value - before.get(key, 0) for key, value in after.items()}
-    assert {key: value for key, value in added.items() if key[0].endswith("_total") and value} == {
+    increases = {key: value - before.get(key, 0) for key, value in after.items()}
+    assert {key: value for key, value in increases.items() if key[0].endswith("_total") and value} == {
         ("accepted_spans_total", slug): 2,
         ("rejected_spans_total", slug, "missing_field"): 1,
         ("rejected_requests_total", "unauthenticated"): 1,
@@ -246,8 +249,12 @@ def test_metrics_count_spans_and_requests(admin):
         ("requests_total", "intake", "401"): 1,
         ("requests_total", "api", "404"): 1,
     }
-    assert added["request_seconds_count", "intake"] == added["request_seconds_bucket", "intake", "+Inf"] == 2
-    assert added["request_seconds_sum", "intake"] > 0
+    assert (
+        increases["request_seconds_count", "intake"]
+        == increases["request_seconds_bucket", "intake", "+Inf"]
+        == 2
+    )
+    assert increases["request_seconds_sum", "intake"] > 0
     assert (before["worker_up",], after["worker_up",], after["queue_spans", slug]) == (0, 1, 2)
     assert before["rejected_spans_total", slug, "missing_field"] == 0
 
@@ -256,7 +263,7 @@ def test_metrics_take_their_own_secret_and_are_off_without_one(admin, settings):
     def status(value):
         return Client().get("/metrics", headers={"Authorization": value}).status_code
 
-    wrong = ("", "Bearer ", f"Bearer {admin.token}", f"Basic {SECRET}", "Bearer é")
-    assert {status(value) for value in wrong} == {401}
+    wrong_headers = ("", "Bearer ", f"Bearer {admin.token}", f"Basic {METRICS_SECRET}", "Bearer é")
+    assert {status(value) for value in wrong_headers} == {401}
     settings.METRICS_SECRET = ""
-    assert {status(value) for value in wrong} == {404}
+    assert {status(value) for value in wrong_headers} == {404}

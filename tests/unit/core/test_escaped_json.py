@@ -1,4 +1,4 @@
-"""Backslashes are stored as sent, and decoded for readers only where they are JSON's."""
+"""Escapes are decoded for readers only where the text is JSON. Other backslashes stay as they were sent."""
 
 import json
 
@@ -54,6 +54,6 @@ def test_json_within_text_or_cut_short(text, expected):
 
 
 @pytest.mark.parametrize("unit", ['{"', '{"a":', '"', "\\", '{"\\u4e00', "[", '{"a":"\\', '\\"'])
-def test_a_long_run_of_one_thing_is_read_to_its_end(unit):
+def test_a_long_repetition_is_read_to_its_end(unit):
     """A quadratic algorithm would not finish."""
     assert readable(unit * 100_000 + r' x "x {"a": "\u4f60"}').endswith(('"你"}', r'"\u4f60"}'))

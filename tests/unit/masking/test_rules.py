@@ -1,4 +1,4 @@
-"""What is masked and what is left, on text alone."""
+"""What the rules mask and what they leave. `kinds` masks a text and shows each mask as `<kind>`."""
 
 import json
 import random
@@ -92,7 +92,7 @@ def test_values_in_text(text, expected):
         '{"llm.tools.0.tool.json_schema":"{\\"properties\\":{\\"to\\":{\\"enum\\":[\\"a@b.cn\\"]}}}"}',
     ],
 )
-def test_what_only_looks_personal_is_left(text):
+def test_what_only_looks_personal_is_not_masked(text):
     assert DEFAULT_MASKER.text(text) == text
 
 
@@ -190,15 +190,15 @@ def test_the_text_around_a_mask_keeps_its_bytes():
     ],
 )
 def test_one_value_has_one_mask(spellings):
-    (mask,) = {DEFAULT_MASKER.text(one) for one in spellings}
+    (mask,) = {DEFAULT_MASKER.text(spelling) for spelling in spellings}
     assert masks.MASK.fullmatch(mask)
 
 
 def test_each_number_under_a_key_has_the_mask_that_a_search_looks_for():
     first, second = DEFAULT_MASKER.text("13800138000"), DEFAULT_MASKER.text("13900139000")
-    for between in (",", " / ", "、", " "):
-        text = f'{{"phone":"13800138000{between}13900139000"}}'
-        assert DEFAULT_MASKER.json(text) == f'{{"phone":"{first}{between}{second}"}}'
+    for separator in (",", " / ", "、", " "):
+        text = f'{{"phone":"13800138000{separator}13900139000"}}'
+        assert DEFAULT_MASKER.json(text) == f'{{"phone":"{first}{separator}{second}"}}'
     assert DEFAULT_MASKER.json('{"phone":13800138000.0}') == f'{{"phone":"{first}"}}'
 
 
@@ -208,7 +208,7 @@ def test_other_values_and_other_keys_have_other_masks():
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_each_rule_is_switched_alone(rule):
+def test_switching_one_rule_off_leaves_the_others_on(rule):
     samples = {
         "secret_keys": '{"password":"x"}',
         "api_keys": "AKIAIOSFODNN7EXAMPLE",
@@ -238,12 +238,12 @@ def test_a_projects_own_keys_patterns_and_exemptions():
     )
     assert kinds("车牌：京A12345，VIP-1234的工号77", masker) == "车牌：<masked>，<masked>的工号<masked>"
     assert kinds("中" * 3000 + "VIP-1234" * 600, masker) == "中" * 3000 + "<masked>" * 600
-    spared = '{"store":{"phone":"13800138000"},"a":"Help@shop.example 13900139000"}'
-    assert kinds(spared, masker) == spared
+    exempt_json = '{"store":{"phone":"13800138000"},"a":"Help@shop.example 13900139000"}'
+    assert kinds(exempt_json, masker) == exempt_json
     assert kinds("help@shop.example.cn", masker) == "<email>"
 
 
-PIECES = [
+FRAGMENTS = [
     *(
         "13800138000",
         "+86 ",
@@ -270,12 +270,12 @@ PIECES = [
     ),
     *" \n\"\\<>:=：,.-_是1a{}[]'😀",
 ]
-TEXT = st.lists(st.sampled_from(PIECES), max_size=7).map("".join)
+TEXT = st.lists(st.sampled_from(FRAGMENTS), max_size=7).map("".join)
 VALUES = st.recursive(
     TEXT | st.sampled_from([13800138000, 7, 1.5, None, True]),
     lambda inner: (
         st.lists(inner, max_size=3)
-        | st.dictionaries(st.sampled_from(PIECES), inner, max_size=3)
+        | st.dictionaries(st.sampled_from(FRAGMENTS), inner, max_size=3)
         | inner.map(json.dumps)
     ),
     max_leaves=6,
@@ -291,7 +291,7 @@ def test_json_stays_valid_and_masking_twice_changes_nothing(value, ascii_only):
 
 
 @pytest.mark.parametrize("unit", ["1", "1 ", "@", "a.", '"', "\\", ":", "password:'", "["])
-def test_a_long_run_of_one_thing_hides_nothing(unit):
+def test_a_long_repetition_hides_nothing(unit):
     """A quadratic algorithm would not finish."""
     run = unit * (50_000 // len(unit))
     assert "13800138000" not in DEFAULT_MASKER.text(f"a@b.cn pwd=x1y {run} ，13800138000")
@@ -299,21 +299,28 @@ def test_a_long_run_of_one_thing_hides_nothing(unit):
 
 def test_the_prefilter_matches_wherever_the_rules_find_something(monkeypatch):
     rng = random.Random(1)
-    texts = ["".join(rng.choices(PIECES, k=rng.randint(1, 5))) for _ in range(1500)]
-    texts += [json.dumps({rng.choice(PIECES): text}, ensure_ascii=False) for text in texts]
+    texts = ["".join(rng.choices(FRAGMENTS, k=rng.randint(1, 5))) for _ in range(1500)]
+    texts += [json.dumps({rng.choice(FRAGMENTS): text}, ensure_ascii=False) for text in texts]
     documents = texts[1500:] + [
-        json.dumps([text, 13800138000][: 1 + at % 2], ensure_ascii=False) for at, text in enumerate(texts)
+        json.dumps([text, 13800138000][: 1 + index % 2], ensure_ascii=False)
+        for index, text in enumerate(texts)
     ]
-    gated, skimmed = (
+    masked_texts, masked_documents = (
         [DEFAULT_MASKER.text(text) for text in texts],
         [DEFAULT_MASKER.json(text) for text in documents],
     )
-    stops = set(prefilter.indexes_with_hints([text.encode() for text in texts]))
-    assert [text for at, text in enumerate(texts) if gated[at] != text and at not in stops] == []
+    hinted_indexes = set(prefilter.indexes_with_hints([text.encode() for text in texts]))
+    assert [
+        text
+        for index, text in enumerate(texts)
+        if masked_texts[index] != text and index not in hinted_indexes
+    ] == []
     monkeypatch.setattr(prefilter, "hints", lambda text: range(8))
     assert [
-        text for text, masked in zip(texts, gated, strict=True) if DEFAULT_MASKER.text(text) != masked
+        text for text, masked in zip(texts, masked_texts, strict=True) if DEFAULT_MASKER.text(text) != masked
     ] == []
     assert [
-        text for text, masked in zip(documents, skimmed, strict=True) if DEFAULT_MASKER.json(text) != masked
+        text
+        for text, masked in zip(documents, masked_documents, strict=True)
+        if DEFAULT_MASKER.json(text) != masked
     ] == []

@@ -8,7 +8,7 @@ from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.masking.rules import MaskingRules
 from tests.support.masking import kinds
 
-CODE = r"""
+LINES_WITHOUT_SECRETS = r"""
 token = await f()
 token = get_token(user)
 token = tokens[0]
@@ -102,7 +102,7 @@ echo "$TOKEN" | docker login --password-stdin
 """.strip().splitlines()
 
 # «…» is what must be masked.
-VALUES = r"""
+LINES_WITH_SECRETS = r"""
 token = "«abc»"
 密码改成 «Xy778899» 吧
 您的密码已重置为：«Xy778899»
@@ -185,7 +185,7 @@ def in_json(text):
     return json.dumps({"content": text})
 
 
-@pytest.mark.parametrize("line", CODE)
+@pytest.mark.parametrize("line", LINES_WITHOUT_SECRETS)
 def test_code_is_left_as_it_is(line):
     assert DEFAULT_MASKER.text(line) == line
     assert DEFAULT_MASKER.json(in_json(line)) == in_json(line)
@@ -201,14 +201,14 @@ def test_a_whole_file_keeps_its_code_and_loses_its_literals():
     assert kinds("[db]\npassword = my_dog\ntoken = abcdef") == "[db]\npassword = <secret>\ntoken = <secret>"
 
 
-@pytest.mark.parametrize("line", VALUES)
+@pytest.mark.parametrize("line", LINES_WITH_SECRETS)
 def test_values_are_masked_and_nothing_else(line):
     parts = line.replace("»", "«").split("«")
-    sent = "".join(parts)
-    masked, found = DEFAULT_MASKER.apply(sent)
-    assert [one.value for one in found] == parts[1::2]
+    plain_line = "".join(parts)
+    masked, detections = DEFAULT_MASKER.apply(plain_line)
+    assert [detection.value for detection in detections] == parts[1::2]
     assert DEFAULT_MASKER.text(masked) == masked
-    assert DEFAULT_MASKER.json(in_json(sent)) == in_json(masked)
+    assert DEFAULT_MASKER.json(in_json(plain_line)) == in_json(masked)
 
 
 def test_a_projects_own_key_is_read_in_code_and_flags_too():

@@ -14,27 +14,27 @@ PROXY = "http://127.0.0.1:7890"
 
 
 @pytest.mark.parametrize(
-    ("variables", "system", "expected"),
+    ("variables", "system_proxies", "expected"),
     [
         ({}, {}, {"no": "*"}),
         ({}, {"https": PROXY, "gopher": PROXY}, {"https": PROXY, "no": "localhost,127.0.0.1,::1,.corp"}),
         ({"HTTP_PROXY": PROXY}, {"https": "http://127.0.0.1:1"}, {"http": PROXY}),
     ],
 )
-def test_the_web_server_reads_them_before_it_forks(monkeypatch, variables, system, expected):
-    settings = SimpleNamespace(_get_proxy_settings=lambda: {"exceptions": ("*.corp",)})
+def test_the_web_server_reads_the_proxies_before_it_forks(monkeypatch, variables, system_proxies, expected):
+    fake_scproxy = SimpleNamespace(_get_proxy_settings=lambda: {"exceptions": ("*.corp",)})
     with monkeypatch.context() as macos:
         macos.setattr(os, "environ", dict(variables))
         macos.setattr(sys, "platform", "darwin")
-        macos.setattr(urllib.request, "getproxies", lambda: system)
-        macos.setitem(sys.modules, "_scproxy", settings)
+        macos.setattr(urllib.request, "getproxies", lambda: system_proxies)
+        macos.setitem(sys.modules, "_scproxy", fake_scproxy)
         web.copy_macos_proxies()
         # Python asks the system only if this is empty.
         assert urllib.request.getproxies_environment() == expected
 
 
 def test_a_forked_child_of_an_agent_uses_only_the_variables():
-    done = run_python("""
+    process = run_python("""
         import http.server, os, sys, threading, urllib.request
         from skillops_sdk.transport import Endpoint
         server = http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler)
@@ -45,4 +45,4 @@ def test_a_forked_child_of_an_agent_uses_only_the_variables():
         answer = Endpoint(f"http://127.0.0.1:{server.server_port}", "").request("/", None, {}, timeout_s=30)
         print(answer.status, flush=True)
     """)
-    assert done.stdout.splitlines() == ["501", "asked the system", "501"], done.stderr
+    assert process.stdout.splitlines() == ["501", "asked the system", "501"], process.stderr

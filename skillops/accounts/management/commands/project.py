@@ -15,13 +15,13 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
-        create = actions.add_parser("create", help="create an empty project")
-        create.add_argument("name")
-        create.add_argument("--time-zone", default="UTC", help="such as Asia/Shanghai; default: UTC")
-        change = actions.add_parser("set", help="rename a project or change its time zone")
-        change.add_argument("--name")
-        change.add_argument("--time-zone", help="such as Asia/Shanghai")
-        change.add_argument("--project", default=projects.DEFAULT)
+        create_parser = actions.add_parser("create", help="create an empty project")
+        create_parser.add_argument("name")
+        create_parser.add_argument("--time-zone", default="UTC", help="such as Asia/Shanghai; default: UTC")
+        set_parser = actions.add_parser("set", help="rename a project or change its time zone")
+        set_parser.add_argument("--name")
+        set_parser.add_argument("--time-zone", help="such as Asia/Shanghai")
+        set_parser.add_argument("--project", default=projects.DEFAULT)
         actions.add_parser("list", help="list the projects and their time zones")
 
     def handle(self, *, action: str, **options: Any) -> None:

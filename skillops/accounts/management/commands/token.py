@@ -24,23 +24,23 @@ class Command(BaseCommand):
         )
         create.add_argument("--user", required=True)
         create.add_argument("--role", required=True, choices=Role.values)
-        listing = actions.add_parser("list", help="list a project's live tokens")
+        list_parser = actions.add_parser("list", help="list a project's live tokens")
         revoke = actions.add_parser("revoke", help="revoke a token")
         limit = actions.add_parser("limit", help="set how many requests a minute a token may make")
-        for action in (revoke, limit):
-            action.add_argument("token", help="the token, or its start as `token list` shows it")
+        for action_parser in (revoke, limit):
+            action_parser.add_argument("token", help="the token, or its start as `token list` shows it")
         limit.add_argument("limit", type=requests_a_minute, help="a number, or `default`")
-        for action in (create, listing, revoke, limit):
-            action.add_argument("--project", default=projects.DEFAULT)
+        for action_parser in (create, list_parser, revoke, limit):
+            action_parser.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, action: str, project: str, **options: Any) -> None:
         relational.migrate()
         if action == "create":
-            self.stdout.write(self.create(project, options["user"], options["role"]))
+            self.stdout.write(self.create_token(project, options["user"], options["role"]))
         elif action == "revoke":
             tokens.revoke(projects.named(project), options["token"], by=COMMAND_LINE)
         elif action == "limit":
-            tokens.limit(projects.named(project), options["token"], options["limit"], by=COMMAND_LINE)
+            tokens.set_rate_limit(projects.named(project), options["token"], options["limit"], COMMAND_LINE)
         else:
             for token in projects.named(project).tokens.filter(revoked_at=None).select_related("user"):
                 limit_note = f"  ({token.rate_limit} requests a minute)" if token.rate_limit else ""
@@ -49,7 +49,7 @@ class Command(BaseCommand):
                 )
 
     @transaction.atomic
-    def create(self, project_name: str, user_name: str, role: str) -> str:
+    def create_token(self, project_name: str, user_name: str, role: str) -> str:
         project = projects.get_or_create(project_name, by=COMMAND_LINE)
         user = users.get_or_create(user_name, machine=role == Role.RUNTIME)
         users.grant_at_least(user=user, project=project, role=role, by=COMMAND_LINE)

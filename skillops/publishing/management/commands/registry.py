@@ -120,7 +120,7 @@ class Command(BaseCommand):
         response = server.request(
             "POST", "/api/v1/registry/push", content=json.dumps(body), headers=JSON, allow=[400]
         )
-        answer = server.answer(response)
+        answer = server.json_object(response)
         if "problems" in answer:
             self.stderr.write("\n".join(_problem_lines("error", answer["problems"])))
             raise InvalidRequest(f"nothing was applied; errors: {len(answer['problems'])}")
@@ -138,7 +138,7 @@ class Command(BaseCommand):
                 write_folders(out, files)
                 self.stdout.write(f"Live skills written to {out}: {len(files)}.")
                 return
-            tools = server.document(server.request("GET", "/api/v1/registry/export", params=query))
+            tools = server.json_value(server.request("GET", "/api/v1/registry/export", params=query))
             if out is None:
                 # Escapes stay valid JSON whatever the terminal's encoding.
                 self.stdout.write(json.dumps(tools, indent=2, ensure_ascii=sys.stdout.encoding != "utf-8"))
