@@ -12,15 +12,15 @@ from skillops.accounts.models import Role, User
 from skillops.accounts.roles import Right
 
 OPENAPI_TAG = "members"
-RATE_LIMIT_HELP = "Requests per minute. Null is the server's default."
+RATE_LIMIT_HELP = "Requests per minute. Null means the server's default."
 
 
 class MemberSerializer(serializers.Serializer):
     id = IntegerField(source="user.id")
     name = CharField(source="user.username")
     role = serializers.ChoiceField(Role.choices)
-    machine = BooleanField(source="user.is_machine")
-    server_admin = BooleanField(source="user.is_superuser", help_text="An admin of every project.")
+    machine = BooleanField(source="user.is_machine", help_text="Is a machine account.")
+    server_admin = BooleanField(source="user.is_superuser", help_text="Is an admin of every project.")
 
     def to_representation(self, instance: tuple[User, str]) -> dict[str, Any]:
         return super().to_representation({"user": instance[0], "role": instance[1]})
@@ -92,7 +92,7 @@ class InvitationDetail(FeatureView):
 
 class TokenSerializer(serializers.Serializer):
     id = IntegerField(read_only=True)
-    prefix = CharField(read_only=True)
+    prefix = CharField(read_only=True, help_text="The start of the secret, by which to recognise the token.")
     user = CharField(read_only=True)
     role = serializers.ChoiceField(Role.choices)
     label = CharField(required=False, allow_blank=True, max_length=100)  # type: ignore[assignment]
@@ -107,7 +107,7 @@ class TokenSerializer(serializers.Serializer):
     rate_limit = IntegerField(read_only=True, allow_null=True, help_text=RATE_LIMIT_HELP)
 
 
-class TokenLimitSerializer(serializers.Serializer):
+class TokenRateLimitSerializer(serializers.Serializer):
     rate_limit = IntegerField(
         allow_null=True, min_value=1, max_value=rate_limits.MAX_LIMIT, help_text=RATE_LIMIT_HELP
     )
@@ -127,9 +127,9 @@ class Tokens(FeatureView):
 
     @endpoint({201: NewTokenSerializer}, body=TokenSerializer, tags=["tokens"])
     def post(self) -> object:
-        """Create a token for yourself, with your role or a lower one, or for a machine account."""
-        if machine := self.body.pop("machine", None):
-            token, secret = members.issue_machine_token(actor=self.actor, name=machine, **self.body)
+        """Create a token for yourself, with your role or a lower role, or for a machine account."""
+        if machine_name := self.body.pop("machine", None):
+            token, secret = members.issue_machine_token(actor=self.actor, name=machine_name, **self.body)
         else:
             token, secret = tokens.issue_own(actor=self.actor, **self.body)
         return Response({**TokenSerializer(token).data, "secret": secret}, 201)
@@ -138,7 +138,7 @@ class Tokens(FeatureView):
 class TokenDetail(FeatureView):
     write_right = Right.READ
 
-    @endpoint(TokenSerializer, body=TokenLimitSerializer, tags=["tokens"])
+    @endpoint(TokenSerializer, body=TokenRateLimitSerializer, tags=["tokens"])
     def patch(self, token_id: int) -> object:
         """As an admin, give a token a rate limit of its own."""
         self.actor.require(Right.ADMINISTER)
@@ -146,7 +146,7 @@ class TokenDetail(FeatureView):
 
     @endpoint({204: None}, tags=["tokens"])
     def delete(self, token_id: int) -> None:
-        """Revoke a token of yours, or as an admin anyone's."""
+        """Revoke one of your tokens. An admin may revoke anyone's token."""
         tokens.revoke_as(actor=self.actor, token_id=token_id)
 
 
@@ -172,5 +172,5 @@ class CurrentProject(FeatureView):
 class Projects(FeatureView):
     @endpoint({201: ProjectSerializer}, body=ProjectSerializer, tags=["projects"])
     def post(self) -> object:
-        """Create an empty project. Only an admin of the whole server may."""
+        """Create an empty project. This needs an admin of the whole server."""
         return projects.create_as(actor=self.actor, **self.body)

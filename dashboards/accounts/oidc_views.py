@@ -1,4 +1,8 @@
-"""Signing in through the OpenID Connect provider, and connecting an account to it."""
+"""Signing in through the OpenID Connect provider, and connecting an account to it.
+
+A sign-in's `purpose` is kept until the callback: the `next` path and, when connecting an account, the
+`user` id and a password-reset token as `proof`. `offline` asks the provider for a refresh token.
+"""
 
 from collections.abc import Callable
 from functools import wraps
@@ -53,14 +57,14 @@ def start(request: HttpRequest) -> HttpResponse:
 def connect(request: HttpRequest) -> HttpResponse:
     """Connect the signed-in account to the provider.
 
-    It asks for the password. Otherwise anyone at an unattended browser could take the account for good.
+    The password is required. Otherwise anyone at an unattended browser could take the account for good.
     """
     assert isinstance(request.user, User)
     with login_throttle.attempt(request, request.user.username):
         if not request.user.check_password(request.POST.get("password", "")):
             raise Forbidden(_("That is not your password."))
-    proof = default_token_generator.make_token(request.user)
-    return _redirect_to_provider(request, next=reverse("change-password"), user=request.user.pk, proof=proof)
+    reset_token, next_path = default_token_generator.make_token(request.user), reverse("change-password")
+    return _redirect_to_provider(request, next=next_path, user=request.user.pk, proof=reset_token)
 
 
 @oidc_view
@@ -68,8 +72,9 @@ def connect(request: HttpRequest) -> HttpResponse:
 def claim(request: HttpRequest) -> HttpResponse:
     """Connect an account from its `skillops user link` page, which put the link's token in the session."""
     user = User.objects.filter(username=request.POST.get("name", "").replace("\0", "")).first()
-    proof = request.session.get(INTERNAL_RESET_SESSION_TOKEN)
-    return _redirect_to_provider(request, next="/", user=_check_proof(user, proof).pk, proof=proof)
+    reset_token = request.session.get(INTERNAL_RESET_SESSION_TOKEN)
+    user = _check_reset_token(user, reset_token)
+    return _redirect_to_provider(request, next="/", user=user.pk, proof=reset_token)
 
 
 @oidc_view
@@ -80,7 +85,7 @@ def callback(request: HttpRequest) -> HttpResponse:
     except oidc.OfflineRefused as refusal:
         return _redirect_to_provider(request, offline=False, **refusal.purpose)
     if "user" in purpose:
-        user = _check_proof(User.objects.filter(pk=purpose["user"]).first(), purpose["proof"])
+        user = _check_reset_token(User.objects.filter(pk=purpose["user"]).first(), purpose["proof"])
         identities.link(user, claims)
     else:
         user = identities.account_of(claims, invited_to=_invited_project(purpose["next"]))
@@ -91,14 +96,14 @@ def callback(request: HttpRequest) -> HttpResponse:
 
 
 def _redirect_to_provider(request: HttpRequest, *, offline: bool = True, **purpose: object) -> HttpResponse:
-    """Redirect with a meta refresh. The CSP's `form-action 'self'` blocks an HTTP redirect after a form."""
+    """Redirect with a meta refresh. The CSP's `form-action 'self'` blocks an HTTP redirect after a POST."""
     url = oidc.begin(request, purpose, offline=offline)
     return render(request, "accounts/redirect_to_provider.html", {"url": url})
 
 
-def _check_proof(user: User | None, proof: str | None) -> User:
-    """`proof` is a password-reset token, which expires when the account signs in or changes its password."""
-    if user is None or not default_token_generator.check_token(user, proof):
+def _check_reset_token(user: User | None, reset_token: str | None) -> User:
+    """A password-reset token expires when the account signs in or changes its password."""
+    if user is None or not default_token_generator.check_token(user, reset_token):
         raise Forbidden(_("This link has been used or has expired"))
     return user
 

@@ -1,4 +1,4 @@
-"""Signing in with a password, setting one, and accepting an invitation."""
+"""Signing in with a password, setting a password, and accepting an invitation."""
 
 from typing import Any
 
@@ -114,15 +114,15 @@ class SignUpForm(UserCreationForm):
 @never_cache
 @require_http_methods(["GET", "HEAD", "POST"])
 def join(request: HttpRequest, key: str) -> HttpResponse:
-    """The page behind an invitation's link. Only a POST uses it up, so a chat app's link preview does not."""
-    posted = request.method == "POST"
+    """An invitation's page. Only a POST uses the invitation up, so that a chat app's link preview cannot."""
+    is_post = request.method == "POST"
     user = request.user if isinstance(request.user, User) else None
-    if posted and not user and not settings.PASSWORD_SIGN_IN:
+    if is_post and not user and not settings.PASSWORD_SIGN_IN:
         return refuse_passwords(request)
-    form = SignUpForm(request.POST if posted else None)
+    form = SignUpForm(request.POST if is_post else None)
     try:
         invitation = invitations.find(key)
-        if posted and (user or form.is_valid()):
+        if is_post and (user or form.is_valid()):
             account = user or form.save(commit=False)
             project = invitations.accept(key=key, user=account)
             response = redirect(addresses.page_path(project, "overview"))
@@ -132,5 +132,6 @@ def join(request: HttpRequest, key: str) -> HttpResponse:
             return response
     except InvalidRequest as error:
         return error_pages.render_error(request, error)
-    member = user and projects.visible_to(user).contains(invitation.project)
-    return render(request, "accounts/join.html", {"invitation": invitation, "form": form, "member": member})
+    is_member = user and projects.visible_to(user).contains(invitation.project)
+    context = {"invitation": invitation, "form": form, "is_member": is_member}
+    return render(request, "accounts/join.html", context)

@@ -15,13 +15,13 @@ def general(ctx: PageContext) -> HttpResponse:
 
 @page("settings")
 def members(ctx: PageContext) -> HttpResponse:
-    everyone = users.members(ctx.project)
+    people_then_machines = sorted(users.members(ctx.project), key=lambda pair: pair[0].is_machine)
     return ctx.render(
         "accounts/members.html",
-        members=[(user, Role(role)) for user, role in sorted(everyone, key=lambda pair: pair[0].is_machine)],
+        members=[(user, Role(role)) for user, role in people_then_machines],
         roles=[role for role in Role if role != Role.RUNTIME],
         invitations=invitations.pending(ctx.project) if ctx.may["administer"] else [],
-        days=invitations.DEFAULT_DAYS,
+        default_days=invitations.DEFAULT_DAYS,
         max_days=invitations.MAX_DAYS,
     )
 
@@ -32,6 +32,6 @@ def token_list(ctx: PageContext) -> HttpResponse:
         "accounts/tokens.html",
         tokens=tokens.visible_to(ctx.actor).reverse(),
         roles=[Role(role) for role in tokens.grantable_roles(ctx.actor)],
-        default_limit=settings.TOKEN_RATE_LIMIT,
-        max_limit=rate_limits.MAX_LIMIT,
+        default_rate_limit=settings.TOKEN_RATE_LIMIT,
+        max_rate_limit=rate_limits.MAX_LIMIT,
     )

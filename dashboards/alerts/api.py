@@ -19,7 +19,7 @@ from skillops.telemetry.queries.indicators import INDICATORS
 
 @extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}]})
 class ThresholdField(FloatField):
-    """A number or a text, passed on as it is. Its unit depends on the metric, so `alerts.rules` parses it."""
+    """A number or text. `alerts.rules` parses it later, because its unit depends on the rule's metric."""
 
     def to_internal_value(self, data: Any) -> Any:
         return data
@@ -37,7 +37,8 @@ class AlertRuleSerializer(serializers.Serializer):
     threshold = ThresholdField(help_text="A number in the metric's unit, or text such as `95%` or `1.5 s`.")
     window_minutes = IntegerField(min_value=1, max_value=7 * 24 * 60, default=15)
     target = CharField(
-        required=False, help_text="`skill`, `each` or `all`. Default: `skill` if one is named, else `each`."
+        required=False,
+        help_text="Watch one `skill` (the default if a skill is named), `each` (otherwise) or `all` in sum.",
     )
     skill = CharField(required=False, allow_blank=True, max_length=1000)
     environment = CharField(
@@ -46,16 +47,16 @@ class AlertRuleSerializer(serializers.Serializer):
     allow_unseen = BooleanField(
         write_only=True,
         required=False,
-        help_text="Accept an unknown skill or environment even if it resembles a known one.",
+        help_text="Accept an unknown skill or environment even if it resembles a known name.",
     )
-    min_sample = IntegerField(min_value=1, max_value=10**9, default=20)
-    include_business = BooleanField(default=False)
+    min_sample = IntegerField(min_value=1, max_value=10**9, default=20, help_text="Calls per window.")
+    include_business = BooleanField(default=False, help_text="Count business failures as failures.")
     enabled = BooleanField(default=True)
     checked_until = serializers.SerializerMethodField(help_text="The end of the last window checked.")
     hindrance = NullIfEmptyField(
         read_only=True,
         help_text="Why the rule cannot be evaluated: "
-        "`sample`, `unseen` (no call ever matched), `queue` or `storage`.",
+        "`sample` (too few calls), `unseen` (no call ever matched), `queue` (behind) or `storage` (down).",
     )
 
     @extend_schema_field(DateTimeField(allow_null=True))
@@ -82,13 +83,13 @@ class AlertSerializer(serializers.Serializer):
     window_minutes = IntegerField()
     include_business = BooleanField()
     started_at = InstantField(source="started_us")
-    first_value = FloatField()
+    first_value = FloatField(help_text="The metric's value when the alert started.")
     judged_at = InstantField(source="judged_us", help_text="The end of the window that gave `value`.")
     value = FloatField()
-    sample = IntegerField()
+    sample = IntegerField(help_text="How many calls `value` is measured from.")
     ended_at = InstantField(source="ended_us", allow_null=True)
     ending = NullIfEmptyField(
-        help_text="`recovered`, `changed`, `switched_off`, `deleted` or `too_few_calls`."
+        help_text="Why the alert ended: `recovered`, `changed`, `switched_off`, `deleted` or `too_few_calls`."
     )
     link = serializers.SerializerMethodField()
 
@@ -191,7 +192,7 @@ class Destinations(AdminView):
 class DestinationDetail(FeatureView):
     @endpoint(DestinationSerializer, body=DestinationSerializer, partial=True)
     def patch(self, destination_id: int) -> object:
-        """Edit a destination. An empty `url` keeps the stored one."""
+        """Edit a destination. An empty `url` keeps the stored URL."""
         return destinations.change(
             project=self.project, by=self.actor.user, destination_id=destination_id, **self.body
         )
@@ -216,7 +217,7 @@ class DestinationTest(FeatureView):
 class Deliveries(FeatureView):
     @list_endpoint(DeliverySerializer)
     def get(self) -> Rows:
-        """Pending messages, and those of the last 30 days, newest first."""
+        """Pending messages, and all messages of the last 30 days, newest first."""
         return outbox.project_deliveries(self.project)
 
 

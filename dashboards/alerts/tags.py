@@ -1,4 +1,4 @@
-"""Template tags for alerts. With them, any page can include alerts/firing.html without help from its view."""
+"""Template tags for alerts, so that any page can include alerts/firing.html without passing it data."""
 
 from django import template
 

@@ -25,8 +25,8 @@ class AlertsPageQuery(serializers.Serializer):
 @page("alerts")
 def alerts(ctx: PageContext) -> HttpResponse:
     project, query = ctx.project, ctx.query(AlertsPageQuery)
-    firing = Count("alerts", filter=Q(alerts__ended_us=None))
-    rules = project.alert_rules.annotate(firing=firing).order_by("id")
+    firing_count = Count("alerts", filter=Q(alerts__ended_us=None))
+    rules = project.alert_rules.annotate(firing_count=firing_count).order_by("id")
     edited_rule: Rule | None = next((rule for rule in rules if str(rule.id) == query["rule"]), None)
     if query["rule"] == "new":
         skill = query["skill"]
@@ -35,33 +35,34 @@ def alerts(ctx: PageContext) -> HttpResponse:
             metric="success_rate", direction=Direction.BELOW, threshold=0.95, skill=skill, target=target
         )
     destinations = list(project.destinations.all())
-    edited_destination = next((each for each in destinations if str(each.id) == query["destination"]), None)
+    edited_destination = {str(row.id): row for row in destinations}.get(query["destination"])
     if query["destination"] == "new":
         edited_destination = Destination(topics=Topic.values, language=ctx.request.LANGUAGE_CODE)
     deliveries = outbox.project_deliveries(project)
-    failing = deliveries.exclude(error="")
-    ended = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
-    history, next_cursor = ctx.paged(ended, HISTORY_ROWS)
+    undelivered = deliveries.exclude(error="")
+    ended_alerts = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
+    history_page, next_cursor = ctx.paged(ended_alerts, HISTORY_ROWS)
     return ctx.render(
         "alerts/page.html",
         rules=[(rule, evaluation.HINDRANCE_LABELS.get(rule.hindrance)) for rule in rules],
         edited_rule=edited_rule,
-        threshold=edited_rule and thresholds.to_text(edited_rule.threshold, edited_rule.indicator.unit),
-        known=_known_names(ctx) if edited_rule else {},
+        threshold_text=edited_rule and thresholds.to_text(edited_rule.threshold, edited_rule.indicator.unit),
+        known_names=_known_names(ctx) if edited_rule else {},
         indicators=[
-            (each, thresholds.EXAMPLES[each.unit], usual_direction(each.name)) for each in INDICATORS.values()
+            (indicator, thresholds.EXAMPLES[indicator.unit], usual_direction(indicator.name))
+            for indicator in INDICATORS.values()
         ],
         directions=Direction.choices,
         targets=Target.choices,
-        history=history,
+        ended_alerts=history_page,
         next_cursor=next_cursor,
         destinations=destinations,
-        no_alert_destination=not any(Topic.ALERTS in each.topics for each in destinations),
+        no_alert_destination=not any(Topic.ALERTS in destination.topics for destination in destinations),
         edited_destination=edited_destination,
         topics=Topic.choices,
         languages=settings.LANGUAGES,
-        failing=failing.count(),
-        deliveries=[*failing[:DELIVERY_ROWS], *deliveries.filter(error="")[:DELIVERY_ROWS]],
+        undelivered_count=undelivered.count(),
+        deliveries=[*undelivered[:DELIVERY_ROWS], *deliveries.filter(error="")[:DELIVERY_ROWS]],
     )
 
 

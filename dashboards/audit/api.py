@@ -14,7 +14,7 @@ class AuditQuery(Paging):
     action = OptionalTextField(help_text="Such as `token.created`.")
     actor = OptionalTextField()
     cursor = IntegerField(  # type: ignore[assignment]
-        min_value=1, max_value=2**63 - 1, required=False, help_text="The `next` of the page before."
+        min_value=1, max_value=2**63 - 1, required=False, help_text="The previous page's `next`."
     )
 
 
@@ -36,5 +36,5 @@ class Audit(FeatureView):
     @list_endpoint(AuditEntrySerializer, query=AuditQuery)
     def get(self) -> Rows:
         """Who changed what, newest first."""
-        entries, cursor = audit.search(self.project, **self.query)
-        return entries, str(cursor) if cursor else None
+        entries, next_cursor = audit.search(self.project, **self.query)
+        return entries, str(next_cursor) if next_cursor else None

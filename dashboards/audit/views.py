@@ -9,15 +9,15 @@ from skillops.accounts import audit
 
 
 @page("settings")
-def log(ctx: PageContext) -> HttpResponse:
+def audit_log(ctx: PageContext) -> HttpResponse:
     query = ctx.query(AuditQuery)
-    entries, cursor = audit.search(ctx.project, **query)
+    entries, next_cursor = audit.search(ctx.project, **query)
     actions = sorted({*audit.distinct_values(ctx.project, "action"), query["action"]} - {""})
     return ctx.render(
         "audit/page.html",
         query=query,
         rows=[build_row(ctx, entry) for entry in entries],
-        cursor=cursor,
+        next_cursor=next_cursor,
         actions=[(action, audit.labels().get(action, action)) for action in actions],
         actors=sorted({*audit.distinct_values(ctx.project, "actor"), query["actor"]} - {""}),
     )

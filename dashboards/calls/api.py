@@ -28,14 +28,14 @@ class CallView(FeatureView):
     def call_filter(self) -> CallFilter:
         return build_call_filter(self.query, self.project)
 
-    def export(self, kind: exports.Format, suffix: str) -> StreamingHttpResponse:
-        batches = call_list.batches(self.call_filter)
-        # Read the first batch before the headers are sent, so that a failure can still be an error response.
-        first = next(batches, [])
+    def export(self, file_format: exports.Format, suffix: str) -> StreamingHttpResponse:
+        chunks = call_list.batches(self.call_filter)
+        # Read the first chunk before the headers are sent, so that a failure can still be an error response.
+        first_chunk = next(chunks, [])
         disposition = content_disposition_header(True, f"{self.project.slug}-calls.{suffix}")
         return StreamingHttpResponse(
-            kind.stream(chain([first], batches), self.project.zone),
-            content_type=kind.content_type,
+            file_format.stream(chain([first_chunk], chunks), self.project.zone),
+            content_type=file_format.content_type,
             headers={"Content-Disposition": disposition},
         )
 
@@ -47,7 +47,7 @@ class Calls(CallView):
         return call_list.page(self.call_filter, order=self.query["order"], **self.paging)
 
 
-class DotSerializer(serializers.Serializer):
+class ScatterPointSerializer(serializers.Serializer):
     calls = IntegerField(help_text="How many calls this point represents, itself included.")
     failed = BooleanField()
     start_time = InstantField(source="start_us")
@@ -58,7 +58,7 @@ class DotSerializer(serializers.Serializer):
 
 
 class Scatter(CallView):
-    @list_endpoint(DotSerializer, query=CallQuery, key=attrgetter("trace_id", "span_id"))
+    @list_endpoint(ScatterPointSerializer, query=CallQuery, key=attrgetter("trace_id", "span_id"))
     def get(self) -> Rows:
         """One matching call from each cell of a grid of time and duration."""
         return call_list.scatter(self.call_filter)

@@ -1,4 +1,4 @@
-"""Streams calls as CSV or JSON Lines, one batch at a time."""
+"""Streams calls as CSV or JSON Lines, one chunk of calls at a time."""
 
 import csv
 import io
@@ -29,13 +29,13 @@ INCOMPLETE_NOTICE = "EXPORT INCOMPLETE: reading the calls failed here. Export ag
 class Format:
     content_type: str
     header: bytes
-    rows: Callable[[Sequence[Call], tzinfo], bytes]
+    encode_rows: Callable[[Sequence[Call], tzinfo], bytes]
 
-    def stream(self, batches: Iterable[Sequence[Call]], zone: tzinfo) -> Iterator[bytes]:
+    def stream(self, chunks: Iterable[Sequence[Call]], zone: tzinfo) -> Iterator[bytes]:
         yield self.header
         try:
-            for calls in batches:
-                yield self.rows(calls, zone)
+            for calls in chunks:
+                yield self.encode_rows(calls, zone)
         except Exception:
             # Raising aborts the download. The notice warns anyone who keeps the partial file, and is
             # deliberately not valid JSON.
@@ -43,15 +43,15 @@ class Format:
             raise
 
 
-def _csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
+def _encode_csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
     buffer = io.StringIO()
-    # Quote all text. Otherwise a spreadsheet that splits cells at semicolons could find a formula after one.
+    # Quote all text. Otherwise a spreadsheet that splits cells at semicolons could run a formula in the text.
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
     for call in calls:
         row = msgspec.structs.asdict(call) | {
             "start_time": times.to_datetime(call.start_us, zone).isoformat(),
-            "params": _unquoted(readable(call.params)),
-            "result": _unquoted(readable(call.result)),
+            "params": _unquote_json_string(readable(call.params)),
+            "result": _unquote_json_string(readable(call.result)),
             **{name: readable(getattr(call, name)) for name in ("context", "error_message", "attributes")},
             "cost_usd": known_cost(call.cost_usd, call.priced, call.unpriced),
             "routing_cost_usd": known_cost(call.routing_cost_usd, call.routing_priced, call.routing_unpriced),
@@ -62,14 +62,14 @@ def _csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
     return buffer.getvalue().encode()
 
 
-def _unquoted(stored: str) -> str:
-    return msgspec.json.decode(stored, type=str) if stored.startswith('"') else stored
+def _unquote_json_string(stored_json: str) -> str:
+    return msgspec.json.decode(stored_json, type=str) if stored_json.startswith('"') else stored_json
 
 
-def _json_lines(calls: Sequence[Call], zone: tzinfo) -> bytes:
+def _encode_json_lines(calls: Sequence[Call], zone: tzinfo) -> bytes:
     return b"".join(encode(call) + b"\n" for call in CallSerializer(calls, many=True).data)
 
 
 # Without the byte order mark, Excel reads UTF-8 as the system's own encoding.
-CSV = Format("text/csv; charset=utf-8", f"{','.join(COLUMNS)}\r\n".encode("utf-8-sig"), _csv)
-JSON_LINES = Format("application/x-ndjson", b"", _json_lines)
+CSV = Format("text/csv; charset=utf-8", f"{','.join(COLUMNS)}\r\n".encode("utf-8-sig"), _encode_csv)
+JSON_LINES = Format("application/x-ndjson", b"", _encode_json_lines)

@@ -69,30 +69,31 @@ class Chip:
 @dataclass
 class Form:
     selects: list[Control]
-    more: list[Control]
+    more_controls: list[Control]  # inside the "More filters" menu
     hidden: list[tuple[str, str]]  # the parameters that no control shows
     chips: list[Chip]
     clear_link: str
 
 
 def build(ctx: PageContext) -> Form:
-    """The form repeats the query string as it was typed, so it reads that and not the validated values."""
-    given = {name: list(filter(None, values)) for name, values in ctx.request.GET.lists() if name != "cursor"}
+    """Read the raw query string, not the validated values, so that the form shows what was typed."""
+    parameters = {name: list(filter(None, values)) for name, values in ctx.request.GET.lists()}
+    parameters.pop("cursor", None)
     skills = metrics.calls_by(ctx.scope.replace(skill=None), "skill")
     options = {**CHOICE_FILTERS, "skill": {skill: skill for skill in skills}}
 
-    # A control shows one value. A filter with several goes in hidden fields, and its control adds one more.
-    in_controls = {
+    # A control shows one value. Several values of a filter go in hidden fields, and the control adds more.
+    control_values = {
         name: values[0]
         for name in ("q", *SELECTS, *MORE_SELECTS, *MORE_INPUTS)
-        if name != "attribute" and len(values := given.get(name, [])) == 1
+        if name != "attribute" and len(values := parameters.get(name, [])) == 1
     }
 
     def control(name: str) -> Control:
-        value, offered = in_controls.get(name, ""), options.get(name)
-        if offered is not None and value and value not in offered:
-            offered = {**offered, value: value}
-        return Control(name, LABELS[name], value, list((offered or {}).items()))
+        value, choices = control_values.get(name, ""), options.get(name)
+        if choices is not None and value and value not in choices:
+            choices = {**choices, value: value}
+        return Control(name, LABELS[name], value, list((choices or {}).items()))
 
     def link(query: Mapping[str, Sequence[str]]) -> str:
         return f"{ctx.link('calls')}?{urlencode(query, doseq=True)}".rstrip("?")
@@ -100,13 +101,13 @@ def build(ctx: PageContext) -> Form:
     chips = []
     for name, label in LABELS.items():
         value_labels = VALUE_LABELS.get(name, {})
-        for value in dict.fromkeys(given.get(name, [])):
-            others = [other for other in given[name] if other != value]
-            chips.append(Chip(label, value_labels.get(value, value), link(given | {name: others})))
+        for value in dict.fromkeys(parameters.get(name, [])):
+            remove_link = link(parameters | {name: [other for other in parameters[name] if other != value]})
+            chips.append(Chip(label, value_labels.get(value, value), remove_link))
     return Form(
         [control(name) for name in SELECTS],
         [control(name) for name in (*MORE_SELECTS, *MORE_INPUTS)],
-        [(name, value) for name, values in given.items() if name not in in_controls for value in values],
+        [(name, value) for name in parameters if name not in control_values for value in parameters[name]],
         chips,
-        link({name: values for name, values in given.items() if name not in LABELS}),
+        link({name: values for name, values in parameters.items() if name not in LABELS}),
     )

@@ -21,7 +21,7 @@ from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.queries.search import Search
 from skillops.telemetry.rows import Call
 
-ROWS = 50
+PAGE_SIZE = 50
 
 
 @dataclass
@@ -42,13 +42,13 @@ def calls(ctx: PageContext) -> HttpResponse:
     call_filter, order = call_query.build_call_filter(query, ctx.project), query["order"]
     if query["part"] == "scatter":
         return _scatter(ctx, call_filter)
-    found, next_cursor = call_list.page(call_filter, order=order, limit=ROWS, cursor=ctx.cursor)
+    page_calls, next_cursor = call_list.page(call_filter, order=order, limit=PAGE_SIZE, cursor=ctx.cursor)
     filters = {name: values for name, values in ctx.request.GET.lists() if name in call_query.FILTER_NAMES}
     return ctx.render(
         "calls/page.html",
         filters=filter_bar.build(ctx),
         form=filter_form.build(ctx),
-        rows=[_row(ctx, call, call_filter.search) for call in found],
+        rows=[_row(ctx, call, call_filter.search) for call in page_calls],
         next_cursor=next_cursor,
         order=order,
         orders={"newest": _("Newest"), "slowest": _("Slowest"), "costliest": _("Most expensive")},
@@ -66,62 +66,61 @@ def _row(ctx: PageContext, call: Call, search: Search | None) -> Row:
 
 
 def _excerpt(call: Call, search: Search) -> excerpts.Excerpt | None:
-    found = (excerpts.find(search, column, getattr(call, column)) for column in call_list.SEARCHED_COLUMNS)
-    return next(filter(None, found), None)
+    matches = (excerpts.find(search, column, getattr(call, column)) for column in call_list.SEARCHED_COLUMNS)
+    return next(filter(None, matches), None)
 
 
 def _scatter(ctx: PageContext, call_filter: CallFilter) -> HttpResponse:
-    """The count and the chart. They read every matching call, so the page loads them separately."""
+    """The count and the chart. Both read every matching call, so the page loads them separately."""
     dots = call_list.scatter(call_filter)
-    timed = [dot for dot in dots if dot.duration_ms is not None]
+    timed_dots = [dot for dot in dots if dot.duration_ms is not None]
     total = sum(dot.calls for dot in dots)
     return ctx.render(
         "calls/scatter.html",
         total=total,
-        failed=sum(dot.calls for dot in dots if dot.failed),
-        untimed=total - sum(dot.calls for dot in timed),
-        merged=any(dot.calls > 1 for dot in timed),
-        figure=_scatter_figure(ctx, call_filter, timed) if timed else None,
+        failed_count=sum(dot.calls for dot in dots if dot.failed),
+        untimed_count=total - sum(dot.calls for dot in timed_dots),
+        has_shared_dots=any(dot.calls > 1 for dot in timed_dots),
+        figure=_scatter_figure(ctx, call_filter, timed_dots) if timed_dots else None,
     )
 
 
 def _scatter_figure(ctx: PageContext, call_filter: CallFilter, dots: Sequence[ScatterPoint]) -> charts.Figure:
     axis = charts.time_axis(call_filter.scope.start_us, call_filter.scope.end_us, ctx.project.zone)
     layout = charts.layout("ms", legend=True, xaxis=axis, hovermode="closest")
-    heights = [_height(dot) for dot in dots]
-    steps = (1, 2, 5) if max(heights) < 100 * min(heights) else (1,)
-    ticks = [step * 10.0**power for power in range(-1, 9) for step in steps]
+    plotted_ms = [_plotted_ms(dot) for dot in dots]
+    multiples = (1, 2, 5) if max(plotted_ms) < 100 * min(plotted_ms) else (1,)
+    ticks = [multiple * 10.0**power for power in range(-1, 9) for multiple in multiples]
     layout["yaxis"] |= {
         "type": "log",
-        "range": [math.log10(min(heights)) - 0.25, math.log10(max(heights)) + 0.25],
+        "range": [math.log10(min(plotted_ms)) - 0.25, math.log10(max(plotted_ms)) + 0.25],
         "tickvals": ticks,
         "ticktext": [formatting.duration(tick) for tick in ticks],
         "ticksuffix": "",
     }
     # A failure has a shape as well as a colour, and is drawn on top.
-    kinds = (
+    dot_styles = (
         (False, _("Not failed"), charts.ACCENT, "circle", 0.4),
         (True, _("Failed"), charts.BAD, "x", 0.8),
     )
-    data = [
-        _points(ctx, [dot for dot in dots if dot.failed == failed], color=colour, symbol=shape, opacity=alpha)
-        | {"name": name}
-        for failed, name, colour, shape, alpha in kinds
-    ]
+    data = []
+    for failed, name, colour, shape, opacity in dot_styles:
+        group = [dot for dot in dots if dot.failed == failed]
+        data.append(_dot_series(ctx, group, color=colour, symbol=shape, opacity=opacity) | {"name": name})
     return {"data": data, "layout": layout}
 
 
-def _points(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
-    merged_note = _("one of %s calls near here")
+def _dot_series(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
+    shared_note = _("one of %s calls near here")
     return {
         "mode": "markers",
         "x": [charts.wall_time(dot.start_us, ctx.project.zone) for dot in dots],
-        "y": [_height(dot) for dot in dots],
+        "y": [_plotted_ms(dot) for dot in dots],
         "marker": marker
         | {"size": [min(9, 5 + dot.calls.bit_length() // 2) for dot in dots], "line": {"width": 0}},
         "hovertext": [
             charts.escape_label(f"{dot.skill[:80]} · {formatting.duration(dot.duration_ms)}")
-            + (f"<br>{merged_note % formatting.count(dot.calls)}" if dot.calls > 1 else "")
+            + (f"<br>{shared_note % formatting.count(dot.calls)}" if dot.calls > 1 else "")
             for dot in dots
         ],
         "hovertemplate": "%{hovertext}<br>%{x}<extra></extra>",
@@ -129,5 +128,5 @@ def _points(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> di
     }
 
 
-def _height(dot: ScatterPoint) -> float:
+def _plotted_ms(dot: ScatterPoint) -> float:
     return max(dot.duration_ms or 0, SHORTEST_MS)

@@ -1,7 +1,7 @@
 """The base class of the features' API views, and the decorators that declare their methods.
 
-A declaration names each serializer once. It then validates the request or shapes the response, describes
-the route in OpenAPI, and decides which names the route accepts.
+A declaration names each serializer once. The serializer validates the request or shapes the response,
+describes the route in OpenAPI, and decides which parameters and fields the route accepts.
 """
 
 import sys
@@ -31,12 +31,12 @@ Rows = QuerySet | Sequence[Any] | Page
 class FeatureView(ProjectView):
     """A route whose methods are declared with `endpoint` or `list_endpoint`.
 
-    The request is validated when a method first reads `query` or `body`, so it can check other things first.
+    `query` and `body` are validated only when first read, so that a method can make other checks before.
     """
 
     query_serializer: type[Serializer]
     body_serializer: type[Serializer]
-    is_partial: bool
+    is_partial: bool  # the body may leave out required fields, as in a PATCH
 
     @cached_property
     def query(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class FeatureView(ProjectView):
 
 
 class AdminView(FeatureView):
-    """A route that only admins may read, as well as write to."""
+    """A route that only admins may read or write to."""
 
     read_right = Right.ADMINISTER
 
@@ -79,9 +79,9 @@ def endpoint(
 ) -> Callable[[Handler], Handler]:
     """Declare a method of a `FeatureView`. The method takes only the route's arguments.
 
-    `responses` is a serializer, or a dict of them by status. What the method returns is sent with the first
-    of them, unless it is already a response. `schema` goes to `extend_schema`. The default tag is the
-    module's `OPENAPI_TAG`, or else the feature's name.
+    `responses` is a serializer, or a dict of them by status. The first serializer shapes what the method
+    returns, unless that is already a response. `schema` goes to `extend_schema`. The default OpenAPI tag is
+    the module's `OPENAPI_TAG`, or else the feature's name.
     """
     status, serializer = next(iter(responses.items())) if isinstance(responses, dict) else (200, responses)
 
@@ -106,8 +106,8 @@ def list_endpoint(
 ) -> Callable[[Handler], Handler]:
     """Like `endpoint`, for a paged list of `item`.
 
-    The method returns a queryset, or a whole list whose rows `key` tells apart, or else a page that it has
-    cut itself with `self.paging`.
+    The method returns one of three things: a queryset; a whole list, if `key` gives each row a unique key;
+    or (rows, next cursor), if the method does its own paging with `self.paging`.
     """
     parameters = [query] if issubclass(query, Paging) else [query, Paging]
 
@@ -127,6 +127,6 @@ def list_endpoint(
     return decorate
 
 
-def download(content: bytes | str, content_type: str, name: str) -> HttpResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+def download(content: bytes | str, content_type: str, filename: str) -> HttpResponse:
+    headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
     return HttpResponse(content, content_type=content_type, headers=headers)

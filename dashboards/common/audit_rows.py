@@ -27,14 +27,15 @@ def _format_detail(name: str, value: Any) -> tuple[str, int]:
 
 def build_row(ctx: PageContext, entry: AuditEntry) -> dict[str, Any]:
     details = {name: value for name, value in entry.details.items() if value not in ("", None)}
-    shown_separately = {}
+    separate_details = {}
     if entry.subject.startswith(("skill:", "group:")):
-        shown_separately = {name: details.pop(name, None) for name in ("change", "guard")}
+        # A change request's id and the guard's figures are not shown as plain lines.
+        separate_details = {name: details.pop(name, None) for name in ("change", "guard")}
         details.pop("rollout", None)  # an internal reference that only the guard uses
     return {
         "entry": entry,
-        "action": audit.labels().get(entry.action, entry.action),
+        "action_label": audit.labels().get(entry.action, entry.action),
         "lines": [(name.replace("_", " "), *_format_detail(name, value)) for name, value in details.items()],
         "full_entry_link": ctx.api("audit", cursor=entry.pk + 1, limit=1),
-        **shown_separately,
+        **separate_details,
     }

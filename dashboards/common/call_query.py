@@ -46,8 +46,8 @@ class SearchText(Text):
 
 
 @extend_schema_field(float)
-class Bound(Text):
-    """One end of a range: of durations if its name ends in `_ms`, otherwise of confidences."""
+class RangeBound(Text):
+    """One end of a range: a duration if the parameter's name ends in `_ms`, otherwise a confidence."""
 
     when_absent = None
 
@@ -59,17 +59,17 @@ class Bound(Text):
         except ValueError:
             value = math.nan
         if self.parameter.endswith("_ms"):
-            valid = 0 <= value < math.inf
+            is_valid = 0 <= value < math.inf
             message = _("“%(name)s” must be a number of milliseconds such as 1500, not “%(given)s”.")
         else:
-            valid = 0 <= value <= 1
+            is_valid = 0 <= value <= 1
             message = _("“%(name)s” must be a number from 0 to 1, not “%(given)s”.")
-        if not valid:
+        if not is_valid:
             raise InvalidRequest(message % {"name": self.parameter, "given": text[:60]}, field=self.parameter)
         return value
 
 
-class KeyValue(Text):
+class AttributeFilter(Text):
     def parse(self, text: str) -> tuple[str, str]:
         key, equals, value = text.partition("=")
         if not key.strip() or not equals:
@@ -79,10 +79,10 @@ class KeyValue(Text):
 
 
 class CallQuery(ScopeQuery):
-    """`build_call_filter` turns its values into a `CallFilter`."""
+    """The query string's filters. `build_call_filter` turns the validated values into a `CallFilter`."""
 
-    q = SearchText("Literal text in the context, params, result, reply, error or attributes, masked or not.")
-    attribute = Repeated(KeyValue(), "`KEY=VALUE`. All must hold.")
+    q = SearchText("Literal text in the context, params, result, reply, error or attributes, even if masked.")
+    attribute = Repeated(AttributeFilter(), "`KEY=VALUE`. A call must match every attribute given.")
     spent_on = Choice(SPENT_ON, "The call has model calls of this purpose.")
     passed_up = Flag("The call's failure came from a nested skill.")
     reached_caller = Flag("The call's failure was passed up by its caller.")
@@ -92,7 +92,7 @@ class CallQuery(ScopeQuery):
             **super().get_fields(),
             **{name: Repeated(Choice([*values, NONE])) for name, values in CHOICE_FILTERS.items()},
             **{name: Repeated(Text(), description) for name, description in TEXT_FILTERS.items()},
-            **{name: Bound("Included.") for name in BOUNDS},
+            **{name: RangeBound("The range includes this value.") for name in BOUNDS},
         }
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

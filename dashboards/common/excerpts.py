@@ -28,19 +28,19 @@ COLUMN_LABELS = {
 class Excerpt:
     column: str
     before: str
-    text: str
+    text: str  # the match itself
     after: str
 
     @property
-    def field(self) -> object:
-        """The column's label. It is empty for the context, which has its own place in a row."""
+    def column_label(self) -> object:
+        """Empty for the context, which has its own place in a row and needs no label."""
         return "" if self.column == "context" else COLUMN_LABELS[self.column]
 
 
-def find(search: Search, column: str, stored: str) -> Excerpt | None:
-    for text in dict.fromkeys((readable(stored), stored)):
-        if found := search.locate(text):
-            start, end = found
+def find(search: Search, column: str, stored_text: str) -> Excerpt | None:
+    for text in dict.fromkeys((readable(stored_text), stored_text)):
+        if match_range := search.locate(text):
+            start, end = match_range
             before = "…" + text[start - CHARS_BEFORE : start] if start > CHARS_BEFORE else text[:start]
             return Excerpt(column, before, text[start:end], text[end : end + CHARS_AFTER])
     return None

@@ -10,15 +10,15 @@ from dashboards.common.parameters import NONE, ScopeQuery
 from skillops.telemetry import periods
 from skillops.telemetry.queries import overview
 
-PERIODS = ("1h", "24h", "7d", "30d", "90d")
+PRESET_PERIODS = ("1h", "24h", "7d", "30d", "90d")
 
 
 @dataclass
 class Select:
     name: str
-    blank_label: str
+    blank_label: str  # the label of the option that does not filter
     options: list[str]
-    chosen: str
+    selected_value: str
 
 
 @dataclass
@@ -34,23 +34,23 @@ class FilterBar:
 
 
 def build(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
-    """The data for common/filters.html. A filter is offered only if it is set, or has several values."""
+    """The data for common/filters.html. A filter appears if set or if it has several values to choose."""
     query, scope = ctx.query(ScopeQuery), ctx.scope
-    seen = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))
-    labels = {
+    values_in_period = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))
+    blank_labels = {
         "environment": _("All environments"),
         "version": _("All versions"),
         "channel": _("All channels"),
     }
     selects = []
-    for name, label in labels.items():
-        chosen = query[name]
-        options = [value or NONE for value in seen[name]]
-        if name not in without and (chosen or len(options) > 1):
-            selects.append(Select(name, label, sorted({*options, chosen} - {""}), chosen))
+    for name, label in blank_labels.items():
+        selected_value = query[name]
+        options = [value or NONE for value in values_in_period[name]]
+        if name not in without and (selected_value or len(options) > 1):
+            selects.append(Select(name, label, sorted({*options, selected_value} - {""}), selected_value))
     start, end = (charts.wall_time(us, ctx.project.zone)[:16] for us in (scope.start_us, scope.end_us))
     return FilterBar(
-        PERIODS,
+        PRESET_PERIODS,
         "" if query["from"] or query["to"] else query["period"] or periods.DEFAULT,
         start,
         end,

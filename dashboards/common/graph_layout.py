@@ -7,12 +7,13 @@ from functools import lru_cache
 
 POINTS_PER_INCH = 72
 MARGIN = 16
-TARGET_SIZE = (1000, 600)
+TARGET_SIZE = (1000, 600)  # the width and height, in pixels, that a layout should fit
 MAX_LINKS_TO_TRY_TOP_DOWN = 80  # for larger graphs, a second layout takes too long
 # Graphviz keeps its state in globals, so it is not thread-safe.
 _lock = threading.Lock()
 
 Point = tuple[float, float]
+IntPairs = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -20,27 +21,25 @@ class Layout:
     width: float
     height: float
     centres: list[Point]
-    # For each link: a cubic Bézier's control points, and last the tip of its arrow.
-    routes: list[list[Point]]
+    routes: list[list[Point]]  # for each link: a cubic Bézier's control points, then the tip of its arrow
 
 
 @lru_cache(maxsize=32)
-def arrange(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...]) -> Layout:
-    """Place boxes of these sizes, linked by index: left to right, or top down if that fits better."""
+def arrange(sizes: IntPairs, links: IntPairs) -> Layout:
+    """Place boxes of these (width, height), joined by (from, to) indexes, in the direction that fits best."""
     directions = ("LR", "TB") if len(links) <= MAX_LINKS_TO_TRY_TOP_DOWN else ("LR",)
-    layouts = [_dot(sizes, links, direction) for direction in directions]
+    layouts = [_run_dot(sizes, links, direction) for direction in directions]
     return max(
         layouts, key=lambda layout: min(1, TARGET_SIZE[0] / layout.width, TARGET_SIZE[1] / layout.height)
     )
 
 
-def _dot(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...], direction: str) -> Layout:
-    import pygraphviz  # slow to load, and only web processes draw
+def _run_dot(sizes: IntPairs, links: IntPairs, direction: str) -> Layout:
+    import pygraphviz  # slow to load, and only web processes need it
 
-    boxes = (
-        f"{n} [width={w / POINTS_PER_INCH}, height={h / POINTS_PER_INCH}];" for n, (w, h) in enumerate(sizes)
-    )
-    arrows = (f"{tail} -> {head} [id={n}];" for n, (tail, head) in enumerate(links))
+    sizes_in_inches = ((width / POINTS_PER_INCH, height / POINTS_PER_INCH) for width, height in sizes)
+    boxes = (f"{index} [width={w}, height={h}];" for index, (w, h) in enumerate(sizes_in_inches))
+    arrows = (f"{tail} -> {head} [id={index}];" for index, (tail, head) in enumerate(links))
     # nslimit, nslimit1 and mclimit cap dot's optimisation passes, which are slow on dense graphs.
     source = f"""digraph {{
         rankdir={direction}; nodesep=0.2; ranksep=0.45; nslimit=4; nslimit1=4; mclimit=0.5;
@@ -50,18 +49,19 @@ def _dot(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...],
     with _lock:
         graph = pygraphviz.AGraph(string=source)
         try:
-            drawn = json.loads(graph.draw(format="json0", prog="dot"))
+            output = json.loads(graph.draw(format="json0", prog="dot"))
         finally:
             graph.close()
-    left, bottom, right, top = map(float, drawn["bb"].split(","))
+    left, bottom, right, top = map(float, output["bb"].split(","))
 
-    def point(text: str) -> Point:
+    def parse_point(text: str) -> Point:
         x, y = map(float, text.removeprefix("e,").split(","))
         return round(x - left + MARGIN, 1), round(top - y + MARGIN, 1)
 
     routes = []
-    for edge in sorted(drawn.get("edges", ()), key=lambda edge: int(edge["id"])):
-        tip, *curve = map(point, edge["pos"].split())
+    for edge in sorted(output.get("edges", ()), key=lambda edge: int(edge["id"])):
+        tip, *curve = map(parse_point, edge["pos"].split())
         routes.append([*curve, tip])
-    centres = [point(node["pos"]) for node in sorted(drawn["objects"], key=lambda node: int(node["name"]))]
+    nodes = sorted(output["objects"], key=lambda node: int(node["name"]))
+    centres = [parse_point(node["pos"]) for node in nodes]
     return Layout(right - left + 2 * MARGIN, top - bottom + 2 * MARGIN, centres, routes)

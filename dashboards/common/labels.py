@@ -58,7 +58,7 @@ LEGEND = {
     "p99_ms": "p99",
 }
 
-# For the template filter `label`.
+# The template filter `label` takes one of these keys as its argument.
 BY_GROUP: dict[str, dict[str, Any]] = {
     "status": STATUS,
     "error_class": ERROR_CLASS,

@@ -20,23 +20,23 @@ KIND_LABELS = {
     "then": pgettext_lazy("kind of edge", "then"),
     "fallback": pgettext_lazy("kind of edge", "falls back to"),
 }
-# How many skills and edges are drawn at most: at first, and after "Draw more".
+# The most (skills, edges) that are drawn: by default, and after a click on "Draw more".
 DEFAULT_LIMITS, EXTENDED_LIMITS = (30, 40), (200, 220)
-# A cross link is a `then` edge between two skills that are already drawn. They tangle and slow a layout.
+# A cross link is a `then` edge between two skills already drawn. Cross links tangle and slow a layout.
 MAX_CROSS_LINKS = 25
 MAX_CANDIDATES_PER_KIND = 2000
-LABEL_CELLS = 22
-CELL_WIDTH = 7.3  # of the labels' monospaced font; a Chinese character takes two
+MAX_LABEL_CELLS = 22
+CELL_WIDTH = 7.3  # pixels per character of the labels' monospaced font; a Chinese character takes two cells
 
 
 @dataclass
 class Box:
     skill: str
     label: str
-    figures: str
-    health: str
+    figures: str  # the second line: calls and success rate
+    health: str  # a CSS class, from `lineage.health`
     link: str
-    radius: int
+    radius: int  # of the box's dot, which grows with the skill's calls
     selected: bool
     faded: bool
     x: int = 0
@@ -84,43 +84,42 @@ class EdgeKind(Choice):
         return text
 
 
-def switches(graph: Graph, hidden: Collection[str]) -> list[dict[str, object]]:
+def switches(graph: Graph, hidden_kinds: Collection[str]) -> list[dict[str, object]]:
     """The toggle button of each kind of edge, with the value of `hide` after a click on it."""
-    kinds = [edge.kind for edge in graph.edges]
     return [
         {
             "kind": kind,
             "label": label,
-            "on": kind not in hidden,
-            "hide": sorted({*hidden} ^ {kind}),
-            "edges": kinds.count(kind),
+            "is_on": kind not in hidden_kinds,
+            "hide": sorted({*hidden_kinds} ^ {kind}),
+            "edge_count": sum(edge.kind == kind for edge in graph.edges),
         }
         for kind, label in KIND_LABELS.items()
     ]
 
 
 def select_edges(edges: Sequence[Edge], limits: tuple[int, int]) -> list[Edge]:
-    """The busiest edges within the limits. Each kind picks in turn, or `then` would crowd out the others."""
+    """The busiest edges that fit. The kinds are picked in rotation, or `then` would crowd out the rest."""
     max_skills, max_edges = limits
-    # Edges that pass up failures get an extra turn, because they matter even when they have few calls.
+    # Edges that pass up failures get an extra queue, because they matter even when they have few calls.
     queues = [sorted((edge for edge in edges if edge.reached), key=lambda edge: -edge.reached)]
     queues += [
         [edge for edge in edges if edge.kind == kind][:MAX_CANDIDATES_PER_KIND] for kind in KIND_LABELS
     ]
-    kept: dict[Edge, None] = {}
+    selected_edges: dict[Edge, None] = {}
     skills: set[str] = set()
     cross_links = 0
     for edge in filter(None, chain.from_iterable(zip_longest(*queues))):
-        new = {edge.source, edge.target} - skills
-        crossing = edge.kind == "then" and not new and edge.source != edge.target
-        if len(skills) + len(new) > max_skills or (crossing and cross_links == MAX_CROSS_LINKS):
+        new_skills = {edge.source, edge.target} - skills
+        is_cross_link = edge.kind == "then" and not new_skills and edge.source != edge.target
+        if len(skills | new_skills) > max_skills or (is_cross_link and cross_links == MAX_CROSS_LINKS):
             continue
-        cross_links += crossing
-        skills |= new
-        kept[edge] = None
-        if len(kept) == max_edges:
+        cross_links += is_cross_link
+        skills |= new_skills
+        selected_edges[edge] = None
+        if len(selected_edges) == max_edges:
             break
-    return list(kept)
+    return list(selected_edges)
 
 
 def skills_of(edges: Sequence[Edge]) -> set[str]:
@@ -141,15 +140,15 @@ def draw(
     names = [name for name in graph.nodes if name in skills]
     if not names:
         return None
-    bright = None if highlighted is None else {selected, *skills_of(list(highlighted))}
-    max_calls = max(graph.nodes[names[0]].calls, 4)
+    unfaded_skills = None if highlighted is None else {selected, *skills_of(list(highlighted))}
+    max_skill_calls = max(graph.nodes[names[0]].calls, 4)
     boxes = []
     for name in names:
         stats = graph.nodes[name]
         rate = formatting.percent(stats.success_rate_excluding_business)
         figures, health = f"{formatting.compact(stats.calls)} · {rate}", lineage.health(stats)
-        radius = round(4 + 12 * math.sqrt(stats.calls / max_calls))
-        faded = bright is not None and name not in bright
+        radius = round(4 + 12 * math.sqrt(stats.calls / max_skill_calls))
+        faded = unfaded_skills is not None and name not in unfaded_skills
         box = Box(name, shorten(name), figures, health, skill_link(name), radius, name == selected, faded)
         boxes.append(box)
     index_of = {name: index for index, name in enumerate(names)}
@@ -159,14 +158,14 @@ def draw(
     )
     for box, (x, y) in zip(boxes, layout.centres, strict=True):
         box.x, box.y = round(x - box.width / 2), round(y - box.height / 2)
-    busiest = max([4, *(edge.calls for edge in edges)])
+    max_edge_calls = max([4, *(edge.calls for edge in edges)])
     arrows = [
         Arrow(
             edge,
             _title(edge),
             edge_link(edge),
             _path(route),
-            f"{1 + 2.5 * math.sqrt(edge.calls / busiest):.1f}",
+            f"{1 + 2.5 * math.sqrt(edge.calls / max_edge_calls):.1f}",
             edge == selected,
             highlighted is not None and edge not in highlighted,
         )
@@ -177,9 +176,9 @@ def draw(
 
 def shorten(name: str) -> str:
     """Cut the middle out of a long name, since the tools of one MCP server differ only at the end."""
-    if cell_len(name) <= LABEL_CELLS:
+    if cell_len(name) <= MAX_LABEL_CELLS:
         return name
-    start, end = set_cell_size(name, 8), set_cell_size(name[::-1], LABEL_CELLS - 9)[::-1]
+    start, end = set_cell_size(name, 8), set_cell_size(name[::-1], MAX_LABEL_CELLS - 9)[::-1]
     return f"{start.rstrip()}…{end.lstrip()}"
 
 

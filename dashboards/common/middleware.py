@@ -1,4 +1,4 @@
-"""Middleware for pages: security headers, expired sessions and outages."""
+"""Middleware for pages: security headers, expired sign-in sessions and outages."""
 
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -47,16 +47,17 @@ def redirect_htmx_to_sign_in(get_response: Handler) -> Handler:
         if urlsplit(response["Location"]).path != resolve_url(settings.LOGIN_URL):
             return response
         try:
-            page = urlsplit(request.headers.get("HX-Current-URL", ""))._replace(scheme="", netloc="").geturl()
+            url = urlsplit(request.headers.get("HX-Current-URL", ""))
+            current_path = url._replace(scheme="", netloc="").geturl()
         except ValueError:
-            page = ""
-        return HttpResponseClientRedirect(redirect_to_login(page or "/").url)
+            current_path = ""
+        return HttpResponseClientRedirect(redirect_to_login(current_path or "/").url)
 
     return middleware
 
 
 class OutageMiddleware(MiddlewareMixin):
-    """Answer 503 when a store is down. This covers the session and the user, which are loaded lazily."""
+    """Answer 503 when a store is down, even if the failure is in lazily loading the session or the user."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         outage = rendering.as_outage(exception)

@@ -28,7 +28,7 @@ from skillops.storage.queue.base import Backlog
 from skillops.telemetry.scope import Scope
 
 QUEUE_LAG_WARNING_US = 30 * times.SECOND
-# The parameters that a link to another page keeps. `skill` is not one, since each page or link names its own.
+# The parameters that a link to another page keeps. `skill` is left out, since each link sets it itself.
 SHARED_PARAMETERS = ("period", "from", "to", "environment", "version", "channel")
 
 
@@ -38,7 +38,7 @@ class PageContext:
 
     request: HttpRequest
     actor: Actor
-    section: str
+    section: str  # the current tab of the navigation bar
 
     @property
     def project(self) -> Project:
@@ -72,8 +72,9 @@ class PageContext:
         if query["from"] or query["to"]:
             return scope
         # Move the period to end on a whole minute, so that it can be answered from rollups alone.
-        step = -scope.end_us % times.MINUTE
-        return replace(scope, start_us=scope.start_us and scope.start_us + step, end_us=scope.end_us + step)
+        shift_us = -scope.end_us % times.MINUTE
+        start_us = scope.start_us and scope.start_us + shift_us  # a start of 0 means all time, and stays
+        return replace(scope, start_us=start_us, end_us=scope.end_us + shift_us)
 
     @cached_property
     def may(self) -> dict[str, bool]:
@@ -95,8 +96,8 @@ class PageContext:
     @property
     def queue_lag_ms(self) -> float:
         """How long the oldest queued span has waited, or 0 if that is too short to warn about."""
-        oldest = self.backlog and self.backlog.oldest_pending_us
-        waited_us = times.now_us() - oldest if oldest else 0
+        oldest_us = self.backlog and self.backlog.oldest_pending_us
+        waited_us = times.now_us() - oldest_us if oldest_us else 0
         return waited_us / 1000 if waited_us > QUEUE_LAG_WARNING_US else 0
 
     def link(self, route: str, /, *ids: object, **query: object) -> str:
@@ -160,9 +161,9 @@ def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[...
 
 
 def _refuse_misspelt_filters(request: HttpRequest) -> None:
-    """Refuse a parameter that is nearly a filter's name. Ignoring it would show every call as a match.
+    """Refuse a parameter that is nearly a filter's name. If ignored, every call would seem to match.
 
-    Other unknown parameters pass, because chat apps and mail gateways add their own to a link.
+    Other unknown parameters pass, because chat apps and mail gateways add tracking parameters to links.
     """
     for name in request.GET.keys() - call_query.FILTER_NAMES:
         if unknown_names.nearest(name, call_query.FILTER_NAMES, cutoff=0.8):

@@ -19,7 +19,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.telemetry import periods
 from skillops.telemetry.scope import DIMENSIONS, Scope
 
-# An empty filter means "any value", so the filter for calls that have no value needs a name of its own.
+# An empty filter means "any value", so this special value selects the calls that have no value.
 NONE = "(none)"
 
 
@@ -42,12 +42,12 @@ class Text(serializers.CharField):
 
     @property
     def parameter(self) -> str:
-        """The name in the query string. Inside a `Repeated`, the field has none of its own."""
+        """The name in the query string. A field inside a `Repeated` has no name, so it uses its parent's."""
         return self.field_name or self.parent.field_name or ""
 
 
 class Choice(Text):
-    """One of `choices`, in any case."""
+    """One of `choices`, in upper or lower case."""
 
     def __init__(self, choices: Collection[str], help_text: str | None = None, default: str = "") -> None:
         super().__init__(help_text)
@@ -95,7 +95,7 @@ def match_choice(name: str, text: str, choices: Collection[str]) -> str:
 
 
 class ScopeQuery(serializers.Serializer):
-    """A period, and a filter for each of `dimensions`. `build_scope` turns its values into a `Scope`."""
+    """A period, and a filter for each of `dimensions`. `build_scope` turns the values into a `Scope`."""
 
     dimensions: Collection[str] = DIMENSIONS
 
@@ -104,7 +104,7 @@ class ScopeQuery(serializers.Serializer):
             "from": Text("ISO 8601. Default: `period` before `to`."),
             "to": Text("ISO 8601, not included. Default: now."),
             "period": Text(f"Such as 90m, 24h or 30d. Default: {periods.DEFAULT}."),
-            **{name: Text(f"`{NONE}` matches calls without one.") for name in self.dimensions},
+            **{name: Text(f"`{NONE}` matches calls with no {name}.") for name in self.dimensions},
             **super().get_fields(),
         }
 

@@ -1,4 +1,4 @@
-"""Markers on time charts that show when a skill's release changed."""
+"""Markers on time charts that show when a skill's release changed. An `Event` here is one such change."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -23,7 +23,7 @@ MAX_TOOLTIP_LINES = 6
 @dataclass(frozen=True)
 class Marker:
     x: str  # the start of its bucket, in the project's time zone
-    lines: list[str]  # of its tooltip
+    lines: list[str]  # the lines of its tooltip
     path: str  # the page that it links to
     rolled_back: bool
 
@@ -38,13 +38,14 @@ def for_timeline(project: Project, timeline: Timeline) -> list[Marker]:
     )
     if scope.skill:
         events = events.filter(skill__name=scope.skill)
-    buckets = defaultdict(list)
+    events_by_bucket = defaultdict(list)
     # `only` avoids loading each skill's release, which may hold a long whitelist.
     for event in events.select_related("skill").only("at", "action", "before", "after", "skill__name"):
-        buckets[timeline.starts[bisect_right(timeline.starts, times.to_us(event.at)) - 1]].append(event)
+        bucket_start = timeline.starts[bisect_right(timeline.starts, times.to_us(event.at)) - 1]
+        events_by_bucket[bucket_start].append(event)
     return [
-        _marker(project, start, in_bucket, show_skill=not scope.skill)
-        for start, in_bucket in sorted(buckets.items())
+        _marker(project, start, bucket_events, show_skill=not scope.skill)
+        for start, bucket_events in sorted(events_by_bucket.items())
     ]
 
 
@@ -52,24 +53,26 @@ def _marker(project: Project, start_us: int, events: list[Event], *, show_skill:
     def local_time(event: Event) -> str:
         return event.at.astimezone(project.zone).strftime("%m-%d %H:%M")
 
-    lines, listed = [], events
-    if len(baseline := [event for event in events if event.action == Action.BASELINE]) > 1:
-        listed = [event for event in events if event.action != Action.BASELINE]
-        lines.append(f"{local_time(baseline[0])} " + _("Skills recorded as live: %d") % len(baseline))
-    for event in listed[-MAX_TOOLTIP_LINES:]:
+    lines, listed_events = [], events
+    if len(baseline_events := [event for event in events if event.action == Action.BASELINE]) > 1:
+        listed_events = [event for event in events if event.action != Action.BASELINE]
+        lines.append(
+            f"{local_time(baseline_events[0])} " + _("Skills recorded as live: %d") % len(baseline_events)
+        )
+    for event in listed_events[-MAX_TOOLTIP_LINES:]:
         subject = f"{event.skill.name}: " if show_skill else ""
         lines.append(f"{local_time(event)} {subject}{summaries.event(event)}")
-    if len(listed) > MAX_TOOLTIP_LINES:
-        lines.insert(-MAX_TOOLTIP_LINES, _("Earlier changes: %d") % (len(listed) - MAX_TOOLTIP_LINES))
-    names = {event.skill.name for event in events}
-    route = ("rollout", *names) if len(names) == 1 else ("rollouts",)
+    if (omitted_count := len(listed_events) - MAX_TOOLTIP_LINES) > 0:
+        lines.insert(-MAX_TOOLTIP_LINES, _("Earlier changes: %d") % omitted_count)
+    skill_names = {event.skill.name for event in events}
+    route = ("rollout", *skill_names) if len(skill_names) == 1 else ("rollouts",)
     path = addresses.page_path(project, *route)
     rolled_back = any(event.action == Action.ROLL_BACK for event in events)
     return Marker(charts.wall_time(start_us, project.zone), lines, path, rolled_back)
 
 
 def add_to_figure(figure: Figure, markers: Sequence[Marker]) -> Figure:
-    """Draw each marker as a dotted line with a handle on top. charts.js links the handle to its `name`."""
+    """Draw each marker as a dotted line with a handle on top. A click on a handle opens its `name`."""
     lines, handles = [], []
     for marker in markers:
         colour = charts.BAD if marker.rolled_back else "#5b6474"

@@ -10,7 +10,7 @@ from skillops.findings.kinds import KINDS
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.rows import Call
 
-OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
+OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}  # field options
 
 
 class JobPeriodSerializer(serializers.Serializer):
@@ -27,7 +27,7 @@ class JobPeriodSerializer(serializers.Serializer):
 class CallerSerializer(serializers.Serializer):
     user_id = NullIfEmptyField()
     session_id = NullIfEmptyField()
-    permission = NullIfEmptyField()
+    permission = NullIfEmptyField(help_text="The permission under which the call ran.")
     channel = NullIfEmptyField()
 
 
@@ -73,15 +73,15 @@ class EventSerializer(serializers.Serializer):
     retryable = BooleanField(allow_null=True)
     context = NullIfEmptyField()  # type: ignore[assignment]
     confidence = FloatField(allow_null=True)
-    candidates = StoredJSONField()
-    confirmed = BooleanField(allow_null=True)
+    candidates = StoredJSONField(help_text="The skills that the router considered.")
+    confirmed = BooleanField(allow_null=True, help_text="Whether the end user confirmed the call.")
     params = StoredJSONField()
-    raw_params = StoredJSONField()
+    raw_params = StoredJSONField(help_text="The params as the model wrote them, before repair.")
     result = StoredJSONField()
     next_decision = NextDecisionSerializer(source="*", allow_null=True)
     fallback = NullIfEmptyField()
-    fallback_of = NullIfEmptyField()
-    external_ms = FloatField(allow_null=True)
+    fallback_of = NullIfEmptyField(help_text="The span id of the failed attempt.")
+    external_ms = FloatField(allow_null=True, help_text="Time spent waiting for external services.")
     caller = CallerSerializer(source="*")
     environment = NullIfEmptyField()
     attributes = StoredJSONField(absent="{}")
@@ -90,10 +90,10 @@ class EventSerializer(serializers.Serializer):
 class SpanSerializer(EventSerializer):
     kind = CharField()
     name = NullIfEmptyField()
-    format = CharField(source="source")
+    format = CharField(source="source", help_text="The format in which the span arrived.")
     call_id = NullIfEmptyField()
     usage = SpanUsageSerializer(source="*")
-    resource = StoredJSONField(absent="{}")
+    resource = StoredJSONField(absent="{}", help_text="OpenTelemetry's attributes of the sending process.")
 
 
 class CallSerializer(EventSerializer):
@@ -103,11 +103,11 @@ class CallSerializer(EventSerializer):
     usage = CallUsageSerializer(source="*", allow_null=True, help_text="Spent inside the skill.")
     routing_cost_usd = serializers.SerializerMethodField()
     chosen_by = NullIfEmptyField(help_text="The span of the model call or routing decision that chose it.")
-    fallback_inferred = BooleanField()
+    fallback_inferred = BooleanField(help_text="The retry was not reported, but inferred from call order.")
     outcome = NullIfEmptyField(
         help_text="How a first attempt ended: direct, retry, alternate, lost, failed, paused or cancelled."
     )
-    called_by = NullIfEmptyField()
+    called_by = NullIfEmptyField(help_text="The skill that this call ran inside.")
     failed_below = NullIfEmptyField(help_text="The nested skill whose failure this call passed up.")
 
     def get_routing_cost_usd(self, call: Call) -> float | None:
@@ -125,7 +125,7 @@ class MetricsSerializer(serializers.Serializer):
     fallback_rate = FloatField(allow_null=True)
     rescued_by_retry = IntegerField()
     rescued_by_alternate = IntegerField()
-    lost = IntegerField()
+    lost = IntegerField(help_text="First attempts that failed, and whose fallbacks failed too.")
     inferred_retries = IntegerField()
     avg_ms = FloatField(allow_null=True)
     p50_ms = FloatField(allow_null=True)
@@ -134,11 +134,11 @@ class MetricsSerializer(serializers.Serializer):
     input_tokens = IntegerField()
     output_tokens = IntegerField()
     cached_input_tokens = IntegerField()
-    cost_usd = FloatField(allow_null=True, help_text="Null when none of its model calls has a known cost.")
+    cost_usd = FloatField(allow_null=True, help_text="Spent inside skills. Null if wholly unpriced.")
     routing_cost_usd = FloatField(allow_null=True)
-    total_cost_usd = FloatField(allow_null=True, help_text="The two costs together.")
+    total_cost_usd = FloatField(allow_null=True, help_text="`cost_usd` plus `routing_cost_usd`.")
     cost_per_call_usd = FloatField(allow_null=True)
-    unpriced_calls = IntegerField(help_text="Model calls that the two costs leave out.")
+    unpriced_calls = IntegerField(help_text="Model calls of unknown cost, which the costs leave out.")
     succeeded = IntegerField()
     failed_system = IntegerField()
     failed_param = IntegerField()
@@ -153,15 +153,15 @@ class MetricsSerializer(serializers.Serializer):
     direct_rate = FloatField(
         allow_null=True, help_text="`direct` over the first attempts that are neither paused nor cancelled."
     )
-    served_rate = FloatField(allow_null=True, help_text="The same, counting rescued ones too.")
+    served_rate = FloatField(allow_null=True, help_text="Like `direct_rate`, counting rescued calls too.")
     handoffs = IntegerField()
     handoff_rate = FloatField(allow_null=True)
-    timed = IntegerField(help_text="Calls with a known duration. The next four are sums over these.")
+    timed = IntegerField(help_text="Calls with a known duration. The next four fields sum over them.")
     model_ms = FloatField()
     external_ms = FloatField()
     nested_ms = FloatField()
-    own_ms = FloatField()
-    with_result = IntegerField()
+    own_ms = FloatField(help_text="Time outside model calls, external services and nested skills.")
+    with_result = IntegerField(help_text="Calls that reported a result.")
     avg_result_bytes = FloatField(allow_null=True)
     max_result_bytes = IntegerField()
 
@@ -182,5 +182,5 @@ class CallFindingSerializer(serializers.Serializer):
     version = NullIfEmptyField()
     start_time = InstantField(source="start_us")
     message = CharField(help_text="In the language of `Accept-Language`.")
-    figures = serializers.DictField(help_text="What the message is made from.")
+    figures = serializers.DictField(help_text="The values that are filled into the message.")
     muted = BooleanField()

@@ -8,7 +8,7 @@ from typing import Any
 from django.contrib.staticfiles.finders import BaseFinder
 from django.core.files.storage import FileSystemStorage
 
-SCRIPT = "plotly.min.js"
+PLOTLY_FILE = "plotly.min.js"
 
 
 class PlotlyFinder(BaseFinder):
@@ -23,8 +23,8 @@ class PlotlyFinder(BaseFinder):
         return []
 
     def find(self, path: str, find_all: bool = False, **options: Any) -> Any:
-        found = [self.storage.path(SCRIPT)] if path == SCRIPT else []
-        return found[0] if found and not find_all else found
+        paths = [self.storage.path(PLOTLY_FILE)] if path == PLOTLY_FILE else []
+        return paths[0] if paths and not find_all else paths
 
     def list(self, ignore_patterns: Iterable[str] | None) -> Iterator[tuple[str, FileSystemStorage]]:
-        yield SCRIPT, self.storage
+        yield PLOTLY_FILE, self.storage

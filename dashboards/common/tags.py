@@ -57,8 +57,8 @@ def when(moment: Any, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     """Format a datetime, or microseconds since the epoch, in the project's time zone."""
     if not moment:
         return formatting.UNKNOWN
-    local = timezone.localtime(times.to_datetime(moment) if isinstance(moment, int) else moment)
-    return local.strftime(pattern)
+    local_time = timezone.localtime(times.to_datetime(moment) if isinstance(moment, int) else moment)
+    return local_time.strftime(pattern)
 
 
 @register.filter
@@ -68,12 +68,13 @@ def minute(moment: Any) -> str:
 
 
 @register.filter
-def pretty(stored: str, indent: int = 2) -> str:
-    """Format stored JSON: a string as its text, and anything else indented. Numbers keep their digits."""
-    stored = readable(stored)
-    if stored.startswith('"'):
-        return msgspec.json.decode(stored, type=str)
-    return msgspec.json.format(stored, indent=indent if len(stored) > 70 else 0) if stored else ""
+def pretty(stored_json: str, indent: int = 2) -> str:
+    """Show a JSON string as plain text, and other JSON indented if it is long. Numbers are not rounded."""
+    stored_json = readable(stored_json)
+    if stored_json.startswith('"'):
+        return msgspec.json.decode(stored_json, type=str)
+    indent = indent if len(stored_json) > 70 else 0
+    return msgspec.json.format(stored_json, indent=indent) if stored_json else ""
 
 
 @register.filter

@@ -49,15 +49,15 @@ COLUMNS: dict[str, tuple[Any, Callable[[Any], str]]] = {
 class Tile:
     indicator: Indicator
     value: str
-    change: str
+    change: str  # such as "↑ 12%"
     tone: str  # the CSS class of `change`: good, bad or muted
-    before: str  # the value in the previous period
-    note: str
+    previous_value: str  # the value in the previous period
+    note: str  # the small line under the value
     calls_link: str
 
 
-def build(ctx: PageContext, current: Stats, before: Stats, **filters: object) -> list[Tile]:
-    unpriced = ngettext(
+def build(ctx: PageContext, current: Stats, previous: Stats, **filters: object) -> list[Tile]:
+    unpriced_note = ngettext(
         "%(number)s model call unpriced", "%(number)s model calls unpriced", current.unpriced_calls
     ) % {"number": formatting.count(current.unpriced_calls)}
     rescued, lost = formatting.count(current.fallbacks - current.lost), formatting.count(current.lost)
@@ -67,14 +67,15 @@ def build(ctx: PageContext, current: Stats, before: Stats, **filters: object) ->
         % formatting.percent(current.success_rate_excluding_business),
         "fallback_rate": _("%(rescued)s rescued, %(lost)s lost") % {"rescued": rescued, "lost": lost},
         "p95_ms": _("median %s") % formatting.duration(current.p50_ms),
-        "total_cost_usd": unpriced if current.unpriced_calls else _("inside skills and routing"),
+        "total_cost_usd": unpriced_note if current.unpriced_calls else _("inside skills and routing"),
     }
     tiles = []
     for name in METRICS:
         indicator = INDICATORS[name]
-        value, previous = indicator.value_in(current), indicator.value_in(before) if before.calls else None
-        text, previous_text = indicator.format(value), indicator.format(previous)
-        change, tone = describe_change(indicator, value, previous)
+        value = indicator.value_in(current)
+        previous_value = indicator.value_in(previous) if previous.calls else None
+        text, previous_text = indicator.format(value), indicator.format(previous_value)
+        change, tone = describe_change(indicator, value, previous_value)
         calls_link = ctx.scoped("calls", **filters, **CALL_FILTERS.get(name, {}))
         tiles.append(Tile(indicator, text, change, tone, previous_text, notes[name], calls_link))
     return tiles
@@ -90,8 +91,9 @@ def rank_skills(skills: Mapping[str, Stats | None], sort: str) -> list[str]:
     if name == "skill":
         return sorted(skills, key=str.casefold, reverse=descending)
     values: dict[str, Any] = {skill: getattr(skills[skill], name, None) for skill in sorted(skills)}
-    known = sorted((s for s in values if values[s] is not None), key=values.__getitem__, reverse=descending)
-    return known + [skill for skill, value in values.items() if value is None]
+    with_value = [skill for skill, value in values.items() if value is not None]
+    without_value = [skill for skill, value in values.items() if value is None]
+    return sorted(with_value, key=values.__getitem__, reverse=descending) + without_value
 
 
 def format_column(name: str, stats: Stats) -> str:
@@ -108,14 +110,13 @@ def describe_change(indicator: Indicator, value: float | None, previous: float |
     """The change as text, such as "↑ 12%", and its CSS class: good, bad or muted."""
     if value is None or previous is None or (indicator.unit != "rate" and not previous):
         return "", ""
-    size = 100 * (value - previous if indicator.unit == "rate" else value / previous - 1)
-    if abs(size) < 0.05:
+    change = 100 * (value - previous if indicator.unit == "rate" else value / previous - 1)
+    if abs(change) < 0.05:
         return _("no change"), "muted"
-    amount = (
-        _("%.1f pt") % abs(size) if indicator.unit == "rate" else f"{abs(size):,.{int(abs(size) < 10)}f}%"
-    )
-    tone = "muted" if not indicator.polarity else "good" if size * indicator.polarity > 0 else "bad"
-    return f"{'↑' if size > 0 else '↓'} {amount}", tone
+    decimals = 1 if abs(change) < 10 else 0
+    amount = _("%.1f pt") % abs(change) if indicator.unit == "rate" else f"{abs(change):,.{decimals}f}%"
+    tone = "muted" if not indicator.polarity else "good" if change * indicator.polarity > 0 else "bad"
+    return f"{'↑' if change > 0 else '↓'} {amount}", tone
 
 
 def metric_chart(
@@ -141,28 +142,28 @@ def metric_chart(
 
     match metric:
         case "success_rate":
-            drawn = [line("success_rate_excluding_business", charts.PALE), line(metric, charts.ACCENT)]
+            plots = [line("success_rate_excluding_business", charts.PALE), line(metric, charts.ACCENT)]
         case "fallback_rate":
-            drawn = [
+            plots = [
                 outcome_share("lost", lambda s: s.lost, charts.BAD),
                 outcome_share("alternate", lambda s: s.rescued_by_alternate, charts.WARN),
                 outcome_share("retry", lambda s: s.rescued_by_retry, charts.PALE),
             ]
         case "p95_ms":
-            drawn = [line("p99_ms", charts.PALE), line(metric, charts.ACCENT), line("p50_ms", charts.TEAL)]
+            plots = [line("p99_ms", charts.PALE), line(metric, charts.ACCENT), line("p50_ms", charts.TEAL)]
         case "total_cost_usd":
-            drawn = [
+            plots = [
                 cost("routing", lambda s: s.routing_cost_usd, charts.PALE),
                 cost("inside", lambda s: s.cost_usd, charts.ACCENT),
             ]
         case _:
-            faults = CALL_FILTERS["success_rate_excluding_business"]
-            drawn = [
-                series(_("Failed"), lambda s: s.faults, charts.BAD, **faults),
+            fault_filter = CALL_FILTERS["success_rate_excluding_business"]
+            plots = [
+                series(_("Failed"), lambda s: s.faults, charts.BAD, **fault_filter),
                 series(
                     _("Business failure"), lambda s: s.failed_business, charts.WARN, error_class="business"
                 ),
                 series(_("Not failed"), lambda s: s.calls - s.failed, charts.PALE, status=NOT_FAILED),
             ]
     bars = metric not in ("success_rate", "p95_ms")
-    return charts.over_time(timeline, drawn, INDICATORS[metric].unit, link, bars=bars)
+    return charts.over_time(timeline, plots, INDICATORS[metric].unit, link, bars=bars)

@@ -13,12 +13,14 @@ from skillops.api.paging import Paging
 from skillops.core import times
 from skillops.telemetry.queries import costs
 
+OTHERS_HELP = "True on the one row that sums everything beyond `top`."
+
 
 class CostSerializer(serializers.Serializer):
     cost_usd = FloatField(
         source="spending.total.cost_usd",
         allow_null=True,
-        help_text="The three purposes together. A cost is null when all of its model calls are unpriced.",
+        help_text="The sum of the next three costs. A cost is null when all of its model calls are unpriced.",
     )
     inside_cost_usd = FloatField(source="spending.inside.cost_usd", allow_null=True)
     routing_cost_usd = FloatField(source="spending.routing.cost_usd", allow_null=True)
@@ -42,17 +44,17 @@ class CostSummarySerializer(serializers.Serializer):
 
 class SkillCostSerializer(SpendingSerializer):
     skill = NullIfEmptyField(source="name", help_text="Null for answering costs, and in the `others` row.")
-    others = BooleanField(help_text="This row adds up those beyond `top`.")
+    others = BooleanField(help_text=OTHERS_HELP)
 
 
 class ModelCostSerializer(SpendingSerializer):
     model = NullIfEmptyField(source="name", help_text="Null if none was sent, and in the `others` row.")
-    others = BooleanField()
+    others = BooleanField(help_text=OTHERS_HELP)
 
 
 class UserCostSerializer(CostSerializer):
     user_id = NullIfEmptyField(source="name", help_text="Null if none was sent, and in the `others` row.")
-    others = BooleanField()
+    others = BooleanField(help_text=OTHERS_HELP)
     has_unpriced = BooleanField(source="spending.total.unpriced")
 
 
@@ -62,11 +64,11 @@ class DayCostSerializer(SpendingSerializer):
     end_time = InstantField()
 
 
-class TopQuery(ScopeQuery, Paging):
-    top = IntegerField(min_value=1, max_value=10_000, default=50, help_text="How many get their own row.")
+class CostBreakdownQuery(ScopeQuery, Paging):
+    top = IntegerField(min_value=1, max_value=10_000, default=50, help_text="Rows before the `others` row.")
 
 
-# A row without a name is either the unnamed one or the sum of the others.
+# Two rows can lack a name: the costs that have no skill, model or user, and the `others` row.
 ROW_KEY = attrgetter("name", "others")
 
 
@@ -79,21 +81,21 @@ class Summary(FeatureView):
 
 
 class BySkill(FeatureView):
-    @list_endpoint(SkillCostSerializer, query=TopQuery, key=ROW_KEY)
+    @list_endpoint(SkillCostSerializer, query=CostBreakdownQuery, key=ROW_KEY)
     def get(self) -> Rows:
         """Cost by skill, the most expensive first."""
         return costs.breakdown("skill", self.scope, top=self.query["top"])
 
 
 class ByModel(FeatureView):
-    @list_endpoint(ModelCostSerializer, query=TopQuery, key=ROW_KEY)
+    @list_endpoint(ModelCostSerializer, query=CostBreakdownQuery, key=ROW_KEY)
     def get(self) -> Rows:
         """Cost by model, the most expensive first."""
         return costs.breakdown("model", self.scope, top=self.query["top"])
 
 
 class ByUser(FeatureView):
-    @list_endpoint(UserCostSerializer, query=TopQuery, key=ROW_KEY)
+    @list_endpoint(UserCostSerializer, query=CostBreakdownQuery, key=ROW_KEY)
     def get(self) -> Rows:
         """Cost by end user, the most expensive first."""
         return costs.by_user(self.scope, top=self.query["top"])
@@ -103,13 +105,9 @@ class ByDay(FeatureView):
     @list_endpoint(DayCostSerializer, query=ScopeQuery, key=itemgetter("day"))
     def get(self) -> Rows:
         """Cost by day in the project's time zone. The first and last day may be partial."""
-        days = costs.DailyTimeline(self.scope, self.project.zone)
-        return [
-            {
-                "day": times.to_datetime(start, days.zone).date(),
-                "start_time": start,
-                "end_time": end,
-                "spending": spending,
-            }
-            for (start, end), spending in zip(days.windows, costs.by_bucket(days), strict=True)
-        ]
+        timeline = costs.DailyTimeline(self.scope, self.project.zone)
+        rows = []
+        for (start, end), spending in zip(timeline.windows, costs.by_bucket(timeline), strict=True):
+            day = times.to_datetime(start, timeline.zone).date()
+            rows.append({"day": day, "start_time": start, "end_time": end, "spending": spending})
+        return rows

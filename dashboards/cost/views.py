@@ -21,7 +21,8 @@ from skillops.telemetry.queries.metrics import ratio
 from skillops.telemetry.queries.timeline import Timeline
 
 DEFAULT_ROWS, MAX_ROWS = 10, 1000
-COLOURS = {"inside": charts.ACCENT, "routing": charts.PALE, "answering": charts.TEAL}
+COST_METRIC = INDICATORS["total_cost_usd"]
+PURPOSE_COLOURS = {"inside": charts.ACCENT, "routing": charts.PALE, "answering": charts.TEAL}
 
 
 class CostPageQuery(ScopeQuery):
@@ -34,7 +35,7 @@ class Row:
     spending: Spending
     link: str = ""
     calls_link: str = ""
-    muted: bool = False
+    is_unnamed: bool = False  # the "Others" row, or the costs that have no skill, model or user
 
     @property
     def cells(self) -> list[str]:
@@ -46,40 +47,38 @@ class Row:
 @page("cost")
 def cost(ctx: PageContext) -> HttpResponse:
     scope, models = ctx.scope, costs.breakdown("model", ctx.scope)
-    total = costs.combine(row.spending for row in models)
-    if not total.total.model_calls:
+    spending = costs.combine(row.spending for row in models)
+    if not spending.total.model_calls:
         return ctx.render("cost/page.html", filters=filter_bar.build(ctx))
-    length, zone = scope.end_us - scope.start_us, ctx.project.zone
+    period_us, zone = scope.end_us - scope.start_us, ctx.project.zone
     days = costs.DailyTimeline(scope, zone)
-    daily = costs.by_bucket(days) if length <= costs.MAX_DAYS * DAY else []
-    timeline = days if 2 * DAY < length <= 120 * DAY else Timeline(scope, zone)
+    daily_spending = costs.by_bucket(days) if period_us <= costs.MAX_DAYS * DAY else []
+    timeline = days if 2 * DAY < period_us <= 120 * DAY else Timeline(scope, zone)
     skills = costs.breakdown("skill", scope, top=_row_limit(ctx, "skill"))
     top_models = costs.keep_top(models, _row_limit(ctx, "model"))
+    previous_usd = costs.total(scope.previous).total.cost_usd
+    change_text, change_tone = tiles.describe_change(COST_METRIC, spending.total.cost_usd, previous_usd)
     return ctx.render(
         "cost/page.html",
         filters=filter_bar.build(ctx),
-        total=Row(_("Total"), total, calls_link=_calls_link(ctx)),
-        change=tiles.describe_change(
-            INDICATORS["total_cost_usd"], total.total.cost_usd, costs.total(scope.previous).total.cost_usd
-        ),
-        purposes=_purposes(total),
-        unpriced=_unpriced(ctx, models),
-        figure=_chart(ctx, timeline, daily if timeline is days else costs.by_bucket(timeline)),
+        total=Row(_("Total"), spending, calls_link=_calls_link(ctx)),
+        change_text=change_text,
+        change_tone=change_tone,
+        purposes=_purpose_tiles(spending),
+        unpriced_models=_unpriced_models(ctx, models),
+        figure=_chart(ctx, timeline, daily_spending if timeline is days else costs.by_bucket(timeline)),
         skills=_rows(
             skills, _("No skill"), lambda name: (ctx.scoped("skill", name), _calls_link(ctx, skill=name))
         ),
         models=_rows(top_models, _("No model named"), lambda name: ("", "")),
-        days=_days(ctx, days, daily),
-        truncated={
-            "skill": any(row.others for row in skills),
-            "model": any(row.others for row in top_models),
-        },
+        days=_day_rows(ctx, days, daily_spending),
+        has_more_rows={"skill": any(r.others for r in skills), "model": any(r.others for r in top_models)},
     )
 
 
 @page("cost")
 def users(ctx: PageContext) -> HttpResponse:
-    """The table by end user. The page loads it separately, because it reads every call of the period."""
+    """The table by end user. Its query reads every call of the period, so the page loads it separately."""
     rows = costs.by_user(ctx.scope, top=_row_limit(ctx, "user"))
     return ctx.render(
         "cost/users.html",
@@ -87,7 +86,7 @@ def users(ctx: PageContext) -> HttpResponse:
             rows, _("No user"), lambda name: (ctx.scoped("user", name), _calls_link(ctx, user_id=name))
         ),
         total=Row(_("Total"), costs.combine(row.spending for row in rows)),
-        more=any(row.others for row in rows) and ctx.query(CostPageQuery)["all"] != "user",
+        has_more_rows=any(row.others for row in rows) and ctx.query(CostPageQuery)["all"] != "user",
     )
 
 
@@ -104,26 +103,26 @@ def _skill_filter(ctx: PageContext) -> str | None:
     return NONE if ctx.scope.skill == "" else ctx.scope.skill
 
 
-def _rows(rows: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
+def _rows(rows: Sequence[CostRow], unnamed_label: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
     return [
         Row(row.name, row.spending, *links(row.name))
         if row.name
-        else Row(_("Others") if row.others else unnamed, row.spending, muted=True)
+        else Row(_("Others") if row.others else unnamed_label, row.spending, is_unnamed=True)
         for row in rows
     ]
 
 
-def _days(ctx: PageContext, days: costs.DailyTimeline, daily: Sequence[Spending]) -> list[Row]:
+def _day_rows(ctx: PageContext, days: costs.DailyTimeline, daily_spending: Sequence[Spending]) -> list[Row]:
     rows = []
-    for window, spending in zip(days.windows if daily else (), daily, strict=True):
+    for window, spending in zip(days.windows if daily_spending else (), daily_spending, strict=True):
         if spending.total.model_calls:
-            during, day = ctx.during(*window), times.to_datetime(window[0], days.zone).date()
-            link = ctx.scoped("cost", skill=_skill_filter(ctx), **during)
-            rows.append(Row(day.isoformat(), spending, link, _calls_link(ctx, **during)))
+            period, day = ctx.during(*window), times.to_datetime(window[0], days.zone).date()
+            link = ctx.scoped("cost", skill=_skill_filter(ctx), **period)
+            rows.append(Row(day.isoformat(), spending, link, _calls_link(ctx, **period)))
     return rows[::-1]
 
 
-def _purposes(total: Spending) -> list[dict[str, Any]]:
+def _purpose_tiles(spending: Spending) -> list[dict[str, Any]]:
     notes = {
         "inside": _("model calls made by skills"),
         "routing": _("model calls that chose a skill"),
@@ -132,28 +131,24 @@ def _purposes(total: Spending) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "sums": (sums := getattr(total, name)),
-            "share": None if sums.cost_usd is None else ratio(sums.cost, total.total.cost),
-            "colour": COLOURS[name],
+            "sums": (sums := getattr(spending, name)),
+            "share": None if sums.cost_usd is None else ratio(sums.cost, spending.total.cost),
+            "colour": PURPOSE_COLOURS[name],
             "note": notes[name],
         }
         for name in costs.PURPOSES
     ]
 
 
-def _unpriced(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[str, Any]]:
-    """The models whose calls are missing from the total, each with the reason.
-
-    `price`: the model has no price. `stale`: it got one after the calls. `name`: no model was named.
-    `tokens`: no token counts were sent.
-    """
+def _unpriced_models(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[str, Any]]:
+    """The models whose calls are missing from the total, each with the reason that its cost is unknown."""
     price_book = PriceBook(ctx.project.prices.all())
     entries: list[dict[str, Any]] = []
     for row in models:
         sums, model = row.spending.total, row.name or ""
-        priced_now = model and price_book.rates(model, ctx.scope.end_us)
-        no_price = "stale" if priced_now else "price" if model else "name"
-        for reason, calls in ((no_price, sums.unpriced - sums.unmetered), ("tokens", sums.unmetered)):
+        has_price_now = model and price_book.rates(model, ctx.scope.end_us)
+        price_reason = "priced_later" if has_price_now else "no_price" if model else "no_name"
+        for reason, calls in ((price_reason, sums.unpriced - sums.unmetered), ("no_tokens", sums.unmetered)):
             if count := math.ceil(round(calls, 6)):
                 entries.append({"model": model, "reason": reason, "calls": count})
     return sorted(entries, key=lambda entry: -entry["calls"])[:DEFAULT_ROWS]
@@ -161,16 +156,16 @@ def _unpriced(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[str, Any
 
 def _chart(ctx: PageContext, timeline: Timeline, buckets: Sequence[Spending]) -> charts.Figure:
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
-        during = ctx.during(start_us, end_us)
+        period = ctx.during(start_us, end_us)
         if query["spent_on"] == "answering":  # these model calls belong to no skill call
-            return ctx.scoped("cost", **during)
-        return _calls_link(ctx, **during, **query)
+            return ctx.scoped("cost", **period)
+        return _calls_link(ctx, **period, **query)
 
     series = [
         charts.Series(
             labels.PURPOSE[name],
             [getattr(bucket, name).cost_usd if bucket.total.model_calls else None for bucket in buckets],
-            COLOURS[name],
+            PURPOSE_COLOURS[name],
             {"spent_on": name},
         )
         for name in costs.PURPOSES

@@ -25,7 +25,7 @@ class FindingQuery(ScopeQuery):
     kind = Repeated(Choice(KINDS))
     trace_id = Text()
     session_id = Text()
-    muted = Choice(MUTED_VALUES, default="false")
+    muted = Choice(MUTED_VALUES, "Whether to list muted findings, unmuted findings, or any.", default="false")
 
 
 def build_finding_filter(query: Mapping[str, Any], project: Project) -> FindingFilter:
@@ -60,7 +60,7 @@ class MuteSerializer(serializers.Serializer):
 
 
 class FindingThresholdsSerializer(serializers.Serializer):
-    max_steps = IntegerField(min_value=1, max_value=10_000, required=False)
+    max_steps = IntegerField(min_value=1, max_value=10_000, required=False, help_text="Calls in one trace.")
     max_result_bytes = IntegerField(min_value=1, max_value=2**30, required=False)
 
 
@@ -101,10 +101,10 @@ class MuteDetail(EditorView):
 class Thresholds(FeatureView):
     @endpoint(FindingThresholdsSerializer)
     def get(self) -> object:
-        """The limits on the calls in a trace and the bytes in a result, above which a finding is raised."""
+        """How many calls a trace may have, and how many bytes a result, before a finding is raised."""
         return configuration.thresholds(self.project.id)
 
     @endpoint(FindingThresholdsSerializer, body=FindingThresholdsSerializer)
     def patch(self) -> object:
-        """Change the thresholds for traces that arrive from now on. Reprocessing applies them to the past."""
+        """Change the thresholds for traces that arrive from now on. Past traces need reprocessing."""
         return configuration.set_thresholds(actor=self.actor, **self.body)

@@ -15,8 +15,8 @@ from skillops.findings.kinds import KINDS
 from skillops.findings.queries import FindingCount
 from skillops.storage.clickhouse import parallel
 
-ROWS = 50
-COUNT_ROWS = 12
+PAGE_SIZE = 50
+MAX_COUNT_ROWS = 12
 
 
 class FindingsPageQuery(FindingQuery):
@@ -27,25 +27,25 @@ class FindingsPageQuery(FindingQuery):
 def findings_page(ctx: PageContext) -> HttpResponse:
     query = ctx.query(FindingsPageQuery)
     finding_filter = build_finding_filter(query, ctx.project)
-    bar = parallel.start(filter_bar.build, ctx)
+    filters_future = parallel.start(filter_bar.build, ctx)
     counts_future = parallel.start(queries.counts, replace(finding_filter, kinds=list(KINDS), muted=None))
-    findings, next_cursor = queries.page(finding_filter, limit=ROWS, cursor=ctx.cursor)
+    findings, next_cursor = queries.page(finding_filter, limit=PAGE_SIZE, cursor=ctx.cursor)
     counts = counts_future.result()
-    visible = [count for count in counts if finding_filter.muted in (None, count.muted)]
-    by_kind = Counter[str]()
-    for count in visible:
-        by_kind[count.kind] += count.findings
-    count_rows = [count for count in visible if count.kind in finding_filter.kinds]
+    visible_counts = [count for count in counts if finding_filter.muted in (None, count.muted)]
+    totals_by_kind = Counter[str]()
+    for count in visible_counts:
+        totals_by_kind[count.kind] += count.findings
+    count_rows = [count for count in visible_counts if count.kind in finding_filter.kinds]
     return ctx.render(
         "findings/page.html",
-        filters=bar.result(),
+        filters=filters_future.result(),
         findings=findings,
         next_cursor=next_cursor,
-        total=by_kind.total(),
-        kinds=[(name, kind.label, kind.tone, by_kind[name]) for name, kind in KINDS.items()],
-        count_rows=_labelled(count_rows if query["all"] else count_rows[:COUNT_ROWS]),
-        has_more_counts=len(count_rows) > COUNT_ROWS and not query["all"],
-        muted=sum(count.findings for count in counts if count.muted),
+        total=totals_by_kind.total(),
+        kinds=[(name, kind.label, kind.tone, totals_by_kind[name]) for name, kind in KINDS.items()],
+        count_rows=_with_label_and_tone(count_rows if query["all"] else count_rows[:MAX_COUNT_ROWS]),
+        has_more_counts=len(count_rows) > MAX_COUNT_ROWS and not query["all"],
+        muted_count=sum(count.findings for count in counts if count.muted),
         showing_muted=finding_filter.muted is not False,
         mutes=[(mute, KINDS[mute.kind].label) for mute in ctx.project.mutes.select_related("muted_by")],
         thresholds=configuration.thresholds(ctx.project.id),
@@ -58,10 +58,10 @@ def summary(ctx: PageContext) -> HttpResponse:
     counts = queries.counts(replace(build_finding_filter(ctx.query(FindingQuery), ctx.project), muted=None))
     return ctx.render(
         "findings/summary.html",
-        count_rows=_labelled([count for count in counts if not count.muted]),
-        muted=sum(count.findings for count in counts if count.muted),
+        count_rows=_with_label_and_tone([count for count in counts if not count.muted]),
+        muted_count=sum(count.findings for count in counts if count.muted),
     )
 
 
-def _labelled(counts: list[FindingCount]) -> list[tuple[FindingCount, Any, str]]:
+def _with_label_and_tone(counts: list[FindingCount]) -> list[tuple[FindingCount, Any, str]]:
     return [(count, KINDS[count.kind].label, KINDS[count.kind].tone) for count in counts]

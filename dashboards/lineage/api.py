@@ -9,7 +9,7 @@ from rest_framework.fields import CharField, FloatField, IntegerField
 from rest_framework.response import Response
 
 from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
-from dashboards.common.lineage_graph import EdgeKind
+from dashboards.common.lineage_graph import EdgeKind, skills_of
 from dashboards.common.parameters import Repeated, ScopeQuery, Text
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.telemetry.queries import lineage, traces
@@ -24,16 +24,16 @@ class LineageScopeQuery(ScopeQuery):
 
 
 class SubgraphQuery(serializers.Serializer):
-    kind = Repeated(EdgeKind(), "Default: all three.")
+    kind = Repeated(EdgeKind(), "Default: every kind of edge.")
     skill = Text("Only this skill's edges, and the skills that they join.")
 
 
 class LineageQuery(LineageScopeQuery, SubgraphQuery):
-    pass
+    """A period and its filters, and the part of the graph to return."""
 
 
 class LineageNodeSerializer(serializers.Serializer):
-    id = CharField(help_text="The skill's name, as edges give it.")
+    id = CharField(help_text="The skill's name, which an edge's `source` and `target` refer to.")
     skill = CharField()
     calls = IntegerField()
     failed = IntegerField()
@@ -50,7 +50,7 @@ class LineageEdgeSerializer(serializers.Serializer):
     kind = CharField(help_text="calls, then or fallback.")
     count = IntegerField(help_text="Calls of the target.")
     failed = IntegerField()
-    reached_caller = IntegerField(help_text="Failures that the source passed up.")
+    reached_caller = IntegerField(help_text="Failures of the target that made the source fail too.")
 
 
 class LineageSerializer(serializers.Serializer):
@@ -58,29 +58,29 @@ class LineageSerializer(serializers.Serializer):
     edges = LineageEdgeSerializer(many=True)
 
 
-class RelativeSerializer(serializers.Serializer):
+class SkillDistanceSerializer(serializers.Serializer):
     skill = CharField()
     distance = IntegerField(help_text="In `calls` edges; 1 is direct.")
 
 
-class OriginSerializer(serializers.Serializer):
+class NestedFailureOriginSerializer(serializers.Serializer):
     skill = CharField()
     count = IntegerField()
 
 
-class ReachSerializer(serializers.Serializer):
+class AffectedCallerSerializer(serializers.Serializer):
     skill = CharField()
-    directly = IntegerField(help_text="Failures that this caller, as the direct caller, passed up.")
+    directly = IntegerField(help_text="This caller's failures that came from calling the skill directly.")
     started = IntegerField(help_text="This caller's failures that started in the skill, at any depth.")
 
 
 class NeighbourhoodSerializer(LineageNodeSerializer):
-    upstream = LineageEdgeSerializer(many=True)
-    downstream = LineageEdgeSerializer(many=True)
-    callers = RelativeSerializer(many=True)
-    callees = RelativeSerializer(many=True)
-    origins = OriginSerializer(many=True, help_text="Where the failures that it passed up started.")
-    reaches = ReachSerializer(many=True, help_text="The callers that its failures reached.")
+    upstream = LineageEdgeSerializer(many=True, help_text="The edges into the skill.")
+    downstream = LineageEdgeSerializer(many=True, help_text="The edges out of the skill.")
+    callers = SkillDistanceSerializer(many=True)
+    callees = SkillDistanceSerializer(many=True)
+    origins = NestedFailureOriginSerializer(many=True, help_text="Nested skills that made this skill fail.")
+    reaches = AffectedCallerSerializer(many=True, help_text="The callers that this skill made fail.")
 
 
 class EdgeQuery(LineageScopeQuery):
@@ -98,8 +98,8 @@ class EdgeExampleSerializer(serializers.Serializer):
     context = NullIfEmptyField(help_text="Its first 200 characters.")  # type: ignore[assignment]
 
 
-# Serializers are too slow for tens of thousands of edges. Those above only describe these dicts to OpenAPI.
-def _node(skill: str, stats: Stats) -> dict[str, Any]:
+# Serializers are too slow for tens of thousands of edges, so they only describe these dicts to OpenAPI.
+def _node_json(skill: str, stats: Stats) -> dict[str, Any]:
     fields = ("calls", "failed", "passed_up", "success_rate", "success_rate_excluding_business")
     return {
         "id": skill,
@@ -110,23 +110,23 @@ def _node(skill: str, stats: Stats) -> dict[str, Any]:
     }
 
 
-def _edges(edges: Collection[Edge]) -> list[dict[str, Any]]:
-    fields = ("source", "target", "kind", "count", "failed", "reached_caller")  # in the order of `Edge`'s
+def _edges_json(edges: Collection[Edge]) -> list[dict[str, Any]]:
+    fields = ("source", "target", "kind", "count", "failed", "reached_caller")  # in `Edge`'s field order
     return [dict(zip(fields, edge, strict=True)) for edge in edges]
 
 
-def _relatives(distances: dict[str, int]) -> list[dict[str, Any]]:
-    return [{"skill": skill, "distance": steps} for skill, steps in distances.items()]
+def _distances_json(distances: dict[str, int]) -> list[dict[str, Any]]:
+    return [{"skill": skill, "distance": distance} for skill, distance in distances.items()]
 
 
 def _graph_response(graph: Graph, query: dict[str, Any]) -> Response:
     kinds = query["kind"] or lineage.KINDS
     nodes, edges = graph.nodes, [edge for edge in graph.edges if edge.kind in kinds]
     if skill := query["skill"]:
-        edges = [edge for edge in edges if skill in edge[:2]]
-        joined = {skill, *(name for edge in edges for name in edge[:2])}
-        nodes = {name: stats for name, stats in nodes.items() if name in joined}
-    return Response({"nodes": [_node(*node) for node in nodes.items()], "edges": _edges(edges)})
+        edges = [edge for edge in edges if skill in (edge.source, edge.target)]
+        linked_skills = {skill, *skills_of(edges)}
+        nodes = {name: stats for name, stats in nodes.items() if name in linked_skills}
+    return Response({"nodes": [_node_json(*node) for node in nodes.items()], "edges": _edges_json(edges)})
 
 
 class Lineage(FeatureView):
@@ -150,11 +150,11 @@ class SkillLineage(FeatureView):
         neighbourhood = lineage.graph(self.scope).neighbourhood(name)
         return Response(
             {
-                **_node(name, neighbourhood.stats),
-                "upstream": _edges(neighbourhood.upstream),
-                "downstream": _edges(neighbourhood.downstream),
-                "callers": _relatives(neighbourhood.callers),
-                "callees": _relatives(neighbourhood.callees),
+                **_node_json(name, neighbourhood.stats),
+                "upstream": _edges_json(neighbourhood.upstream),
+                "downstream": _edges_json(neighbourhood.downstream),
+                "callers": _distances_json(neighbourhood.callers),
+                "callees": _distances_json(neighbourhood.callees),
                 "origins": [{"skill": skill, "count": count} for skill, count in neighbourhood.origins],
                 "reaches": [reach._asdict() for reach in neighbourhood.reaches],
             }

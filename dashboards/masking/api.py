@@ -38,7 +38,7 @@ class MaskingSerializer(serializers.Serializer):
     enabled = BooleanField(required=False)
     rules = MaskingRulesSerializer(required=False)
     keys = LinesField(100, "Further keys whose values are masked.")
-    patterns = LinesField(20, "RE2 patterns. A match is masked, or its first group.", max_item_length=500)
+    patterns = LinesField(20, "RE2 patterns. Masks the first group, or else the match.", max_item_length=500)
     exempt_keys = LinesField(100, "Keys under which nothing is masked.")
     exempt_values = LinesField(100, "Values that are never masked. `*` stands for any text.")
 
@@ -53,20 +53,20 @@ class MaskingSampleSerializer(MaskingSerializer):
 
 class MaskingPreviewSerializer(serializers.Serializer):
     text = CharField()
-    masks = IntegerField()
+    masks = IntegerField(help_text="How many values were masked.")
 
 
 class MaskingView(FeatureView):
     @cached_property
     def body(self) -> dict[str, Any]:
         if isinstance(data := self.request.data, QueryDict):
-            # A form sends "false" for each switch, and then "true" for those that are ticked.
+            # A form sends "false" for each switch, and then "true" for each switch that is ticked.
             rules = {rule: data[f"rules.{rule}"] for rule in RULES if f"rules.{rule}" in data}
             data = data.dict() | {"rules": rules}
         return validated(self.body_serializer, data)
 
 
-def _serialize(policy: Policy) -> dict[str, Any]:
+def _policy_fields(policy: Policy) -> dict[str, Any]:
     lists = {name: getattr(policy, name) for name in policies.LIST_FIELDS}
     return {"enabled": policy.enabled, "rules": policies.rule_switches(policy), **lists}
 
@@ -75,17 +75,17 @@ class Masking(MaskingView):
     @endpoint(MaskingSerializer)
     def get(self) -> object:
         """The project's masking settings."""
-        return _serialize(policies.get_or_default(self.project.id))
+        return _policy_fields(policies.get_or_default(self.project.id))
 
     @endpoint(MaskingSerializer, body=MaskingChangeSerializer)
     def patch(self) -> object:
-        """Change the settings for spans that arrive from now on. A list replaces the stored one."""
-        return _serialize(policies.change(actor=self.actor, **self.body))
+        """Change the settings for spans that arrive from now on. A list replaces the whole stored list."""
+        return _policy_fields(policies.change(actor=self.actor, **self.body))
 
 
 class Preview(MaskingView):
     @endpoint(MaskingPreviewSerializer, body=MaskingSampleSerializer)
     def post(self) -> object:
-        """A text as it would be stored, under the project's settings or those given. Nothing is kept."""
-        text, count = policies.preview(actor=self.actor, **self.body)
-        return {"text": text, "masks": count}
+        """Mask a text with the project's settings, or with the settings given. Nothing is stored."""
+        text, mask_count = policies.preview(actor=self.actor, **self.body)
+        return {"text": text, "masks": mask_count}

@@ -29,13 +29,11 @@ SAMPLE = """{
 @page("settings")
 def rules(ctx: PageContext) -> HttpResponse:
     policy = policies.get_or_default(ctx.project.id)
+    switches = policies.rule_switches(policy)
     return ctx.render(
         "masking/page.html",
         enabled=policy.enabled,
-        rules=[
-            (rule, RULES[rule], RULE_DESCRIPTIONS[rule], on)
-            for rule, on in policies.rule_switches(policy).items()
-        ],
+        rules=[(rule, RULES[rule], RULE_DESCRIPTIONS[rule], is_on) for rule, is_on in switches.items()],
         lists={name: "\n".join(getattr(policy, name)) for name in policies.LIST_FIELDS},
         sample=SAMPLE,
     )

@@ -61,7 +61,7 @@ class Series(FeatureView):
         ]
 
 
-class WorseningSerializer(serializers.Serializer):
+class RegressionSerializer(serializers.Serializer):
     """A metric of a skill that got worse."""
 
     skill = CharField()
@@ -70,13 +70,12 @@ class WorseningSerializer(serializers.Serializer):
     after = FloatField()
     start_time = InstantField(source="start_us")
     end_time = InstantField(source="end_us")
-    ongoing = BooleanField()
-    sample = IntegerField()
+    ongoing = BooleanField(help_text="The regression lasts to the end of the period.")
+    sample = IntegerField(help_text="How many calls `after` is measured from.")
 
 
 class Regressions(FeatureView):
-    @list_endpoint(WorseningSerializer, query=ScopeQuery, key=attrgetter("skill", "metric"))
+    @list_endpoint(RegressionSerializer, query=ScopeQuery, key=attrgetter("skill", "metric"))
     def get(self) -> Rows:
         """The skills that got worse by more than chance explains."""
-        overview = Overview(self.scope, self.project.zone)
-        return overview.regressions
+        return Overview(self.scope, self.project.zone).regressions

@@ -23,13 +23,13 @@ from skillops.telemetry.queries.overview import Overview
 from skillops.telemetry.scope import Scope
 
 SPARKLINE_HEIGHT = 22
-ROWS = 100
+MAX_ROWS = 100
 COLUMNS = (
     *("calls", "success_rate", "success_rate_excluding_business", "fallback_rate"),
     *("avg_ms", "p50_ms", "p95_ms", "p99_ms", "tokens", "total_cost_usd"),
 )
 
-# Encoded once, because the table may hold a thousand links.
+# Each metric's filters as a query string. They are encoded once, because the table may hold a thousand links.
 ENCODED_FILTERS = {name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.CALL_FILTERS.items()}
 
 
@@ -49,14 +49,14 @@ class Row:
 
 @page("overview")
 def overview_page(ctx: PageContext) -> HttpResponse:
-    bar = parallel.start(filter_bar.build, ctx)
+    filters_future = parallel.start(filter_bar.build, ctx)
     overview = Overview(ctx.scope, ctx.project.zone)
     if not overview.current:
-        return _no_calls(ctx, bar.result())
+        return _no_calls(ctx, filters_future.result())
     query = ctx.query(OverviewQuery)
     metric, sort = query["metric"], query["sort"]
-    ranked = tiles.rank_skills(overview.current, sort)
-    shown = ranked if query["all"] else ranked[:ROWS]
+    ranked_skills = tiles.rank_skills(overview.current, sort)
+    shown_skills = ranked_skills if query["all"] else ranked_skills[:MAX_ROWS]
     buckets = (
         overview.timeline.stats(metrics.HEADLINE_COUNTS, percentiles=metric == "p95_ms")
         if metric in ("p95_ms", "total_cost_usd")
@@ -68,53 +68,55 @@ def overview_page(ctx: PageContext) -> HttpResponse:
     markers = release_markers.for_timeline(ctx.project, overview.timeline)
     return ctx.render(
         "overview/page.html",
-        filters=bar.result(),
+        filters=filters_future.result(),
         metric=metric,
         tiles=tiles.build(ctx, current, previous),
         figure=release_markers.add_to_figure(figure, markers),
-        attention=_attention(ctx, overview),
-        unmonitored=overview.unmonitored_environments,
+        regressed_skills=_regressed_skills(ctx, overview),
+        unmonitored_environments=overview.unmonitored_environments,
         columns=[(name, tiles.COLUMNS[name][0]) for name in COLUMNS],
         sort=sort,
-        rows=_rows(ctx, overview, shown),
+        rows=_rows(ctx, overview, shown_skills),
         missing_fields=[labels.OPTIONAL_FIELD[field] for field in coverage.missing_important_fields(current)],
-        skill_count=len(ranked),
+        skill_count=len(ranked_skills),
     )
 
 
-def _no_calls(ctx: PageContext, bar: filter_bar.FilterBar) -> HttpResponse:
-    """The page for a period without calls: a link to the latest ones, or set-up steps if there are none."""
-    hour = traces.latest_hour(ctx.project.id)
+def _no_calls(ctx: PageContext, filters: filter_bar.FilterBar) -> HttpResponse:
+    """The page for a period without calls: a link to the latest calls, or set-up steps if none came."""
+    latest_hour = traces.latest_hour(ctx.project.id)
     # All the traces may have expired while their rollups remain.
-    if hour is None and (at_us := metrics.last_hour_us(Scope(ctx.project.id, 0, periods.LATEST_US))):
-        hour = at_us // HOUR
-    if hour is None:
-        return ctx.render("overview/no_data.html", server=addresses.base_url_for(ctx.request))
-    latest = ctx.link("overview", **ctx.week_ending(hour * HOUR))
-    return ctx.render("overview/page.html", filters=bar, latest=latest, latest_us=hour * HOUR)
+    all_time = Scope(ctx.project.id, 0, periods.LATEST_US)
+    if latest_hour is None and (rollup_hour_us := metrics.last_hour_us(all_time)):
+        latest_hour = rollup_hour_us // HOUR
+    if latest_hour is None:
+        return ctx.render("overview/no_data.html", server_url=addresses.base_url_for(ctx.request))
+    hour_us = latest_hour * HOUR
+    link = ctx.link("overview", **ctx.week_ending(hour_us))
+    return ctx.render("overview/page.html", filters=filters, latest_week_link=link, latest_hour_us=hour_us)
 
 
 def _rows(ctx: PageContext, overview: Overview, skills: list[str]) -> list[Row]:
-    worse = {(regression.skill, regression.metric) for regression in overview.regressions}
     rows = []
     for skill in skills:
         stats, link = overview.current[skill], ctx.scoped("calls", skill=skill)
+        worse_metrics = {change.metric for change in overview.regressions if change.skill == skill}
         cells = [
-            (tiles.format_column(name, stats), link + ENCODED_FILTERS.get(name, ""), (skill, name) in worse)
+            (tiles.format_column(name, stats), link + ENCODED_FILTERS.get(name, ""), name in worse_metrics)
             for name in COLUMNS
         ]
         rows.append(Row(skill, stats, _sparkline(overview.buckets.get(skill, ())), cells))
     return rows
 
 
-def _attention(ctx: PageContext, overview: Overview) -> list[dict[str, Any]]:
-    """One entry for each skill that got worse. `first` is its most serious regression."""
+def _regressed_skills(ctx: PageContext, overview: Overview) -> list[dict[str, Any]]:
+    """One entry for each skill that got worse. `worst` is its most serious regression."""
     entries: dict[str, dict[str, Any]] = {}
     for regression in overview.regressions:
         indicator, stats = INDICATORS[regression.metric], overview.current[regression.skill]
         entry = entries.setdefault(
             regression.skill,
-            {"first": regression, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
+            {"worst": regression, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
         )
         filters = ctx.during(regression.start_us, regression.end_us) | tiles.CALL_FILTERS[regression.metric]
         entry["changes"].append(
@@ -134,9 +136,9 @@ def _sparkline(buckets: Sequence[Stats]) -> SafeString:
 
     def bars(counts: Sequence[int]) -> str:
         return "".join(
-            f"M{x} {SPARKLINE_HEIGHT}h.8v-{max(0.6, SPARKLINE_HEIGHT * n / peak):.1f}h-.8z"
-            for x, n in enumerate(counts)
-            if n
+            f"M{x} {SPARKLINE_HEIGHT}h.8v-{max(0.6, SPARKLINE_HEIGHT * count / peak):.1f}h-.8z"
+            for x, count in enumerate(counts)
+            if count
         )
 
     return mark_safe(  # safe, because only numbers are interpolated

@@ -29,7 +29,7 @@ class PriceSerializer(serializers.Serializer):
 
 
 class RatesSerializer(serializers.Serializer):
-    input = FloatField(help_text="Dollars per million tokens, for a short prompt.")
+    input = FloatField(help_text="Dollars per million tokens. Long prompts may cost more.")
     output = FloatField()
     cached_input = FloatField()
 
@@ -65,7 +65,7 @@ class Prices(AdminView):
 class PriceDetail(FeatureView):
     @endpoint({204: None})
     def delete(self, model: str) -> None:
-        """Go back to the built-in price, if there is one."""
+        """Remove the project's own price for a model. Any built-in price applies again."""
         prices.remove_price(project=self.project, by=self.actor.user, model=model)
 
 
@@ -95,12 +95,12 @@ class ErrorRuleDetail(FeatureView):
         error_rules.remove_rule(project=self.project, by=self.actor.user, rule_id=rule_id)
 
 
-# "Resettlement" is the API's name for a reprocessing job.
-class ResettlementPeriodSerializer(JobPeriodSerializer):
+# Routes and tables call a reprocessing job a "resettlement".
+class ReprocessingPeriodSerializer(JobPeriodSerializer):
     """The period of the traces to reprocess. By default it has no bounds."""
 
 
-class ResettlementSerializer(serializers.Serializer):
+class ReprocessingJobSerializer(serializers.Serializer):
     id = IntegerField()
     start_time = InstantField(source="start_us", allow_null=True)
     end_time = InstantField(source="end_us", allow_null=True)
@@ -113,12 +113,12 @@ class ResettlementSerializer(serializers.Serializer):
 
 
 class ReprocessingJobs(AdminView):
-    @list_endpoint(ResettlementSerializer, operation_id="resettlements_list")
+    @list_endpoint(ReprocessingJobSerializer, operation_id="resettlements_list")
     def get(self) -> Rows:
         """The reprocessing jobs, newest first."""
         return self.project.resettlements.all()
 
-    @endpoint({202: ResettlementSerializer}, body=ResettlementPeriodSerializer)
+    @endpoint({202: ReprocessingJobSerializer}, body=ReprocessingPeriodSerializer)
     def post(self) -> object:
         """Apply the current prices and error rules to past traces: all of them, unless a period is given."""
         period = {name: text or "" for name, text in self.body.items()}
@@ -126,7 +126,7 @@ class ReprocessingJobs(AdminView):
 
 
 class ReprocessingJobDetail(AdminView):
-    @endpoint(ResettlementSerializer)
+    @endpoint(ReprocessingJobSerializer)
     def get(self, job_id: int) -> object:
         """The progress of a reprocessing job."""
         if (job := self.project.resettlements.filter(id=job_id).first()) is None:

@@ -15,7 +15,7 @@ from skillops.telemetry.pricing import prices
 from skillops.telemetry.scope import Scope
 
 MODEL_USAGE_DAYS = 90
-JOBS_SHOWN = 5
+MAX_JOBS_SHOWN = 5
 
 
 class PricesPageQuery(serializers.Serializer):
@@ -24,28 +24,28 @@ class PricesPageQuery(serializers.Serializer):
 
 @page("settings", Right.ADMINISTER)
 def price_settings(ctx: PageContext) -> HttpResponse:
-    project, now = ctx.project, times.now_us()
+    project, now_us = ctx.project, times.now_us()
     model = ctx.query(PricesPageQuery)["model"]
     return ctx.render(
         "prices/page.html",
-        entries=prices.list_models(project, Scope(project.id, now - MODEL_USAGE_DAYS * times.DAY, now)),
-        days=MODEL_USAGE_DAYS,
-        model=model,
+        models=prices.list_models(project, Scope(project.id, now_us - MODEL_USAGE_DAYS * times.DAY, now_us)),
+        usage_days=MODEL_USAGE_DAYS,
+        edited_model=model,
         price=next((price for price in project.prices.all() if price.model == model.lower()), None),
         currencies=Currency.choices,
         yuan_per_dollar=settings.YUAN_PER_DOLLAR,
         rules=project.error_rules.all(),
-        classes=ErrorClass.choices,
-        **_jobs(ctx),
+        error_classes=ErrorClass.choices,
+        **_jobs_context(ctx),
     )
 
 
 @page("settings", Right.ADMINISTER)
 def progress(ctx: PageContext) -> HttpResponse:
-    """The list of reprocessing jobs, which the page polls while one is running."""
-    return ctx.render("prices/reprocessing.html", polled=True, **_jobs(ctx))
+    """The list of reprocessing jobs, which the page polls while a job is running."""
+    return ctx.render("prices/reprocessing.html", is_poll=True, **_jobs_context(ctx))
 
 
-def _jobs(ctx: PageContext) -> dict[str, Any]:
-    jobs = list(ctx.project.resettlements.all()[:JOBS_SHOWN])
-    return {"jobs": jobs, "running": any(job.finished_at is None for job in jobs)}
+def _jobs_context(ctx: PageContext) -> dict[str, Any]:
+    jobs = list(ctx.project.resettlements.all()[:MAX_JOBS_SHOWN])
+    return {"jobs": jobs, "is_running": any(job.finished_at is None for job in jobs)}

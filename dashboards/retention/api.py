@@ -36,7 +36,7 @@ class RetentionPreviewSerializer(serializers.Serializer):
     spans = IntegerField()
     suspects = IntegerField()
     feedback = IntegerField()
-    verdicts = IntegerField(help_text="Verdicts that are kept, without their request.")
+    verdicts = IntegerField(help_text="Verdicts that are kept, but lose their request's text.")
     rollups_before = InstantField(source="rollups_before_us", allow_null=True)
     rolled_up_calls = IntegerField(help_text="Calls that the deleted rollups count.")
 
@@ -54,21 +54,19 @@ class ErasureQuery(Paging):
 
 class ErasureSerializer(serializers.Serializer):
     id = IntegerField()
-    user_id = NullIfEmptyField(help_text="Null from the state `scrubbing` on.")
+    user_id = NullIfEmptyField(help_text="Null once the erasure reaches the state `scrubbing`.")
     reference = NullIfEmptyField()
     state = CharField(help_text=f"In order: {', '.join(Erasure.State.values)}.")
     found = BooleanField(allow_null=True, help_text="Whether the user had any data. Null until known.")
     summary = CharField(help_text="The state in words, or that nothing was found.")
     waiting_for = NullIfEmptyField(help_text=", ".join(Erasure.Wait.values))
     error = NullIfEmptyField()
-    traces = IntegerField(allow_null=True, help_text="Null until they are found.")
-    cases = IntegerField()
-    copies = IntegerField(help_text="Suspects, verdicts and feedback.")
+    traces = IntegerField(allow_null=True, help_text="The user's traces. Null until they are counted.")
+    cases = IntegerField(help_text="Eval cases that were made from the user's traces.")
+    copies = IntegerField(help_text="Suspects, verdicts and feedback copied from the user's traces.")
     redacted = IntegerField(help_text="Records that are kept with the user removed, such as shared cases.")
     still_quoted = StringListField(help_text="The registered versions whose descriptions quote the user.")
-    still_listed = StringListField(
-        help_text="The whitelists and groups that held the id when the erasure was requested.",
-    )
+    still_listed = StringListField(help_text="Whitelists and groups that held the id at the request's time.")
     requested_by = CharField()
     requested_at = DateTimeField()
     finished_at = DateTimeField(allow_null=True)
@@ -94,7 +92,7 @@ class ProjectRetention(FeatureView):
 
     @endpoint(RetentionSerializer, body=RetentionDaysSerializer)
     def patch(self) -> object:
-        """Change retention. Older data is deleted for good, and is `pending` in `/status` until then."""
+        """Change retention. Older data is deleted for good. `/status` counts the deletion as `pending`."""
         days = requested_days(self.project, self.body)
         return _policy_fields(policies.update(project=self.project, by=self.actor.user, **days))
 
@@ -115,7 +113,7 @@ class Erasures(AdminView):
 
     @endpoint({202: ErasureSerializer}, body=ErasureRequestSerializer)
     def post(self) -> object:
-        """Erase an end user's traces and every copy of them. It is `pending` in `/status` until done."""
+        """Erase an end user's traces and every copy of them. `/status` counts the job as `pending`."""
         return erasures.request(project=self.project, by=self.actor.user, **self.body)
 
 

@@ -18,7 +18,7 @@ from skillops.core.times import HOUR
 from skillops.retention import erasures, policies
 from skillops.retention.models import Erasure
 
-ROWS = 20
+PAGE_SIZE = 20
 
 
 class RetentionPageQuery(serializers.Serializer):
@@ -30,13 +30,13 @@ class RetentionPageQuery(serializers.Serializer):
 
 @page("settings", Right.ADMINISTER)
 def settings(ctx: PageContext) -> HttpResponse:
-    query, context = ctx.query(RetentionPageQuery), _progress(ctx)
+    query, context = ctx.query(RetentionPageQuery), _progress_context(ctx)
     context["days"] = audit.snapshot(context["policy"], policies.DAYS_FIELDS)
     try:
         if query["review"]:
             # An empty field means for ever, and not "unchanged" as it would in the API.
-            typed = {name: query[name] or None for name in policies.DAYS_FIELDS}
-            context["days"] = requested_days(ctx.project, validated(RetentionDaysSerializer, typed))
+            typed_days = {name: query[name] or None for name in policies.DAYS_FIELDS}
+            context["days"] = requested_days(ctx.project, validated(RetentionDaysSerializer, typed_days))
             context["preview"] = policies.preview(ctx.project, **context["days"])
     except ValidationError:
         context["problem"] = _("Retention is 1 to %d days, or for ever.") % policies.MAX_DAYS
@@ -49,18 +49,18 @@ def settings(ctx: PageContext) -> HttpResponse:
 def progress(ctx: PageContext) -> HttpResponse:
     """The part of the page that is polled while data is being deleted."""
     part = ctx.query(RetentionPageQuery)["part"]
-    return ctx.render(f"retention/{part}.html", **_progress(ctx))
+    return ctx.render(f"retention/{part}.html", **_progress_context(ctx))
 
 
-def _progress(ctx: PageContext) -> dict[str, Any]:
+def _progress_context(ctx: PageContext) -> dict[str, Any]:
     policy = policies.get(ctx.project)
-    jobs, next_cursor = ctx.paged(erasures.for_project(ctx.project), ROWS)
+    jobs, next_cursor = ctx.paged(erasures.for_project(ctx.project), PAGE_SIZE)
     return {
         "policy": policy,
         "traces_before_us": policy.closed_hour * HOUR,
         "rollups_before_us": policy.rollups_closed_hour * HOUR,
         "jobs": jobs,
         "next_cursor": next_cursor,
-        "erasing": any(job.finished_at is None for job in jobs),
-        "steps": len(Erasure.State) - 1,
+        "is_erasing": any(job.finished_at is None for job in jobs),
+        "step_count": len(Erasure.State) - 1,  # "done" is not a step
     }

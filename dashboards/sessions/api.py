@@ -14,9 +14,7 @@ from skillops.telemetry import periods
 from skillops.telemetry.queries import sessions, trace_list
 
 
-class TurnSerializer(serializers.Serializer):
-    """The summary of one trace."""
-
+class TraceSummarySerializer(serializers.Serializer):
     trace_id = CharField()
     session_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
@@ -29,7 +27,7 @@ class TurnSerializer(serializers.Serializer):
     failed_count = IntegerField(source="failed")
 
 
-class TurnTotalsSerializer(serializers.Serializer):
+class TraceTotalsSerializer(serializers.Serializer):
     trace_count = IntegerField(source="traces")
     call_count = IntegerField(source="calls")
     failed_count = IntegerField(source="failed")
@@ -37,28 +35,28 @@ class TurnTotalsSerializer(serializers.Serializer):
     last_time = InstantField(source="last_us", help_text="When the last trace started.")
 
 
-class SessionSerializer(TurnTotalsSerializer):
+class SessionSerializer(TraceTotalsSerializer):
     session_id = CharField(source="id")
     user_ids = StringListField(max_length=sessions.MAX_USERS_LISTED)
     request = NullIfEmptyField(help_text="The start of what was asked first.")
 
 
-class EndUserSerializer(TurnTotalsSerializer):
+class EndUserSerializer(TraceTotalsSerializer):
     user_id = CharField(source="id")
     session_count = IntegerField(source="sessions")
 
 
-class SearchedSerializer(serializers.Serializer):
+class SearchedPeriodSerializer(serializers.Serializer):
     start_time = InstantField()
     end_time = InstantField()
 
 
-class TurnListSerializer(serializers.Serializer):
-    results = TurnSerializer(many=True)
+class TraceListSerializer(serializers.Serializer):
+    results = TraceSummarySerializer(many=True)
     next = CharField(allow_null=True)
-    searched = SearchedSerializer(
-        help_text="The period that the list covers. If a search ran out of time, this starts where it "
-        "stopped, and `next` continues from there."
+    searched = SearchedPeriodSerializer(
+        help_text="The period that the list covers. If a search ran out of time, the period starts where "
+        "the search stopped, and `next` continues from there."
     )
 
 
@@ -67,10 +65,10 @@ class TraceListQuery(Paging, ScopeQuery):
 
     session_id = CharField(required=False, trim_whitespace=False)
     user_id = CharField(required=False, trim_whitespace=False)
-    q = SearchText("Literal text in a request, reply, params, result, error or attribute, masked or not.")
+    q = SearchText("Literal text in a request, reply, params, result, error or attribute, even if masked.")
     status = Repeated(
         Choice(labels.STATUS),
-        "A call or another span of the trace has this status. `success` is any other trace.",
+        "Some span of the trace has this status. `success` matches traces that match no other status.",
     )
 
 
@@ -79,7 +77,7 @@ class SessionQuery(Paging):
 
 
 class Traces(FeatureView):
-    @endpoint(TurnListSerializer, query=TraceListQuery, operation_id="traces_list")
+    @endpoint(TraceListSerializer, query=TraceListQuery, operation_id="traces_list")
     def get(self) -> object:
         """Traces, including those with no call. Newest first, or oldest first within a session.
 
@@ -87,13 +85,13 @@ class Traces(FeatureView):
         """
         query = self.query
         scope, search = build_scope(query, self.project), build_search(query["q"], self.project)
-        owner = {name: query[name] for name in ("session_id", "user_id") if name in query}
-        if owner and not any(query[name] for name in ("period", "from", "to")):
+        id_filters = {name: query[name] for name in ("session_id", "user_id") if name in query}
+        if id_filters and not any(query[name] for name in ("period", "from", "to")):
             scope = scope.replace(start_us=0, end_us=periods.LATEST_US)
-        trace_filter = trace_list.TraceFilter(scope, search, query["status"], **owner)
-        found = trace_list.page(trace_filter, **self.paging, seconds=settings.QUERY_TIMEOUT_S)
-        searched = {"start_time": found.stopped_at_us or scope.start_us, "end_time": scope.end_us}
-        return {"results": found.summaries, "next": found.next_cursor, "searched": searched}
+        trace_filter = trace_list.TraceFilter(scope, search, query["status"], **id_filters)
+        results = trace_list.page(trace_filter, **self.paging, seconds=settings.QUERY_TIMEOUT_S)
+        searched = {"start_time": results.stopped_at_us or scope.start_us, "end_time": scope.end_us}
+        return {"results": results.summaries, "next": results.next_cursor, "searched": searched}
 
 
 class Sessions(FeatureView):

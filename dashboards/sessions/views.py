@@ -13,7 +13,7 @@ from skillops.telemetry.queries import sessions, trace_list
 from skillops.telemetry.rows import TraceSummary
 from skillops.telemetry.scope import Scope
 
-ROWS = 50
+PAGE_SIZE = 50
 CALLS_PER_TURN = 12
 
 
@@ -26,16 +26,14 @@ class SessionPageQuery(serializers.Serializer):
 def session(ctx: PageContext, session_id: str = "") -> HttpResponse:
     query, project_id = ctx.query(SessionPageQuery), ctx.project.id
     totals = sessions.totals(project_id, "session_id", session_id or query["id"])
-    turns, next_cursor = _turns(ctx, session_id=totals.id)
-    first_calls = sessions.first_calls(project_id, turns, CALLS_PER_TURN)
+    turns, next_cursor = _trace_summaries(ctx, session_id=totals.id)
+    calls = sessions.first_calls(project_id, turns, CALLS_PER_TURN)
     return ctx.render(
         "sessions/session.html",
         totals=totals,
-        turns=[
-            (turn, first_calls[turn.trace_id], turn.calls - len(first_calls[turn.trace_id])) for turn in turns
-        ],
+        turns=[(turn, calls[turn.trace_id], turn.calls - len(calls[turn.trace_id])) for turn in turns],
         next_cursor=next_cursor,
-        **_links(ctx, totals, session_id=totals.id),
+        **_calls_links(ctx, totals, session_id=totals.id),
     )
 
 
@@ -44,31 +42,29 @@ def user(ctx: PageContext, user_id: str = "") -> HttpResponse:
     query, project_id = ctx.query(SessionPageQuery), ctx.project.id
     totals = sessions.totals(project_id, "user_id", user_id or query["id"])
     by_session = query["view"] == "sessions"
-    rows, next_cursor = (
-        sessions.user_sessions(project_id, totals.id, limit=ROWS, cursor=ctx.cursor)
-        if by_session
-        else _turns(ctx, user_id=totals.id)
-    )
+    rows: list[Any]
+    if by_session:
+        rows, next_cursor = sessions.user_sessions(project_id, totals.id, limit=PAGE_SIZE, cursor=ctx.cursor)
+    else:
+        rows, next_cursor = _trace_summaries(ctx, user_id=totals.id)
     return ctx.render(
         "sessions/user.html",
         totals=totals,
         rows=rows,
         by_session=by_session,
         next_cursor=next_cursor,
-        **_links(ctx, totals, user_id=totals.id),
+        **_calls_links(ctx, totals, user_id=totals.id),
     )
 
 
-def _turns(ctx: PageContext, **owner: Any) -> tuple[list[TraceSummary], str | None]:
-    all_time = Scope(ctx.project.id, 0, periods.LATEST_US)
-    found = trace_list.page(trace_list.TraceFilter(all_time, **owner), limit=ROWS, cursor=ctx.cursor)
-    return found.summaries, found.next_cursor
+def _trace_summaries(ctx: PageContext, **id_filter: Any) -> tuple[list[TraceSummary], str | None]:
+    trace_filter = trace_list.TraceFilter(Scope(ctx.project.id, 0, periods.LATEST_US), **id_filter)
+    results = trace_list.page(trace_filter, limit=PAGE_SIZE, cursor=ctx.cursor)
+    return results.summaries, results.next_cursor
 
 
-def _links(ctx: PageContext, totals: sessions.Totals, **owner: str) -> dict[str, Any]:
+def _calls_links(ctx: PageContext, totals: sessions.Totals, **id_filter: str) -> dict[str, Any]:
     # `last_us` is when the last trace started, so add a day to include its calls.
-    query = ctx.during(totals.first_us, totals.last_us + DAY) | owner
-    return {
-        "calls_link": ctx.link("calls", **query),
-        "failed_link": ctx.link("calls", **query, status="failed"),
-    }
+    query = ctx.during(totals.first_us, totals.last_us + DAY) | id_filter
+    failed_link = ctx.link("calls", **query, status="failed")
+    return {"calls_link": ctx.link("calls", **query), "failed_link": failed_link}

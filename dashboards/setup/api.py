@@ -16,12 +16,12 @@ OPENAPI_TAG = "metrics"
 class CoverageSerializer(serializers.Serializer):
     field = CharField(help_text=f"One of {', '.join(missing_fields.ADVICE)}.")
     state = CharField(help_text=f"One of {', '.join(coverage.STATES)}.")
-    have = IntegerField(help_text="Calls that carry it; for `price`, model calls that have one.")
-    total = IntegerField(help_text="Calls that should carry it.")
-    disables = serializers.SerializerMethodField()
+    have = IntegerField(help_text="Calls that carry the field. For `price`, model calls that have a price.")
+    total = IntegerField(help_text="Calls that should carry the field.")
+    disables = serializers.SerializerMethodField(help_text="What does not work without the field.")
 
     def get_disables(self, field_coverage: coverage.Coverage) -> str:
-        return str(missing_fields.ADVICE[field_coverage.field].disables)
+        return str(missing_fields.ADVICE[field_coverage.field].effect_if_missing)
 
 
 class Coverage(FeatureView):

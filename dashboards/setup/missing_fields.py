@@ -8,30 +8,30 @@ from django.utils.translation import gettext_lazy as _
 
 @dataclass(frozen=True)
 class Advice:
-    disables: Any
-    in_events: str
+    effect_if_missing: Any
+    in_events: str  # each `in_` field says how to send the field by that route
     in_opentelemetry: Any
-    code: str = ""  # an example for `in_opentelemetry`
+    opentelemetry_example: str = ""
     in_sdk: str = ""  # empty if the SDK always sends the field
 
 
-_CAPTURE = _("Switch on content capture, as shown below.")
+_ENABLE_CAPTURE = _("Switch on content capture, as shown below.")
 ADVICE = {
     "params": Advice(
         _("You cannot see what a skill was asked, or find a call by an order number."),
         '"params": {"location": "Beijing"}',
-        _CAPTURE,
+        _ENABLE_CAPTURE,
     ),
     "context": Advice(
         _("You cannot see or search what the user said, so a wrong choice of skill goes unseen."),
         '"context": "Will it rain tomorrow?"',
-        _CAPTURE,
+        _ENABLE_CAPTURE,
         in_sdk='with trace("Will it rain tomorrow?"):',
     ),
     "result": Advice(
         _("Results cannot be read or searched, and an error inside a result counts as a success."),
         '"result": {"rain": true}',
-        _CAPTURE,
+        _ENABLE_CAPTURE,
     ),
     "duration": Advice(
         _("There are no latency percentiles, no breakdown of time, and no warning when a skill slows down."),

@@ -13,27 +13,27 @@ from skillops.telemetry.scope import Scope
 
 @page("settings")
 def setup(ctx: PageContext) -> HttpResponse:
-    server = addresses.base_url_for(ctx.request)
-    hour = traces.latest_hour(ctx.project.id)
-    if hour is None:
-        return ctx.render("setup/page.html", server=server)
+    server_url = addresses.base_url_for(ctx.request)
+    latest_hour = traces.latest_hour(ctx.project.id)
+    if latest_hour is None:
+        return ctx.render("setup/page.html", server_url=server_url)
     scope = ctx.scope
-    fields = coverage.measure(scope)
-    if not any(field.total for field in fields):
-        # Imported traffic may be older than the period, so look at the last week that has any.
-        end_us = (hour + 1) * HOUR
+    coverages = coverage.measure(scope)
+    if not any(field.total for field in coverages):
+        # Imported traffic may be older than the period, so look at the last week that has traffic.
+        end_us = (latest_hour + 1) * HOUR
         scope = Scope(ctx.project.id, max(0, end_us - 7 * DAY), end_us)
-        fields = coverage.measure(scope)
-    rows = [(field, missing_fields.ADVICE[field.field]) for field in fields]
-    has_calls = any(field.total for field in fields)
-    return ctx.render("setup/page.html", server=server, scope=scope, rows=rows, has_calls=has_calls)
+        coverages = coverage.measure(scope)
+    rows = [(field, missing_fields.ADVICE[field.field]) for field in coverages]
+    has_calls = any(field.total for field in coverages)
+    return ctx.render("setup/page.html", server_url=server_url, scope=scope, rows=rows, has_calls=has_calls)
 
 
 @page("settings")
 def first_event(ctx: PageContext) -> HttpResponse:
-    """Polled until the first event arrives. The page is not reloaded, as it may show a token only once."""
-    hour = traces.latest_hour(ctx.project.id)
-    if hour is None:
+    """Polled until the first event arrives. A reload of the page would lose the token that it shows."""
+    latest_hour = traces.latest_hour(ctx.project.id)
+    if latest_hour is None:
         return ctx.render("setup/first_event.html")
-    arrived = ctx.link("overview", **ctx.week_ending(hour * HOUR))
-    return ctx.render("setup/first_event.html", arrived=arrived, http_status=HTMX_STOP_POLLING)
+    overview_link = ctx.link("overview", **ctx.week_ending(latest_hour * HOUR))
+    return ctx.render("setup/first_event.html", overview_link=overview_link, http_status=HTMX_STOP_POLLING)

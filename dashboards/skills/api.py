@@ -13,7 +13,7 @@ from skillops.telemetry.queries import failed_calls, metrics
 from skillops.telemetry.rollups import latency
 
 OPENAPI_TAG = "metrics"
-LATEST_FAILURES = 100
+MAX_LATEST_FAILURES = 100
 
 
 class VersionMetricsSerializer(serializers.Serializer):
@@ -52,16 +52,16 @@ class FailedCallSerializer(serializers.Serializer):
     error_class = CharField()
     error_code = NullIfEmptyField()
     error_message = NullIfEmptyField(help_text=f"Its first {failed_calls.MESSAGE_LENGTH} characters.")
-    outcome = NullIfEmptyField()
+    outcome = NullIfEmptyField(help_text="How a first attempt ended, after any fallbacks.")
     fallback = NullIfEmptyField()
-    failed_below = NullIfEmptyField()
+    failed_below = NullIfEmptyField(help_text="The nested skill whose failure this call passed up.")
 
 
 class LatestFailures(FeatureView):
     @list_endpoint(FailedCallSerializer, query=ScopeQuery, key=attrgetter("trace_id", "span_id"))
     def get(self) -> Rows:
         """The latest 100 failed calls, in brief."""
-        return failed_calls.latest(self.scope, LATEST_FAILURES)
+        return failed_calls.latest(self.scope, MAX_LATEST_FAILURES)
 
 
 class ErrorGroupSerializer(serializers.Serializer):
@@ -70,8 +70,8 @@ class ErrorGroupSerializer(serializers.Serializer):
     failed = IntegerField()
     first_seen = InstantField(source="first_us", help_text="Within the period.")
     last_seen = InstantField(source="last_us")
-    failed_below = StringListField(help_text="Nested skills in which some of them started.")
-    example = FailedCallSerializer(allow_null=True, help_text="The latest.")
+    failed_below = StringListField(help_text="Nested skills in which some of these failures started.")
+    example = FailedCallSerializer(allow_null=True, help_text="The group's latest failed call.")
 
 
 class ErrorGroups(FeatureView):
@@ -82,7 +82,7 @@ class ErrorGroups(FeatureView):
 
 
 class FailureOriginSerializer(serializers.Serializer):
-    failed_below = NullIfEmptyField(help_text="Null for failures that started in the call itself.")
+    failed_below = NullIfEmptyField(help_text="The nested skill. Null for failures of the call itself.")
     failed = IntegerField()
 
 

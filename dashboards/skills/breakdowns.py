@@ -21,7 +21,7 @@ class Part:
     label: object
     colour: str
     amount: float
-    text: str
+    text: str  # the amount, formatted
     link: str = ""
     skill_link: str = ""  # where the label leads, if it names a skill
     share: float | None = None
@@ -47,17 +47,17 @@ def outcomes(stats: Stats, calls_link: CallsLink) -> list[Part]:
 def error_classes(stats: Stats, calls_link: CallsLink) -> list[Part]:
     parts = []
     for name, label in labels.ERROR_CLASS.items():
-        count, colour = getattr(stats, f"failed_{name}"), charts.ERROR_CLASSES[name]
+        count, colour = getattr(stats, f"failed_{name}"), charts.ERROR_CLASS_COLOURS[name]
         parts.append(Part(label, colour, count, formatting.count(count), calls_link(error_class=name)))
     return _with_shares(parts)
 
 
-def origins(ctx: PageContext, stats: Stats, found: Sequence[Origin], calls_link: CallsLink) -> list[Part]:
+def origins(ctx: PageContext, stats: Stats, rows: Sequence[Origin], calls_link: CallsLink) -> list[Part]:
     """The failures that started in this skill, and those that each nested skill passed up."""
-    own, own_link = stats.failed - stats.passed_up, calls_link(status="failed", passed_up="false")
-    parts = [Part(_("In this skill"), charts.ACCENT, own, formatting.count(own), own_link)]
-    nested = (origin for origin in found if origin.failed_below)
-    for (name, count), colour in zip(nested, cycle(charts.PALETTE[1:])):
+    own_count, own_link = stats.failed - stats.passed_up, calls_link(status="failed", passed_up="false")
+    parts = [Part(_("In this skill"), charts.ACCENT, own_count, formatting.count(own_count), own_link)]
+    nested_origins = (origin for origin in rows if origin.failed_below)
+    for (name, count), colour in zip(nested_origins, cycle(charts.PALETTE[1:])):
         # The page's version filter is about this skill, so the link to a nested skill drops it.
         links = calls_link(failed_below=name), ctx.scoped("skill", name, version=None)
         parts.append(Part(name, colour, count, formatting.count(count), *links))
@@ -80,5 +80,5 @@ def time_spent(stats: Stats) -> list[Part]:
 
 def _with_shares(parts: Iterable[Part]) -> list[Part]:
     parts = list(parts)
-    whole = sum(part.amount for part in parts)
-    return [replace(part, share=part.amount / whole if part.amount else None) for part in parts]
+    total = sum(part.amount for part in parts)
+    return [replace(part, share=part.amount / total if part.amount else None) for part in parts]

@@ -15,18 +15,18 @@ MIN_AXIS_SPAN = 0.5  # in powers of ten; without it, a single bar would fill the
 def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
     """The axis is linear and the positions are logarithms, since a log axis has no place for 0 ms."""
     bands = latency.bands(stats.histogram)
-    edges = [(math.log10(band.above_ms), math.log10(band.up_to_ms)) for band in bands if band.up_to_ms]
-    ticks = _ticks(edges[0][0], edges[-1][1]) if edges else {}
+    extents = [(math.log10(band.above_ms), math.log10(band.up_to_ms)) for band in bands if band.up_to_ms]
+    ticks = _ticks(extents[0][0], extents[-1][1]) if extents else {}
     zero_x = 0.0
-    if not bands[0].up_to_ms:
-        start, end = edges[0] if edges else (0, 0.02)
+    if not bands[0].up_to_ms:  # calls that took 0 ms get a separate bar, left of the others
+        start, end = extents[0] if extents else (0, 0.02)
         zero_x = start - max(3 * (end - start), MIN_AXIS_SPAN / 5)
-        edges.insert(0, (zero_x - (end - start) / 2, zero_x + (end - start) / 2))
+        extents.insert(0, (zero_x - (end - start) / 2, zero_x + (end - start) / 2))
         ticks = {zero_x: "0"} | {x: text for x, text in ticks.items() if x >= start}
     bars = {
         "type": "bar",
-        "x": [(start + end) / 2 for start, end in edges],
-        "width": [0.88 * (end - start) for start, end in edges],
+        "x": [(start + end) / 2 for start, end in extents],
+        "width": [0.88 * (end - start) for start, end in extents],
         "y": [band.calls for band in bands],
         "marker": {"color": charts.PALE},
         "hovertext": [charts.escape_label(_describe(band)) for band in bands],
@@ -34,12 +34,12 @@ def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
         "customdata": [link(band) for band in bands],
     }
     # Keyed by position, so that equal percentiles get one label.
-    percentiles = {
+    percentile_names = {
         math.log10(value) if value else zero_x: name
         for name, value in (("p95", stats.p95_ms), ("p50", stats.p50_ms))
     }
     xaxis = {
-        "range": _padded(edges[0][0], edges[-1][1]),
+        "range": _padded_range(extents[0][0], extents[-1][1]),
         "tickvals": list(ticks),
         "ticktext": list(ticks.values()),
         "automargin": True,
@@ -54,27 +54,28 @@ def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
         xaxis=xaxis,
         hovermode="x",
         margin={"l": 8, "r": 8, "t": 20, "b": 8},
-        shapes=[line | {"x0": x, "x1": x} for x in percentiles],
+        shapes=[line | {"x0": x, "x1": x} for x in percentile_names],
         annotations=[
             label | {"x": x, "text": name, "xanchor": "left" if name == "p95" else "right"}
-            for x, name in percentiles.items()
+            for x, name in percentile_names.items()
         ],
     )
     return {"data": [bars], "layout": layout}
 
 
-def _padded(low: float, high: float) -> tuple[float, float]:
+def _padded_range(low: float, high: float) -> tuple[float, float]:
     padding = max(MIN_AXIS_SPAN - (high - low), (high - low) / 12) / 2
     return low - padding, high + padding
 
 
 def _ticks(low: float, high: float) -> dict[float, str]:
-    low, high = _padded(low, high)
-    steps = (1, 2, 3, 5, 7) if high - low < 1 else (1, 2, 5) if high - low < 2.7 else (1,)
-    values = [step * 10.0**power for power in range(math.floor(low), math.ceil(high) + 1) for step in steps]
+    low, high = _padded_range(low, high)
+    multiples = (1, 2, 3, 5, 7) if high - low < 1 else (1, 2, 5) if high - low < 2.7 else (1,)
+    powers = range(math.floor(low), math.ceil(high) + 1)
+    values = [multiple * 10.0**power for power in powers for multiple in multiples]
     return {math.log10(ms): formatting.duration(ms) for ms in values if low <= math.log10(ms) <= high}
 
 
 def _describe(band: Band) -> str:
-    ends = dict.fromkeys(map(formatting.duration, (band.above_ms, band.up_to_ms)))
-    return f"{' – '.join(ends)}: {formatting.count(band.calls)}"
+    range_ends = dict.fromkeys(map(formatting.duration, (band.above_ms, band.up_to_ms)))
+    return f"{' – '.join(range_ends)}: {formatting.count(band.calls)}"

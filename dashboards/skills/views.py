@@ -24,9 +24,9 @@ from skillops.telemetry.queries.timeline import Timeline, skill_stats
 from skillops.telemetry.rollups.latency import Band
 from skillops.telemetry.scope import Scope
 
-BUCKETS = 60
-ERROR_GROUPS = 8
-LATEST_FAILURES = 8
+MAX_BUCKETS = 60
+DEFAULT_ERROR_GROUPS = 8
+MAX_LATEST_FAILURES = 8
 RESCUED_SHARE_WARNING = 0.05  # the page warns when fallbacks rescue at least this share of requests
 CHARTS = {"calls": _("Calls"), "success_rate": _("Success rate"), "p95_ms": _("Latency")}
 VERSION_COLUMNS = (
@@ -47,43 +47,45 @@ def skill(ctx: PageContext, name: str = "") -> HttpResponse:
     if not name:
         return redirect(ctx.scoped("overview"))
     scope = ctx.scope.replace(skill=name)
-    timeline = Timeline(scope, ctx.project.zone, BUCKETS)
-    bar = parallel.start(filter_bar.build, ctx, skill=name)
-    previous = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
-    max_groups = failed_calls.MAX_GROUPS if query["all"] else ERROR_GROUPS
-    groups = parallel.start(failed_calls.groups, scope, max_groups)
-    latest = parallel.start(failed_calls.latest, scope, LATEST_FAILURES)
-    profile = skill_stats(timeline)
-    total = profile.total
-    heading: dict[str, Any] = {"skill": name, "filters": bar.result()}
+    timeline = Timeline(scope, ctx.project.zone, MAX_BUCKETS)
+    filters_future = parallel.start(filter_bar.build, ctx, skill=name)
+    previous_future = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
+    max_groups = failed_calls.MAX_GROUPS if query["all"] else DEFAULT_ERROR_GROUPS
+    groups_future = parallel.start(failed_calls.groups, scope, max_groups)
+    failures_future = parallel.start(failed_calls.latest, scope, MAX_LATEST_FAILURES)
+    period_stats = skill_stats(timeline)
+    total, by_version = period_stats.total, period_stats.versions
+    heading_context: dict[str, Any] = {"skill": name, "filters": filters_future.result()}
     if not total.calls:
-        return ctx.render("skills/no_calls.html", **heading, **_last_called(ctx, name))
+        return ctx.render("skills/no_calls.html", **heading_context, **_last_called_context(ctx, name))
     calls_link = partial(ctx.scoped, "calls", skill=name)
-    failures = (
-        _failures(ctx, scope, total, groups.result(), max_groups, latest.result()) if total.failed else {}
-    )
+    failure_context = {}
+    if total.failed:
+        groups, latest_failures = groups_future.result(), failures_future.result()
+        failure_context = _failure_context(ctx, scope, total, groups, max_groups, latest_failures)
     return ctx.render(
         "skills/page.html",
-        **heading,
+        **heading_context,
         stats=total,
-        tiles=tiles.build(ctx, total, previous.result(), skill=name),
-        charts=_charts(ctx, timeline, profile.buckets),
+        tiles=tiles.build(ctx, total, previous_future.result(), skill=name),
+        charts=_charts(ctx, timeline, period_stats.buckets),
         histogram=total.timed and histogram.figure(total, partial(_band_link, calls_link)),
         outcomes=breakdowns.outcomes(total, calls_link),
         relies_on_fallbacks=(total.served_rate or 0) - (total.direct_rate or 0) >= RESCUED_SHARE_WARNING,
-        classes=breakdowns.error_classes(total, calls_link),
-        time=breakdowns.time_spent(total),
+        error_classes=breakdowns.error_classes(total, calls_link),
+        time_parts=breakdowns.time_spent(total),
         version_columns=[tiles.COLUMNS[column][0] for column in VERSION_COLUMNS],
-        versions=[_version(version, stats, calls_link) for version, stats in profile.versions.items()],
-        **failures,
+        versions=[_version_row(version, stats, calls_link) for version, stats in by_version.items()],
+        **failure_context,
     )
 
 
-def _last_called(ctx: PageContext, name: str) -> dict[str, Any]:
+def _last_called_context(ctx: PageContext, name: str) -> dict[str, Any]:
     hour_us = metrics.last_hour_us(Scope(ctx.project.id, 0, periods.LATEST_US, skill=name))
     if hour_us is None:
         return {}
-    return {"latest_us": hour_us, "latest": ctx.link("skill", name, **ctx.week_ending(hour_us))}
+    link = ctx.link("skill", name, **ctx.week_ending(hour_us))
+    return {"latest_hour_us": hour_us, "latest_week_link": link}
 
 
 def _charts(ctx: PageContext, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
@@ -98,24 +100,24 @@ def _band_link(calls_link: CallsLink, band: Band) -> str:
     return calls_link(min_ms=min_ms, max_ms=band.up_to_ms)
 
 
-def _version(version: str, stats: Stats, calls_link: CallsLink) -> dict[str, Any]:
+def _version_row(version: str, stats: Stats, calls_link: CallsLink) -> dict[str, Any]:
     cells = tiles.linked_cells(VERSION_COLUMNS, stats, partial(calls_link, version=version or NONE))
-    return {"version": version, "filter": version or NONE, "cells": cells}
+    return {"version": version, "filter_value": version or NONE, "cells": cells}
 
 
-def _failures(
+def _failure_context(
     ctx: PageContext,
     scope: Scope,
     total: Stats,
     groups: list[ErrorGroup],
     max_groups: int,
-    latest: list[FailedCall],
+    latest_failures: list[FailedCall],
 ) -> dict[str, Any]:
-
     calls_link = partial(ctx.scoped, "calls", skill=scope.skill)
     origins = failed_calls.origins(scope) if total.passed_up else []
+    unlisted_count = total.failed - sum(group.failed for group in groups)
     return {
-        "groups": [
+        "error_groups": [
             (
                 group,
                 calls_link(error_class=group.error_class, error_group=group.error_group or NONE),
@@ -123,7 +125,7 @@ def _failures(
             )
             for group in groups
         ],
-        "ungrouped": total.failed - sum(group.failed for group in groups) if len(groups) == max_groups else 0,
+        "unlisted_count": unlisted_count if len(groups) == max_groups else 0,
         "origins": breakdowns.origins(ctx, total, origins, calls_link),
-        "latest": [(call, ctx.call_link(call)) for call in latest],
+        "latest_failures": [(call, ctx.call_link(call)) for call in latest_failures],
     }

@@ -26,19 +26,19 @@ STORE_DESCRIPTIONS = {
 
 @page("settings")
 def status(ctx: PageContext) -> HttpResponse:
-    report, parked = pipeline.project_status(ctx.project.id), []
+    report, parked_batches = pipeline.project_status(ctx.project.id), []
     if report.parked:
         with suppress(Unavailable):
-            parked = queue.get().parked(ctx.project.id)[:MAX_PARKED_SHOWN]
+            parked_batches = queue.get().parked(ctx.project.id)[:MAX_PARKED_SHOWN]
     if report.parked is None:
-        ctx.backlog = None  # the queue is down, so save the page's banner from waiting for it again
+        ctx.backlog = None  # the queue is down, so stop the page's banner from asking the queue again
     return ctx.render(
         "status/page.html",
         report=report,
-        oldest_ms=(report.oldest_age_s or 0) * 1000,
-        silence_ms=None if report.worker_silence_s is None else report.worker_silence_s * 1000,
+        oldest_wait_ms=(report.oldest_age_s or 0) * 1000,
+        worker_silence_ms=None if report.worker_silence_s is None else report.worker_silence_s * 1000,
         stores=[(store, *STORE_DESCRIPTIONS[store.role], _is_low_on_space(store)) for store in report.stores],
-        parked=parked,
+        parked_batches=parked_batches,
     )
 
 

@@ -13,12 +13,12 @@ from skillops.telemetry.queries import traces
 
 
 class TraceUsageSerializer(serializers.Serializer):
-    llm_calls = IntegerField()
+    llm_calls = IntegerField(help_text="The number of model calls.")
     input_tokens = IntegerField()
     output_tokens = IntegerField()
     cached_input_tokens = IntegerField()
     cost_usd = FloatField(allow_null=True)
-    unpriced_calls = IntegerField()
+    unpriced_calls = IntegerField(help_text="Model calls of unknown cost, which `cost_usd` leaves out.")
     models = StringListField()
 
 
@@ -35,13 +35,13 @@ class TraceSerializer(serializers.Serializer):
     usage = TraceUsageSerializer()
     calls = CallSerializer(many=True)
     findings = CallFindingSerializer(many=True)
-    muted_findings = IntegerField(help_text="How many further findings are muted.")
+    muted_findings = IntegerField(help_text="How many muted findings `findings` leaves out.")
 
 
 class TraceDetail(FeatureView):
     @endpoint(TraceSerializer)
     def get(self, trace_id: str) -> object:
-        """One trace and its calls, whenever it happened."""
+        """One trace and its calls. No period applies."""
         trace = traces.load(self.project.id, trace_id)
         spans, summary = trace.tree.in_start_order, trace.summary
         findings = queries.for_trace(self.project, trace)

@@ -1,4 +1,4 @@
-"""A trace's spans as linked nodes, each with its call, model call and findings. The trace pages share it."""
+"""A trace's spans as linked nodes, each with its call, model call and findings, for the trace pages."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,17 +24,17 @@ class SpanNode:
     is_orphan: bool  # its parent has not arrived
     depth: int = 0
     enclosing_call: "SpanNode | None" = None  # the nearest ancestor that is a call
-    failures_below: int = 0
-    failed_calls_below: int = 0
+    failures_below: int = 0  # failed spans among its descendants
+    failed_calls_below: int = 0  # failed calls among its descendants
     chooser: "SpanNode | None" = None  # the model call or routing span that chose this call
     chosen_calls: list["SpanNode"] = field(default_factory=list)
-    first_attempt: "SpanNode | None" = None
+    first_attempt: "SpanNode | None" = None  # set only on a fallback
     fallbacks: list["SpanNode"] = field(default_factory=list)
     findings: tuple[Finding, ...] = ()
 
     @property
     def record(self) -> Call | Span:
-        """The call if there is one, else the span. A call's fields are completed from nearby spans."""
+        """The node's call, whose fields are completed from nearby spans; or its span, if it is no call."""
         return self.call or self.span
 
     @property
@@ -74,7 +74,7 @@ class SpanNode:
         return "" if value is None else f"{min(value, 0.99) if value < 1 else value:.2f}"
 
     @property
-    def fallback_note(self) -> tuple[str, str] | None:
+    def fallback_badge(self) -> tuple[str, str] | None:
         """A badge's CSS class and text: the kind of fallback, or how a first attempt's fallbacks ended."""
         call = self.call
         if fallback := self.record.fallback:
@@ -95,17 +95,16 @@ class SpanNodes:
         model_calls = {model_call.span_id: model_call for model_call in trace.model_calls}
         self.by_id: dict[str, SpanNode] = {}
         for span in tree.top_down:
-            key = span.span_id
-            parent = self.by_id[span.parent_span_id] if key in tree.parents else None
-            node = self.by_id[key] = SpanNode(
-                span, calls.get(key), model_calls.get(key), parent, tree.lacks_parent(span)
-            )
+            call, model_call = calls.get(span.span_id), model_calls.get(span.span_id)
+            parent = self.by_id[span.parent_span_id] if span.span_id in tree.parents else None
+            node = SpanNode(span, call, model_call, parent, is_orphan=tree.lacks_parent(span))
+            self.by_id[span.span_id] = node
             if parent:
                 node.depth = parent.depth + 1
                 node.enclosing_call = parent if parent.call else parent.enclosing_call
         for finding in findings:
-            if flagged := self.by_id.get(finding.span_id):
-                flagged.findings += (finding,)
+            if flagged_node := self.by_id.get(finding.span_id):
+                flagged_node.findings += (finding,)
         self.top_down = list(self.by_id.values())
         self.in_start_order = [self.by_id[span.span_id] for span in tree.in_start_order]
         self.start_us = tree.in_start_order[0].start_us
@@ -117,9 +116,9 @@ class SpanNodes:
             if node.call and (chooser := self.by_id.get(node.call.chosen_by)):
                 node.chooser = chooser
                 chooser.chosen_calls.append(node)
-            first = self.by_id.get(node.record.fallback_of)
-            if first and first is not node:
-                node.first_attempt = first.first_attempt or first
+            failed_attempt = self.by_id.get(node.record.fallback_of)
+            if failed_attempt and failed_attempt is not node:
+                node.first_attempt = failed_attempt.first_attempt or failed_attempt
                 node.first_attempt.fallbacks.append(node)
 
     @cached_property
@@ -149,7 +148,7 @@ class SpanNodes:
             (node for node in nodes if node.findings),
             (node for node in nodes if node.call),
         )
-        return next((node for preferred in preferences for node in preferred), self.top_down[0])
+        return next((node for candidates in preferences for node in candidates), self.top_down[0])
 
     def offset_ms(self, node: SpanNode) -> float | None:
         return (node.span.start_us - self.start_us) / 1000 if self.has_durations else None
@@ -162,8 +161,8 @@ class SpanNodes:
 
 def _searchable_text(node: SpanNode) -> str:
     span, record = node.span, node.record
-    # Use the span's own context. Every call inherits the request's, so that would match all of them.
-    own = (span.span_id, span.name, span.context, span.next_text, span.raw_params, span.attributes)
-    derived = (record.params, record.result, record.error_class, record.error_code, record.error_message)
-    texts = (*own, *derived, node.model, node.status, record.fallback, record.version)
+    # Use the span's own context. Every call inherits the request's context, which would match every call.
+    own_texts = (span.span_id, span.name, span.context, span.next_text, span.raw_params, span.attributes)
+    record_texts = (record.params, record.result, record.error_class, record.error_code, record.error_message)
+    texts = (*own_texts, *record_texts, node.model, node.status, record.fallback, record.version)
     return "\n".join(map(readable, texts)).casefold()

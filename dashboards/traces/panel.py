@@ -26,34 +26,36 @@ class Panel:
     @property
     def attempts(self) -> list[SpanNode]:
         """The first attempt and its fallbacks. If there are many, only those near this span."""
-        first = self.node.first_attempt or self.node
-        if not first.fallbacks:
+        first_attempt = self.node.first_attempt or self.node
+        if not first_attempt.fallbacks:
             return []
-        position = first.fallbacks.index(self.node) if self.node.first_attempt else 0
+        position = first_attempt.fallbacks.index(self.node) if self.node.first_attempt else 0
         start = max(0, position - MAX_ATTEMPTS_SHOWN // 2)
-        return [first, *first.fallbacks[start : start + MAX_ATTEMPTS_SHOWN]]
+        return [first_attempt, *first_attempt.fallbacks[start : start + MAX_ATTEMPTS_SHOWN]]
 
     @property
-    def origin(self) -> SpanNode | None:
+    def failure_origin(self) -> SpanNode | None:
         """If this call passed up a failure, the nested call in which that failure started."""
         node = self.node
         if not (node.call and node.call.failed_below):
             return None
-        passed_up = {n.enclosing_call: n for n in self.nodes.top_down if n.call and n.call.reached_caller}
-        while node in passed_up:
-            node = passed_up[node]
+        passed_up = (child for child in self.nodes.top_down if child.call and child.call.reached_caller)
+        failed_child_of = {child.enclosing_call: child for child in passed_up}
+        while node in failed_child_of:
+            node = failed_child_of[node]
         return node
 
     @property
     def candidates(self) -> list[tuple[str, bool]]:
         """Each skill that the router considered, and whether it was the one chosen."""
-        stored = self.node.record.candidates
-        chosen = self.node.span.name if self.node.call else self.node.span.next_skill
-        entries = msgspec.json.decode(stored, type=list[msgspec.Raw]) if stored.startswith("[") else []
+        stored_json = self.node.record.candidates
+        chosen_skill = self.node.span.name if self.node.call else self.node.span.next_skill
+        is_list = stored_json.startswith("[")
+        entries = msgspec.json.decode(stored_json, type=list[msgspec.Raw]) if is_list else []
         texts = [pretty(bytes(entry).decode(), indent=0) for entry in entries]
-        if not texts and stored not in ("", "[]"):
-            texts = [stored]
-        return [(text, text == chosen) for text in texts]
+        if not texts and stored_json not in ("", "[]"):
+            texts = [stored_json]
+        return [(text, text == chosen_skill) for text in texts]
 
     @property
     def inside_cost(self) -> float | None:
@@ -67,24 +69,24 @@ class Panel:
 
     @property
     def attributes(self) -> list[tuple[str, str]]:
-        return [pair for pair in _pairs(self.node.span.attributes) if pair[0] != NOTE_ATTRIBUTE]
+        return [pair for pair in _attribute_pairs(self.node.span.attributes) if pair[0] != NOTE_ATTRIBUTE]
 
     @property
     def resource(self) -> list[tuple[str, str]]:
-        return _pairs(self.node.span.resource)
+        return _attribute_pairs(self.node.span.resource)
 
     @property
-    def raw(self) -> str:
+    def raw_json(self) -> str:
         """The span as the API returns it, without its null fields."""
         fields = _without_nulls(SpanSerializer(self.node.span).data)
         return msgspec.json.format(encode(fields), indent=2).decode()
 
 
 def _without_nulls(fields: dict[str, object]) -> dict[str, object]:
-    kept = {key: _without_nulls(value) if isinstance(value, dict) else value for key, value in fields.items()}
-    return {key: value for key, value in kept.items() if value not in (None, {}, msgspec.Raw(b"null"))}
+    copy = {key: _without_nulls(value) if isinstance(value, dict) else value for key, value in fields.items()}
+    return {key: value for key, value in copy.items() if value not in (None, {}, msgspec.Raw(b"null"))}
 
 
-def _pairs(stored: str) -> list[tuple[str, str]]:
-    values = msgspec.json.decode(stored or "{}", type=dict[str, msgspec.Raw])
+def _attribute_pairs(stored_json: str) -> list[tuple[str, str]]:
+    values = msgspec.json.decode(stored_json or "{}", type=dict[str, msgspec.Raw])
     return [(name, pretty(bytes(value).decode())) for name, value in sorted(values.items())]

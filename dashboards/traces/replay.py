@@ -15,14 +15,14 @@ EXCERPT_LENGTH = 600
 
 @dataclass
 class Step:
-    """One step. A call with nested calls takes two: one that begins before them, and one that ends after."""
+    """One entry of the replay. A call with nested calls has two: one before them, and one after them."""
 
     node: SpanNode
     indent: int
-    begins: bool = True
-    ends: bool = True
+    begins: bool = True  # shows the call's start: its context and params
+    ends: bool = True  # shows the call's end: its result and next decision
     context: str = ""  # empty unless it differs from the last context shown
-    reply_follows: bool = False  # its next decision's text is the final reply, which is shown at the end
+    decides_final_reply: bool = False  # the text of its next decision is the reply shown at the end
 
     @property
     def params(self) -> str:
@@ -39,12 +39,12 @@ def _excerpt(stored: str) -> str:
     return brief(text, EXCERPT_LENGTH)
 
 
-def full_reply(nodes: SpanNodes, start: str) -> str:
+def full_reply(nodes: SpanNodes, reply_start: str) -> str:
     """Find the full reply among the spans, since the trace summary keeps only its start."""
-    start = readable(start)
+    reply_start = readable(reply_start)
     texts = [readable(node.record.next_text) for node in nodes.top_down]
     texts += (pretty(node.span.result) for node in nodes.top_down if node.span.result.startswith('"'))
-    return min((text for text in texts if text.startswith(start)), key=len, default=start)
+    return min((text for text in texts if text.startswith(reply_start)), key=len, default=reply_start)
 
 
 def steps(nodes: SpanNodes, *, request: str, reply: str) -> list[Step]:
@@ -52,20 +52,20 @@ def steps(nodes: SpanNodes, *, request: str, reply: str) -> list[Step]:
     for node in reversed(nodes.in_start_order):
         if _is_step(node):
             children[node.enclosing_call].append(node)
-    ordered, last_context = [], request
+    ordered_steps, last_context = [], request
     stack = [Step(node, 0) for node in children[None]]
     while stack:
         step = stack.pop()
         node = step.node
-        ordered.append(step)
-        step.reply_follows = readable(node.record.next_text) == reply
+        ordered_steps.append(step)
+        step.decides_final_reply = readable(node.record.next_text) == reply
         if step.begins and node.call and node.call.context not in ("", last_context, request):
             last_context = step.context = node.call.context
         if step.begins and children[node]:
             step.ends = False
             stack.append(Step(node, step.indent, begins=False))
             stack += (Step(nested, min(step.indent + 1, MAX_INDENT)) for nested in children[node])
-    return ordered
+    return ordered_steps
 
 
 def _is_step(node: SpanNode) -> bool:

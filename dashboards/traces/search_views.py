@@ -18,9 +18,9 @@ from skillops.telemetry.queries import search, sessions, trace_list, traces
 from skillops.telemetry.rows import TraceSummary
 from skillops.telemetry.scope import Scope
 
-ROWS = 50
-# After this long the page shows what it has, and offers to search further back.
-SEARCH_SECONDS = 3
+PAGE_SIZE = 50
+# After this long the page shows the results so far, and offers to search further back.
+SEARCH_TIMEOUT_S = 3
 
 
 class SearchQuery(serializers.Serializer):
@@ -30,23 +30,23 @@ class SearchQuery(serializers.Serializer):
 
 @dataclass
 class Row:
-    turn: TraceSummary
+    summary: TraceSummary
     link: str
     match: excerpts.Excerpt | None
 
 
 @page()
 def find(ctx: PageContext) -> HttpResponse:
-    typed = ctx.query(SearchQuery)["q"]
+    typed_text = ctx.query(SearchQuery)["q"]
     # Read the queue before the store. Otherwise a trace stored in between would be found in neither.
     backlog = ctx.backlog
     # An id may itself hold a space or a `#`, so try the exact text before cleaning it up.
-    for candidate in dict.fromkeys((typed, typed.strip(), search.without_decoration(typed))):
+    for candidate in dict.fromkeys((typed_text, typed_text.strip(), search.without_decoration(typed_text))):
         if 0 < len(candidate) <= ids.MAX_LENGTH and (link := _link_by_id(ctx, candidate)):
             return redirect(link)
-    text = typed.strip()
+    text = typed_text.strip()
     if not 0 < len(text) <= search.MAX_LENGTH:
-        return render_not_found(ctx, text, backlog, text_limit=search.MAX_LENGTH)
+        return render_not_found(ctx, text, backlog, max_search_length=search.MAX_LENGTH)
     return _search_text(ctx, text, backlog)
 
 
@@ -64,22 +64,22 @@ def _link_by_id(ctx: PageContext, term: str) -> str | None:
 def _search_text(ctx: PageContext, text: str, backlog: Backlog | None) -> HttpResponse:
     project, cursor = ctx.project, ctx.cursor
     text_search = search.Search(text, policies.widest_masker(project.id))
-    everything = trace_list.TraceFilter(Scope(project.id, 0, periods.LATEST_US), text_search)
-    found = trace_list.page(everything, limit=ROWS, cursor=cursor, seconds=SEARCH_SECONDS)
-    if not (found.summaries or cursor or found.next_cursor):
-        return render_not_found(ctx, text, backlog, searched=True)
-    hits = trace_list.search_hits(project.id, found.summaries, text_search)
+    all_time_filter = trace_list.TraceFilter(Scope(project.id, 0, periods.LATEST_US), text_search)
+    results = trace_list.page(all_time_filter, limit=PAGE_SIZE, cursor=cursor, seconds=SEARCH_TIMEOUT_S)
+    if not (results.summaries or cursor or results.next_cursor):
+        return render_not_found(ctx, text, backlog, searched_text=True)
+    hits = trace_list.search_hits(project.id, results.summaries, text_search)
     rows = []
-    for turn in found.summaries:
-        hit = hits.get(turn.trace_id)
-        link = ctx.link("trace", turn.trace_id, span=hit and hit.span_id)
-        rows.append(Row(turn, link, excerpts.find(text_search, hit.column, hit.text) if hit else None))
+    for summary in results.summaries:
+        hit = hits.get(summary.trace_id)
+        link = ctx.link("trace", summary.trace_id, span=hit and hit.span_id)
+        rows.append(Row(summary, link, excerpts.find(text_search, hit.column, hit.text) if hit else None))
     return ctx.render(
         "traces/search_results.html",
         term=text,
         rows=rows,
-        next_cursor=found.next_cursor,
-        stopped_at_us=found.stopped_at_us,
+        next_cursor=results.next_cursor,
+        stopped_at_us=results.stopped_at_us,
         backlog=backlog,
         # Reload only while there are no results, so that nobody's reading is interrupted.
         reload_query=None if rows or cursor else _reload_query(ctx, backlog),
@@ -92,8 +92,8 @@ def render_not_found(ctx: PageContext, term: str, backlog: Backlog | None, **con
         "traces/not_found.html",
         term=term,
         backlog=backlog,
-        too_long=len(term) > ids.MAX_LENGTH,
-        limit=ids.MAX_LENGTH,
+        too_long_for_id=len(term) > ids.MAX_LENGTH,
+        max_id_length=ids.MAX_LENGTH,
         reload_query=_reload_query(ctx, backlog),
         **context,
     )
@@ -102,7 +102,7 @@ def render_not_found(ctx: PageContext, term: str, backlog: Backlog | None, **con
 def _reload_query(ctx: PageContext, backlog: Backlog | None) -> str | None:
     """The query string with which the page reloads itself, or None if there is nothing left to wait for.
 
-    It waits only for spans that were queued at the first search. A busy project's queue is never empty, so
+    Only spans that were queued at the first search are waited for. A busy project's queue is never empty, so
     waiting for later spans too would repeat the search for ever.
     """
     query, since = ctx.request.GET.copy(), ctx.query(SearchQuery)["since"]

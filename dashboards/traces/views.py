@@ -41,8 +41,8 @@ def trace_page(ctx: PageContext, trace_id: str = "") -> HttpResponse:
     trace_id = trace_id or query["id"]
     if query["part"] == "turns":  # loaded separately, because it takes as long as the trace itself
         summary = traces.load_summary(ctx.project.id, trace_id)
-        previous, following = sessions.neighbours(ctx.project.id, summary) if summary else (None, None)
-        return ctx.render("traces/adjacent_turns.html", previous=previous, following=following)
+        earlier, later = sessions.neighbours(ctx.project.id, summary) if summary else (None, None)
+        return ctx.render("traces/adjacent_turns.html", previous_turn=earlier, next_turn=later)
     # Read the queue before the store. Otherwise a trace stored in between would be found in neither.
     backlog = ctx.backlog
     try:
@@ -52,35 +52,36 @@ def trace_page(ctx: PageContext, trace_id: str = "") -> HttpResponse:
             raise
         return search_views.render_not_found(ctx, trace_id, backlog, http_status=404)
     findings = queries.for_trace(ctx.project, trace)
-    unmuted = [finding for finding in findings if not finding.muted]
-    nodes = SpanNodes(trace, unmuted)
+    shown_findings = [finding for finding in findings if not finding.muted]
+    first_by_kind = {finding.kind: finding for finding in reversed(shown_findings)}
+    nodes = SpanNodes(trace, shown_findings)
     request_text = next((node.span.context for node in nodes.in_start_order if node.span.context), "")
     if query["view"] == "graph":
-        template, view = "traces/graph.html", _graph(ctx, trace, query["hide"])
+        template, view_context = "traces/graph.html", _graph(ctx, trace, query["hide"])
     elif query["view"] == "replay":
-        template, view = "traces/replay.html", _replay(trace, nodes, request_text, query["page"])
+        template, view_context = "traces/replay.html", _replay(trace, nodes, request_text, query["page"])
     else:
         template = WATERFALL_PARTS.get(query["part"], "traces/waterfall.html")
-        view = _waterfall(ctx, trace, nodes, query["span"], query["q"].strip())
+        view_context = _waterfall(ctx, trace, nodes, query["span"], query["q"].strip())
     return ctx.render(
         template,
-        **view,
+        **view_context,
         trace=trace,
         nodes=nodes,
         request_text=request_text,
-        first_of_each_kind=list({finding.kind: finding for finding in reversed(unmuted)}.values())[::-1],
-        muted_findings=len(findings) - len(unmuted),
-        span_link=_span_link(ctx, trace),
+        first_finding_per_kind=list(first_by_kind.values())[::-1],
+        muted_count=len(findings) - len(shown_findings),
+        span_link_prefix=_span_link_prefix(ctx, trace),
         identity={
             name: trace.first_value(name) for name in ("user_id", "session_id", "channel", "environment")
         },
         unpriced_models=sorted({c.model for c in trace.model_calls if c.model and c.cost_usd is None}),
-        failed=sum(call.status == "failed" for call in trace.calls),
-        assembling=not trace.summary or trace.summary.span_count < len(nodes.by_id),
+        failed_count=sum(call.status == "failed" for call in trace.calls),
+        is_assembling=not trace.summary or trace.summary.span_count < len(nodes.by_id),
     )
 
 
-def _span_link(ctx: PageContext, trace: Trace, search: str = "") -> str:
+def _span_link_prefix(ctx: PageContext, trace: Trace, search: str = "") -> str:
     """The page's URL ending in `span=`, to which a span's id is appended."""
     link = ctx.link("trace", trace.trace_id, q=search)
     return f"{link}{'&' if '?' in link else '?'}span="
@@ -88,14 +89,15 @@ def _span_link(ctx: PageContext, trace: Trace, search: str = "") -> str:
 
 def _waterfall(ctx: PageContext, trace: Trace, nodes: SpanNodes, span_id: str, search: str) -> dict[str, Any]:
     matches = nodes.matching(search) if search else None
-    requested = nodes.by_id.get(ids.canonical(span_id))
-    selected = requested or (matches[0] if matches else nodes.default_selection)
+    requested_node = nodes.by_id.get(ids.canonical(span_id))
+    selected_node = requested_node or (matches[0] if matches else nodes.default_selection)
+    link_prefix = _span_link_prefix(ctx, trace, search)
     return {
         "view": "waterfall",
-        "waterfall": Waterfall(nodes, selected, _span_link(ctx, trace, search), matches and set(matches)),
-        "panel": Panel(nodes, selected),
+        "waterfall": Waterfall(nodes, selected_node, link_prefix, matches and set(matches)),
+        "panel": Panel(nodes, selected_node),
         "search": search,
-        "unknown_span": "" if requested else span_id,
+        "unknown_span_id": "" if requested_node else span_id,
     }
 
 
@@ -105,14 +107,14 @@ def _replay(trace: Trace, nodes: SpanNodes, request_text: str, page_number: str)
     return {"view": "replay", "steps": Paginator(steps, STEPS_PER_PAGE).get_page(page_number), "reply": reply}
 
 
-def _graph(ctx: PageContext, trace: Trace, hidden: list[str]) -> dict[str, Any]:
-    """The graph of the trace's skills. Each skill and edge links to a call, a failed one if possible."""
+def _graph(ctx: PageContext, trace: Trace, hidden_kinds: list[str]) -> dict[str, Any]:
+    """The graph of the trace's skills. Each skill and edge links to a call, preferring a failed call."""
     graph = lineage.trace_graph(trace.calls)
-    edges = [edge for edge in graph.edges if edge.kind not in hidden]
-    drawn = lineage_graph.select_edges(edges, lineage_graph.EXTENDED_LIMITS)
-    skills = lineage_graph.skills_of(drawn)
-    room = lineage_graph.EXTENDED_LIMITS[0] - len(skills)
-    skills.update([name for name in graph.nodes if name not in skills][:room])
+    edges = [edge for edge in graph.edges if edge.kind not in hidden_kinds]
+    drawn_edges = lineage_graph.select_edges(edges, lineage_graph.EXTENDED_LIMITS)
+    skills = lineage_graph.skills_of(drawn_edges)
+    free_slots = lineage_graph.EXTENDED_LIMITS[0] - len(skills)
+    skills.update([name for name in graph.nodes if name not in skills][:free_slots])
     failed_first = sorted(trace.calls, key=lambda call: call.status != "failed")
 
     def call_link(skill: str, column: str = "skill", value: str = "") -> str:
@@ -125,7 +127,7 @@ def _graph(ctx: PageContext, trace: Trace, hidden: list[str]) -> dict[str, Any]:
     return {
         "view": "graph",
         "graph": graph,
-        "drawing": lineage_graph.draw(graph, skills, drawn, skill_link=call_link, edge_link=edge_link),
-        "switches": lineage_graph.switches(graph, hidden),
+        "drawing": lineage_graph.draw(graph, skills, drawn_edges, skill_link=call_link, edge_link=edge_link),
+        "switches": lineage_graph.switches(graph, hidden_kinds),
         "edge_total": len(edges),
     }

@@ -15,16 +15,16 @@ from skillops.core import formatting
 
 # Deeper rows are not indented further, and show their depth in a badge.
 MAX_INDENT = 10
-# Rows are grouped in blocks, so that the browser can skip the layout of those out of view.
+# Rows are grouped in blocks, so that the browser can skip the layout of blocks out of view.
 ROWS_PER_BLOCK = 100
-# The link of a later row has an anchor, so that without JavaScript the page scrolls back to it.
+# Links in rows after these get an anchor, so that without JavaScript the page scrolls to the clicked row.
 ROWS_ON_FIRST_SCREEN = 15
 
 ICON_HTML = '<i class="mark {0}" role="img" aria-label="{1}" title="{1}"></i>'
 ROW_HTML = (
-    '<a class="span {classes}" role="treeitem" aria-level="{level}" href="{href}" data-id="{id}"{state}>'
+    '<a class="span {classes}" role="treeitem" aria-level="{level}" href="{href}" data-id="{id}"{attributes}>'
     '<span class="label" style="--indent:{indent}"><i class="twist"></i>{mark}'
-    '<b title="{name}">{name}</b>{notes}</span>'
+    '<b title="{name}">{name}</b>{badges}</span>'
     '<span class="figure">{confidence}</span><span class="figure">{duration}</span>'
     '<span class="track">{bar}</span></a>'
 )
@@ -34,8 +34,8 @@ ROW_HTML = (
 class Waterfall:
     nodes: SpanNodes
     selected: SpanNode
-    link: str  # this page's URL, ending in `span=`
-    matches: Collection[SpanNode] | None = None
+    span_link_prefix: str  # this page's URL, ending in `span=`
+    matches: Collection[SpanNode] | None = None  # None unless the member is searching
 
     def __post_init__(self) -> None:
         nodes = self.nodes
@@ -52,9 +52,9 @@ class Waterfall:
         return self.extent_us / 1000
 
     def rows(self) -> SafeString:
-        shown = self._visible_nodes()
-        parents = {node.parent for node in shown}
-        rows = [self._row(node, number, node in parents) for number, node in enumerate(shown)]
+        visible_nodes = self._visible_nodes()
+        parents = {node.parent for node in visible_nodes}
+        rows = [self._row(node, index, node in parents) for index, node in enumerate(visible_nodes)]
         blocks = (rows[start : start + ROWS_PER_BLOCK] for start in range(0, len(rows), ROWS_PER_BLOCK))
         html = (f'<div role="none" style="--rows:{len(block)}">{"".join(block)}</div>' for block in blocks)
         return mark_safe("".join(html))
@@ -63,63 +63,63 @@ class Waterfall:
         """All spans, or during a search the matches and their ancestors."""
         if self.matches is None:
             return self.nodes.top_down
-        kept: set[SpanNode | None] = set(self.matches)
+        visible_set: set[SpanNode | None] = set(self.matches)
         for node in reversed(self.nodes.top_down):
-            if node in kept:
-                kept.add(node.parent)
-        return [node for node in self.nodes.top_down if node in kept]
+            if node in visible_set:
+                visible_set.add(node.parent)
+        return [node for node in self.nodes.top_down if node in visible_set]
 
-    def _row(self, node: SpanNode, number: int, has_children: bool) -> SafeString:
+    def _row(self, node: SpanNode, index: int, has_children: bool) -> SafeString:
         span = node.span
         classes = ["call" if node.call else f"is-{span.kind}", node.status]
         if self.matches is not None:
             classes.append("match" if node in self.matches else "around")
-        state = ' id="selected" aria-selected="true"' if node is self.selected else ""
+        attributes = ' id="selected" aria-selected="true"' if node is self.selected else ""
         if has_children:
-            state += ' aria-expanded="true"'
+            attributes += ' aria-expanded="true"'
         if node.failed and not node.is_duplicate:
-            state += " data-failure"
-        anchor = "#selected" if number > ROWS_ON_FIRST_SCREEN else ""
-        marked = node.call or node.status in ("failed", "paused", "cancelled")
+            attributes += " data-failure"
+        anchor = "#selected" if index > ROWS_ON_FIRST_SCREEN else ""
+        has_status_icon = node.call or node.status in ("failed", "paused", "cancelled")
         return format_html(
             ROW_HTML,
             classes=" ".join(classes),
             level=node.depth + 1,
-            href=self.link + quote(span.span_id, safe="") + anchor,
+            href=self.span_link_prefix + quote(span.span_id, safe="") + anchor,
             id=span.span_id,
-            state=mark_safe(state),
+            attributes=mark_safe(attributes),
             indent=min(node.depth, MAX_INDENT),
-            mark=self._icons[node.status] if marked else mark_safe('<i class="mark"></i>'),
+            mark=self._icons[node.status] if has_status_icon else mark_safe('<i class="mark"></i>'),
             name=node.name,
-            notes=self._badges(node),
+            badges=self._badges(node),
             confidence=node.confidence,
             duration=formatting.duration(span.duration_ms),
             bar=self._bar(node),
         )
 
     def _badges(self, node: SpanNode) -> SafeString:
-        record, notes = node.record, []
+        record, badges = node.record, []
         if node.depth > MAX_INDENT:
-            notes.append(_badge("", _("level %d") % (node.depth + 1)))
+            badges.append(_badge("", _("level %d") % (node.depth + 1)))
         if node.is_duplicate:
-            notes.append(_badge("", _("same call")))
+            badges.append(_badge("", _("same call")))
         elif node.span.kind not in ("skill", "other") and (node.span.name or node.span.model):
-            notes.append(self._kind_labels[node.span.kind])
+            badges.append(self._kind_labels[node.span.kind])
         if node.failed and record.error_class:
-            notes.append(_badge("bad", labels.ERROR_CLASS.get(record.error_class, record.error_class)))
+            badges.append(_badge("bad", labels.ERROR_CLASS.get(record.error_class, record.error_class)))
         if node.status in ("paused", "cancelled"):
-            notes.append(_badge("warn" if node.status == "paused" else "", labels.STATUS[node.status]))
-        if note := node.fallback_note:
-            notes.append(_badge(*note))
+            badges.append(_badge("warn" if node.status == "paused" else "", labels.STATUS[node.status]))
+        if badge := node.fallback_badge:
+            badges.append(_badge(*badge))
         if node.span.kind == "other" and node.span.next_action in ("ask_user", "handoff", "stop"):
-            notes.append(_badge("warn", labels.ACTION[node.span.next_action]))
-        notes += (_badge(finding.tone, finding.label) for finding in node.findings)
+            badges.append(_badge("warn", labels.ACTION[node.span.next_action]))
+        badges += (_badge(finding.tone, finding.label) for finding in node.findings)
         if node.is_orphan:
-            notes.append(_badge("warn", _("parent missing")))
+            badges.append(_badge("warn", _("parent missing")))
         if count := node.failures_below:
-            hidden = ngettext("%d failure inside", "%d failures inside", count) % count
-            notes.append(_badge("bad hides", hidden))
-        return mark_safe("".join(notes))
+            text = ngettext("%d failure inside", "%d failures inside", count) % count
+            badges.append(_badge("bad hides", text))
+        return mark_safe("".join(badges))
 
     def _bar(self, node: SpanNode) -> SafeString:
         if not self.extent_us:

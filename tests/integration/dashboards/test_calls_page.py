@@ -18,7 +18,7 @@ from skillops.telemetry.rows import Call
 from tests.support.members import T0, event, model_call
 
 
-def found(member, **query):
+def matching_span_ids(member, **query):
     return sorted(call["span_id"] for call in member.get("calls", **query)["results"])
 
 
@@ -26,13 +26,13 @@ def download(member, name, **query):
     return b"".join(member.api.get(f"/api/v1/{name}", query).streaming_content)
 
 
-def test_every_filter(admin):
+def test_each_filter_selects_exactly_its_calls(admin):
     caller = {"user_id": "u1", "session_id": "c1", "channel": "app"}
-    down = {"status": "failed", "error_class": "system", "error_message": "down"}
+    system_failure = {"status": "failed", "error_class": "system", "error_message": "down"}
     attributes = {"region": "north", "tier": 1, "vip": True, "big": 10**30, "rule": "a=b"}
     admin.send(
-        event("outer", "refund", duration_ms=900, version="2", caller=caller, **down),
-        event("inner", "pay", at=0.1, parent_span_id="outer", duration_ms=100, **down),
+        event("outer", "refund", duration_ms=900, version="2", caller=caller, **system_failure),
+        event("inner", "pay", at=0.1, parent_span_id="outer", duration_ms=100, **system_failure),
         event("first", trace_id="t2", status="failed", error_class="param", confidence=0.3),
         event("again", trace_id="t2", at=1, fallback="retry", status="failed", error_class="business"),
         event("other", "backup", trace_id="t2", at=2, fallback="alternate", fallback_of="first"),
@@ -69,7 +69,7 @@ def test_every_filter(admin):
         ({"reached_caller": "true"}, "inner"),
         ({"period": "1h"}, ""),
     ]:
-        assert found(admin, **query) == expected.split(), query
+        assert matching_span_ids(admin, **query) == expected.split(), query
 
 
 def test_calls_are_selected_by_what_their_model_calls_were_for(admin):
@@ -80,19 +80,19 @@ def test_calls_are_selected_by_what_their_model_calls_were_for(admin):
         model_call("inner", 10, trace_id="t2", parent_span_id="thinks"),
         event("free", trace_id="t3"),
     )
-    assert found(admin, spent_on="routing") == ["routed"]
-    assert found(admin, spent_on="inside") == ["thinks"]
+    assert matching_span_ids(admin, spent_on="routing") == ["routed"]
+    assert matching_span_ids(admin, spent_on="inside") == ["thinks"]
 
 
-def test_search_is_literal_in_any_case_and_through_json_escapes(admin, member, make_project):
-    awkward = 'say "hi" to C:\\new'
+def test_search_is_literal_ignores_case_and_sees_through_json_escapes(admin, member, make_project):
+    text_with_escapes = 'say "hi" to C:\\new'
     admin.send(
         event("zh", context="北京明天会下雨吗 ABC"),
         event("accents", result={"city": "ÉVORA Москва"}),
         event("percent", params={"off": "50%", "key": "a_b"}),
         event("decoy", params={"off": "50 x", "key": "axb", "order": 9007199254740993}),
-        event("once", params={"text": awkward}),
-        event("twice", result={"body": json.dumps({"text": awkward})}),
+        event("once", params={"text": text_with_escapes}),
+        event("twice", result={"body": json.dumps({"text": text_with_escapes})}),
     )
     for text, expected in {
         "下雨吗 abc": "zh",
@@ -100,49 +100,51 @@ def test_search_is_literal_in_any_case_and_through_json_escapes(admin, member, m
         "évora москва": "accents",
         "50%": "percent",
         "A_B": "percent",
-        awkward.upper(): "once twice",
+        text_with_escapes.upper(): "once twice",
         '"order": 9007199254740993': "decoy",
         "%(project)s' \0": "",
     }.items():
-        assert found(admin, q=text) == expected.split(), text
-    assert found(member("admin", "outsider", make_project()), q="北京") == []
+        assert matching_span_ids(admin, q=text) == expected.split(), text
+    assert matching_span_ids(member("admin", "outsider", make_project()), q="北京") == []
 
 
 @pytest.mark.parametrize("order", call_list.SORT_RANKS)
 def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order, monkeypatch):
-    chance, live = random.Random(1), {}
+    rng, latest_rows = random.Random(1), {}
     for revision in (1, 2, 3):
         rows = [
             Call(
-                f"跟踪'{n % 5}", f"s{n}", to_us(T0) + n % 2, revision, chance.random() < 0.2,
+                f"跟踪'{n % 5}", f"s{n}", to_us(T0) + n % 2, revision, rng.random() < 0.2,
                 skill="weather",
-                status=chance.choice(["success", "success", "failed"]),
-                duration_ms=chance.choice([None, 0.0, 0.1, 0.3]),
-                cost_usd=chance.choice([0.0, 0.1]),
-                routing_cost_usd=chance.choice([0.0, 0.2]),
+                status=rng.choice(["success", "success", "failed"]),
+                duration_ms=rng.choice([None, 0.0, 0.1, 0.3]),
+                cost_usd=rng.choice([0.0, 0.1]),
+                routing_cost_usd=rng.choice([0.0, 0.2]),
             )
-            for n in chance.sample(range(40), 30)
+            for n in rng.sample(range(40), 30)
         ]  # fmt: skip
         writer.write(admin.project.id, rows)
-        live |= {row.span_id: row for row in rows}
+        latest_rows |= {row.span_id: row for row in rows}
     rank = {
         "newest": lambda call: 0,
         "slowest": lambda call: -1 if call.duration_ms is None else call.duration_ms,
         "costliest": lambda call: call.cost_usd + call.routing_cost_usd,
     }[order]
-    matching = [call for call in live.values() if not call.deleted and call.status == "success"]
-    matching.sort(key=lambda call: (rank(call), call.start_us, call.trace_id, call.span_id), reverse=True)
-    expected, seen, cursor = [call.span_id for call in matching], [], ""
+    matching_calls = [call for call in latest_rows.values() if not call.deleted and call.status == "success"]
+    matching_calls.sort(
+        key=lambda call: (rank(call), call.start_us, call.trace_id, call.span_id), reverse=True
+    )
+    expected, paged_ids, cursor = [call.span_id for call in matching_calls], [], ""
     while cursor is not None:
         answer = admin.get("calls", order=order, status="success", limit=3, cursor=cursor)
-        seen, cursor = seen + [call["span_id"] for call in answer["results"]], answer["next"]
-    assert seen == expected
+        paged_ids, cursor = paged_ids + [call["span_id"] for call in answer["results"]], answer["next"]
+    assert paged_ids == expected
     if order == "newest":
         monkeypatch.setattr(call_list, "MAX_KEYS_PER_READ", 7)
         lines = download(admin, "calls.jsonl", status="success").splitlines()
         assert [json.loads(line)["span_id"] for line in lines] == expected
         assert sum(dot["calls"] for dot in admin.get("calls/scatter", status="success")["results"]) == len(
-            seen
+            paged_ids
         )
 
 
@@ -184,7 +186,7 @@ def test_the_page_escapes_text_and_shows_filters_as_chips(admin):
 
 
 def test_csv_escapes_spreadsheet_formulas(admin):
-    guarded = [
+    formula_like_texts = [
         "=1+1",
         "+1",
         "-1",
@@ -198,12 +200,14 @@ def test_csv_escapes_spreadsheet_formulas(admin):
         "1.10",
         "12e3",
     ]
-    plain = ["你好，世界", 'a,"b"\nc', "a;=1", "42", "1.2.0"]
-    admin.send(*(event(f"s{n}", at=-n, context=text) for n, text in enumerate(guarded + plain)))
+    plain_texts = ["你好，世界", 'a,"b"\nc', "a;=1", "42", "1.2.0"]
+    admin.send(
+        *(event(f"s{n}", at=-n, context=text) for n, text in enumerate(formula_like_texts + plain_texts))
+    )
     data = download(admin, "calls.csv")
     rows = list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")))
     assert data.startswith(b"\xef\xbb\xbfstart_time,")
-    assert [row["context"] for row in rows] == [f"'{text}" for text in guarded] + plain
+    assert [row["context"] for row in rows] == [f"'{text}" for text in formula_like_texts] + plain_texts
     assert rows[0]["duration_ms"] == rows[0]["cost_usd"] == ""
     assert len(tables.escape_cell("😀" * 20_000).encode("utf-16-le")) < 2 * 32_767
     lines = download(admin, "calls.jsonl").splitlines()

@@ -1,4 +1,4 @@
-"""What an open page does once its reader's session has ended."""
+"""What an open page does once the member's sign-in session has ended."""
 
 from urllib.parse import parse_qs, urlsplit
 
@@ -9,16 +9,22 @@ from tests.support.server import PASSWORD
 
 
 @pytest.mark.parametrize(
-    ("current", "back"),
+    ("current_url", "return_path"),
     [("http://testserver/p/shop/cost?period=1h", "/p/shop/cost?period=1h"), ("", "/"), ("http://[", "/")],
 )
-def test_a_panel_sends_the_whole_page_to_sign_in_and_back(admin, client, current, back):
-    headers = {"HX-Request": "true", "HX-Current-URL": current}
+def test_an_htmx_request_redirects_the_whole_page_to_sign_in_with_a_return_path(
+    admin, client, current_url, return_path
+):
+    headers = {"HX-Request": "true", "HX-Current-URL": current_url}
 
     response = client.get(admin.url("cost/users"), headers=headers, follow=True)
 
     target = urlsplit(response["HX-Redirect"])
-    assert (response.content, target.path, parse_qs(target.query)) == (b"", "/sign-in", {"next": [back]})
+    assert (response.content, target.path, parse_qs(target.query)) == (
+        b"",
+        "/sign-in",
+        {"next": [return_path]},
+    )
     assert "HX-Redirect" not in admin.browser.get(admin.url("cost/users"), headers=headers)
 
 
@@ -39,8 +45,8 @@ def test_a_polling_page_goes_to_sign_in_unless_something_was_typed(server, new_p
     popup.value.fill("[name=password]", PASSWORD)
     popup.value.press("[name=password]", "Enter")
     expect(page.locator("#signed-out")).to_be_hidden()
-    saved = page.evaluate("() => callApi('/api/v1/project?project=ended', 'PATCH', {name: 'Renamed'})")
-    assert saved["ok"], saved
+    save_result = page.evaluate("() => callApi('/api/v1/project?project=ended', 'PATCH', {name: 'Renamed'})")
+    assert save_result["ok"], save_result
 
     page.reload()
     page.context.clear_cookies()

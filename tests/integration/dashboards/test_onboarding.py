@@ -4,10 +4,17 @@ import subprocess
 
 from tests.support.members import event, model_call
 
-FULL = {"params": {}, "context": "hi", "result": "ok", "duration_ms": 5, "version": "1", "user_id": "u"}
+OPTIONAL_FIELDS = {
+    "params": {},
+    "context": "hi",
+    "result": "ok",
+    "duration_ms": 5,
+    "version": "1",
+    "user_id": "u",
+}
 
 
-def coverage(admin):
+def coverage_by_field(admin):
     return {
         row["field"]: (row["have"], row["total"], row["state"])
         for row in admin.get("metrics/coverage")["results"]
@@ -21,7 +28,7 @@ def test_missing_fields_are_counted_and_the_overview_mentions_them_until_they_ar
         model_call("m", 10, model="home-made", parent_span_id="a"),
     )
 
-    assert coverage(admin) == {
+    assert coverage_by_field(admin) == {
         "params": (0, 2, "missing"),
         "context": (0, 2, "missing"),
         "result": (1, 1, "present"),
@@ -33,22 +40,22 @@ def test_missing_fields_are_counted_and_the_overview_mentions_them_until_they_ar
     assert "Most of these calls lack: Params, Context." in admin.page()
     assert "Give the unpriced models a price" in admin.page("settings/setup")
 
-    admin.send(*(event(trace_id=f"full{n}", **FULL) for n in range(18)))
+    admin.send(*(event(trace_id=f"full{n}", **OPTIONAL_FIELDS) for n in range(18)))
 
-    assert coverage(admin)["params"] == (18, 20, "present")
+    assert coverage_by_field(admin)["params"] == (18, 20, "present")
     assert "calls lack" not in admin.page()
 
 
 def test_old_traffic_and_traffic_without_calls_are_explained(admin):
-    old = -60 * 86400
-    admin.send(event(kind="other", at=old))
+    sixty_days_ago = -60 * 86400
+    admin.send(event(kind="other", at=sixty_days_ago))
     assert "none of the latest is a skill call" in admin.page("settings/setup")
 
-    admin.send(event("s2", at=old))
+    admin.send(event("s2", at=sixty_days_ago))
     assert 'id="params" data-state="missing"' in admin.page("settings/setup")
 
 
-def test_the_copied_command_works_and_the_page_notices_it(server, new_page):
+def test_the_copied_curl_command_works_and_the_page_notices_its_event(server, new_page):
     server.run("project", "create", "Onboarding")
     server.run("user", "link", "newcomer", "--role", "admin", "--project", "Onboarding")
     page = new_page()
@@ -56,12 +63,12 @@ def test_the_copied_command_works_and_the_page_notices_it(server, new_page):
 
     page.get_by_role("button", name="Create a token for the examples").click()
     page.get_by_text("The token is now in the examples below").wait_for()
-    copied = page.inner_text("#curl")
-    sent = subprocess.run(["sh", "-c", copied], capture_output=True, text=True, timeout=60)
+    curl_command = page.inner_text("#curl")
+    curl_result = subprocess.run(["sh", "-c", curl_command], capture_output=True, text=True, timeout=60)
 
-    assert '"accepted":1' in sent.stdout.replace(" ", "")
+    assert '"accepted":1' in curl_result.stdout.replace(" ", "")
     page.get_by_text("The first event has arrived").wait_for(timeout=60_000)
-    assert page.inner_text("#curl") == copied
+    assert page.inner_text("#curl") == curl_command
 
     page.goto(f"{server.url}/p/onboarding/settings/tokens")
     page.fill("[name=label] >> nth=0", "laptop")

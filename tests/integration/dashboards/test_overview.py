@@ -9,10 +9,10 @@ import pytest
 
 from tests.support.members import T0, event, model_call
 
-WINDOW = {"from": T0.isoformat(), "to": (T0 + timedelta(hours=2)).isoformat()}
+PERIOD = {"from": T0.isoformat(), "to": (T0 + timedelta(hours=2)).isoformat()}
 
 
-def calls(skill, count, *, failed=0, at=0, **fields):
+def call_events(skill, count, *, failed=0, at=0, **fields):
     return [
         event(
             skill=skill,
@@ -25,23 +25,25 @@ def calls(skill, count, *, failed=0, at=0, **fields):
     ]
 
 
-def table(page):
+def skill_table(page):
     body = page.partition('<table id="skills">')[2].partition("<tbody>")[2]
     rows = [re.findall(r"<a [^>]*>([^<]*)</a>", row) for row in body.split("<tr")[1:]]
     return {html.unescape(row[0]): row[1:11] for row in rows}
 
 
-def figure(page):
+def first_figure(page):
     return json.loads(html.unescape(re.search(r'data-figure="([^"]*)"', page)[1]))
 
 
 def test_a_row_holds_every_metric_of_its_skill(admin):
     admin.send(
-        *calls("天气", 4, failed=1, duration_ms=200),
+        *call_events("天气", 4, failed=1, duration_ms=200),
         model_call("m", 1_000_000, trace_id="天气-0-3", parent_span_id="s1"),
     )
-    ms = ["200 ms"] * 4
-    assert table(admin.page(**WINDOW)) == {"天气": ["4", "75.0%", "75.0%", "0%", *ms, "1M", "$0.150"]}
+    latencies = ["200 ms"] * 4
+    assert skill_table(admin.page(**PERIOD)) == {
+        "天气": ["4", "75.0%", "75.0%", "0%", *latencies, "1M", "$0.150"]
+    }
 
 
 @pytest.mark.parametrize(
@@ -56,25 +58,29 @@ def test_a_row_holds_every_metric_of_its_skill(admin):
     ],
 )
 def test_sorting_puts_unknown_figures_last(admin, sort, order):
-    admin.send(*calls("a", 2, duration_ms=900), *calls("b", 1, duration_ms=5), *calls("c", 3))
-    assert "".join(table(admin.page(sort=sort))) == order
+    admin.send(
+        *call_events("a", 2, duration_ms=900), *call_events("b", 1, duration_ms=5), *call_events("c", 3)
+    )
+    assert "".join(skill_table(admin.page(sort=sort))) == order
 
 
 def test_tiles_compare_with_the_previous_period_and_colour_better_or_worse(admin):
-    admin.send(*calls("a", 10, at=-3600, duration_ms=100), *calls("a", 20, failed=5, duration_ms=50))
-    changes = re.findall(r'class="change (\w+)"[^>]*>([^<]*)', admin.page(**WINDOW))
+    admin.send(
+        *call_events("a", 10, at=-3600, duration_ms=100), *call_events("a", 20, failed=5, duration_ms=50)
+    )
+    changes = re.findall(r'class="change (\w+)"[^>]*>([^<]*)', admin.page(**PERIOD))
     assert changes == [("muted", "↑ 100%"), ("bad", "↓ 25.0 pt"), ("muted", "no change"), ("good", "↓ 50%")]
-    summary = admin.get("metrics/summary", **WINDOW)
+    summary = admin.get("metrics/summary", **PERIOD)
     assert (summary["current"]["calls"], summary["previous"]["calls"]) == (20, 10)
 
 
 def test_no_calls_is_a_gap_in_the_chart_and_times_follow_the_project(make_project, member):
     admin = member("admin", project=make_project(time_zone="Asia/Shanghai"))
-    admin.send(*calls("a", 2, failed=1), *calls("a", 1, at=600))
-    points = figure(admin.page(**WINDOW, metric="success_rate"))["data"][-1]
+    admin.send(*call_events("a", 2, failed=1), *call_events("a", 1, at=600))
+    points = first_figure(admin.page(**PERIOD, metric="success_rate"))["data"][-1]
     assert points["y"][:3] == [0.5, None, 1]
     assert points["x"][0] == (T0 + timedelta(hours=8)).strftime("%Y-%m-%d %H:%M:%S")
-    series = admin.get("metrics/series", **WINDOW)["results"]
+    series = admin.get("metrics/series", **PERIOD)["results"]
     assert [bucket["metrics"]["calls"] for bucket in series[:3]] == [2, 0, 1]
 
 
@@ -82,14 +88,14 @@ def test_no_calls_is_a_gap_in_the_chart_and_times_follow_the_project(make_projec
     "metric", ["calls", "success_rate", "fallback_rate", "p95_ms", "total_cost_usd", "x"]
 )
 def test_every_tile_has_a_chart(admin, metric):
-    admin.send(*calls("a", 1))
-    assert figure(admin.page(metric=metric))["data"]
+    admin.send(*call_events("a", 1))
+    assert first_figure(admin.page(metric=metric))["data"]
 
 
-def test_filters_narrow_the_table_and_can_name_the_absent_value(admin):
-    admin.send(*calls("a", 1, environment="prod"), *calls("b", 1))
-    assert list(table(admin.page(environment="prod"))) == ["a"]
-    assert list(table(admin.page(environment="(none)"))) == ["b"]
+def test_filters_narrow_the_table_and_can_select_calls_without_a_value(admin):
+    admin.send(*call_events("a", 1, environment="prod"), *call_events("b", 1))
+    assert list(skill_table(admin.page(environment="prod"))) == ["a"]
+    assert list(skill_table(admin.page(environment="(none)"))) == ["b"]
 
 
 def test_no_data_and_no_match_are_told_apart(admin):
@@ -98,7 +104,7 @@ def test_no_data_and_no_match_are_told_apart(admin):
     page = admin.page()
     assert "No calls match" in page
     link = html.unescape(re.search(r'href="([^"]*)">Show that week', page)[1])
-    assert list(table(admin.browser.get(link).content.decode())) == ["weather"]
+    assert list(skill_table(admin.browser.get(link).content.decode())) == ["weather"]
 
 
 def test_a_bad_period_is_explained(admin):
@@ -112,23 +118,30 @@ def test_a_skill_name_is_escaped(admin):
     admin.send(event(skill=name, environment=name), event("s2"))
     page = admin.page()
     assert "<img src=x" not in page
-    assert name in table(page)
+    assert name in skill_table(page)
 
 
 def test_a_skill_that_broke_needs_attention(admin):
     admin.send(
-        *calls("a", 200, at=-3600, failed=2), *calls("a", 200, failed=2), *calls("a", 40, at=7000, failed=30)
+        *call_events("a", 200, at=-3600, failed=2),
+        *call_events("a", 200, failed=2),
+        *call_events("a", 40, at=7000, failed=30),
     )
-    (found,) = admin.get("metrics/attention", **WINDOW)["results"]
-    assert (found["skill"], found["before"], found["after"], found["ongoing"]) == ("a", 0.99, 0.25, True)
-    assert "Since about" in admin.page(**WINDOW)
+    (regression,) = admin.get("metrics/attention", **PERIOD)["results"]
+    assert (regression["skill"], regression["before"], regression["after"], regression["ongoing"]) == (
+        "a",
+        0.99,
+        0.25,
+        True,
+    )
+    assert "Since about" in admin.page(**PERIOD)
 
 
 def test_a_skill_that_broke_only_in_staging_needs_attention_only_there(admin):
     admin.send(
-        *calls("pay", 100, at=-3 * 86_400, environment="staging"),
-        *calls("pay", 40, failed=40, environment="staging"),
-        *calls("pay", 50, at=60, environment="production"),
+        *call_events("pay", 100, at=-3 * 86_400, environment="staging"),
+        *call_events("pay", 40, failed=40, environment="staging"),
+        *call_events("pay", 50, at=60, environment="production"),
     )
 
     assert admin.get("metrics/attention")["results"] == []
@@ -137,7 +150,7 @@ def test_a_skill_that_broke_only_in_staging_needs_attention_only_there(admin):
         "pay"
     ]
 
-    admin.send(*calls("stock", 100, at=-3 * 86_400), *calls("stock", 40, failed=40))
+    admin.send(*call_events("stock", 100, at=-3 * 86_400), *call_events("stock", 40, failed=40))
     assert [item["skill"] for item in admin.get("metrics/attention")["results"]] == ["stock"]
 
 

@@ -11,21 +11,21 @@ def turn(trace_id, at, session="c1", user="u1", **fields):
     return event(trace_id=trace_id, at=at, caller=caller, context=f"ask {trace_id}", **fields)
 
 
-def walk(member, path, key, **query):
-    seen, cursor = [], ""
+def values_on_all_pages(member, path, key, **query):
+    values, cursor = [], ""
     while cursor is not None:
         answer = member.get(path, limit=1, cursor=cursor, **query)
-        seen, cursor = seen + [row[key] for row in answer["results"]], answer["next"]
-    return seen
+        values, cursor = values + [row[key] for row in answer["results"]], answer["next"]
+    return values
 
 
 def test_a_session_lists_its_turns_in_order(admin):
     admin.send(turn("c", 7200), turn("a", 10, status="failed"), turn("b", 10), turn("d", 20, session="c2"))
     admin.send(event("late", "early_bird", trace_id="c", at=-10))  # moves its trace to another hour
 
-    assert walk(admin, "traces", "trace_id", session_id="c1") == ["c", "a", "b"]
-    assert walk(admin, "traces", "trace_id", user_id="u1") == ["d", "b", "a", "c"]
-    assert walk(admin, "sessions", "session_id", user_id="u1") == ["c2", "c1"]
+    assert values_on_all_pages(admin, "traces", "trace_id", session_id="c1") == ["c", "a", "b"]
+    assert values_on_all_pages(admin, "traces", "trace_id", user_id="u1") == ["d", "b", "a", "c"]
+    assert values_on_all_pages(admin, "sessions", "session_id", user_id="u1") == ["c2", "c1"]
     session, user = admin.get("sessions/c1"), admin.get("users/u1")
     assert (session["trace_count"], session["call_count"], session["failed_count"]) == (3, 4, 1)
     assert (session["user_ids"], user["session_count"], user["trace_count"]) == (["u1"], 2, 4)
@@ -40,26 +40,26 @@ def test_a_session_lists_its_turns_in_order(admin):
 
 
 def test_the_search_box_tries_trace_session_user_and_then_text(admin, member, make_project):
-    odd = ["..", "a/b <i>", "会话 #1"]
+    odd_session_ids = ["..", "a/b <i>", "会话 #1"]
     admin.send(
         turn("same", 0, session="same", user="same"),
         turn("t2", 0, session="both", user="both"),
         turn("t3", 0, user="u9", params={"order": "SO-0042"}),
-        *(turn(f"odd{n}", 0, session=name) for n, name in enumerate(odd)),
+        *(turn(f"odd{n}", 0, session=name) for n, name in enumerate(odd_session_ids)),
     )
 
-    def target(typed):
-        return admin.browser.get(admin.url("find"), {"q": typed}).url.removeprefix(admin.url())
+    def redirect_path(search_text):
+        return admin.browser.get(admin.url("find"), {"q": search_text}).url.removeprefix(admin.url())
 
-    assert [target(typed) for typed in ("same", "both", " u9 ")] == [
+    assert [redirect_path(search_text) for search_text in ("same", "both", " u9 ")] == [
         "/traces/same",
         "/sessions/both",
         "/users/u9",
     ]
-    assert target("#t3") == "/traces/t3"
+    assert redirect_path("#t3") == "/traces/t3"
     assert "<mark>SO-0042</mark>" in admin.page("find", q="so-0042")
     assert "No stored trace holds this text" in admin.page("find", q="SO-0043")
-    for name in odd:
+    for name in odd_session_ids:
         assert f'<code id="session-id">{html.escape(name)}</code>' in admin.page("find", q=name)
     outsider = member("admin", "outsider", make_project())
     for path in ("sessions/both", "users/u9", "sessions", "users"):

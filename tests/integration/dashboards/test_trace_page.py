@@ -15,7 +15,7 @@ UUID = "3F2504E0-4F89-11D3-9A0C-0305E82C3301"
 REQUEST = "北京明天会下雨吗？订单 A1001 退款"
 
 # The refund fails because the payment gateway does; the weather is rescued by another skill.
-STORY = [
+SUPPORT_TRACE = [
     event(
         "root", kind="agent", name="support", duration_ms=10_000, context=REQUEST, caller={"user_id": "u42"}
     ),
@@ -57,32 +57,32 @@ STORY = [
 ]
 
 
-def text(markup):
+def visible_text(markup):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
-def rows(page):
-    found = re.finditer(r'<a class="span [^>]*data-id="([^"]*)".*?</a>', page, re.DOTALL)
-    return {html.unescape(row[1]): row[0] for row in found}
+def waterfall_rows(page):
+    matches = re.finditer(r'<a class="span [^>]*data-id="([^"]*)".*?</a>', page, re.DOTALL)
+    return {html.unescape(row[1]): row[0] for row in matches}
 
 
-def selected(page):
+def selected_span_id(page):
     return re.search(r'data-id="([^"]*)" id="selected"', page)[1]
 
 
-def panel(page):
+def panel_html(page):
     return page.partition('<aside id="panel"')[2]
 
 
-def find(member, typed):
-    return member.browser.get(member.url("find"), {"q": typed}, follow=True)
+def use_search_box(member, search_text):
+    return member.browser.get(member.url("find"), {"q": search_text}, follow=True)
 
 
 def test_the_header_sums_up_the_request_in_the_projects_zone(make_project, member):
     project = make_project(time_zone="Asia/Shanghai")
     admin = member("admin", project=project)
-    admin.send(*STORY, model_call("own", 500, model="in-house", at=8, parent_span_id="root"))
-    page = text(admin.page("traces/t1"))
+    admin.send(*SUPPORT_TRACE, model_call("own", 500, model="in-house", at=8, parent_span_id="root"))
+    page = visible_text(admin.page("traces/t1"))
     assert f"{REQUEST} Waterfall Replay Graph Started {T0.astimezone(project.zone):%Y-%m-%d %H:%M:%S}" in page
     assert "Duration 10 s Calls 4 3 failed Tokens 1,500 in · 20 out" in page
     assert "Cost $0.000162 1 model call unpriced User u42 Session –" in page
@@ -92,72 +92,76 @@ def test_the_header_sums_up_the_request_in_the_projects_zone(make_project, membe
 
 
 def test_rows_show_time_status_confidence_and_fallbacks(admin):
-    admin.send(*STORY)
-    shown = rows(admin.page("traces/t1"))
-    assert list(shown) == ["root", "think", "refund", "pay", "w1", "w2"]
-    assert "left:20.00%;width:25.00%" in shown["pay"]
-    assert text(shown["refund"]) == "refund Unknown 1 failure inside 0.99 4 s"
-    assert text(shown["w1"]) == "weather Parameter Rescued by an alternate 1 s"
-    assert text(shown["w2"]) == "forecast Alternate 1 s"
+    admin.send(*SUPPORT_TRACE)
+    rows = waterfall_rows(admin.page("traces/t1"))
+    assert list(rows) == ["root", "think", "refund", "pay", "w1", "w2"]
+    assert "left:20.00%;width:25.00%" in rows["pay"]
+    assert visible_text(rows["refund"]) == "refund Unknown 1 failure inside 0.99 4 s"
+    assert visible_text(rows["w1"]) == "weather Parameter Rescued by an alternate 1 s"
+    assert visible_text(rows["w2"]) == "forecast Alternate 1 s"
 
 
-def test_an_inferred_retry_says_so_and_no_bar_is_invented(admin):
+def test_an_inferred_retry_says_so_and_a_span_without_a_duration_has_no_bar(admin):
     admin.send(event("a", status="failed"), event("b", at=1))
     page = admin.page("traces/t1")
-    assert text(rows(page)["a"]) == "weather Unknown Rescued by a retry (inferred) –"
-    assert text(rows(page)["b"]) == "weather Retry (inferred) –"
+    assert visible_text(waterfall_rows(page)["a"]) == "weather Unknown Rescued by a retry (inferred) –"
+    assert visible_text(waterfall_rows(page)["b"]) == "weather Retry (inferred) –"
     assert "No durations were sent" in page
     assert "left:" not in page
     admin.send(event("c", "other", at=2, duration_ms=2000))
-    shown = rows(admin.page("traces/t1"))
-    assert '<i class="instant" style="left:25.00%">' in shown["b"]
-    assert "width" not in shown["b"]
+    rows = waterfall_rows(admin.page("traces/t1"))
+    assert '<i class="instant" style="left:25.00%">' in rows["b"]
+    assert "width" not in rows["b"]
 
 
 def test_the_panel_opens_where_the_first_failure_started_or_on_the_first_call(admin):
-    admin.send(*STORY)
-    assert selected(admin.page("traces/t1")) == "pay"
+    admin.send(*SUPPORT_TRACE)
+    assert selected_span_id(admin.page("traces/t1")) == "pay"
     admin.send(model_call("m", 1, trace_id="fine"), event("a", at=1, trace_id="fine"))
-    assert selected(admin.page("traces/fine")) == "a"
+    assert selected_span_id(admin.page("traces/fine")) == "a"
     page = admin.page("traces/t1", span="gone")
-    assert selected(page) == "pay"
-    assert "This trace has no span gone" in text(page)
+    assert selected_span_id(page) == "pay"
+    assert "This trace has no span gone" in visible_text(page)
 
 
-@pytest.mark.parametrize("complaint", ["HTTP503", "网关返回503", "Order 140417 was not released: 503"])
-def test_the_panel_opens_on_the_failure_that_the_caller_passed_up(admin, complaint):
-    def failed(skill, at, code, **fields):
+@pytest.mark.parametrize("caller_message", ["HTTP503", "网关返回503", "Order 140417 was not released: 503"])
+def test_the_panel_opens_on_the_failure_that_the_caller_passed_up(admin, caller_message):
+    def failed_call(skill, at, code, **fields):
         return event(skill, skill, at=at, status="failed", error_code=code, **fields)
 
     admin.send(
-        failed("search", 0, "429"),
+        failed_call("search", 0, "429"),
         event("again", "search", at=1, fallback="retry", fallback_of="search"),
-        failed("checkout", 2, "FAILED", error_message=complaint, duration_ms=9000),
-        failed("coupon", 3, "COUPON_EXPIRED", parent_span_id="checkout"),
-        failed("charge", 4, "503", parent_span_id="checkout"),
-        failed("release", 5, "404", parent_span_id="checkout"),
+        failed_call("checkout", 2, "FAILED", error_message=caller_message, duration_ms=9000),
+        failed_call("coupon", 3, "COUPON_EXPIRED", parent_span_id="checkout"),
+        failed_call("charge", 4, "503", parent_span_id="checkout"),
+        failed_call("release", 5, "404", parent_span_id="checkout"),
     )
-    assert selected(admin.page("traces/t1")) == "charge"
+    assert selected_span_id(admin.page("traces/t1")) == "charge"
 
 
 def test_the_panel_has_the_five_facts_and_links_to_related_spans(admin):
-    admin.send(*STORY)
-    refund = panel(admin.page("traces/t1", span="refund"))
+    admin.send(*SUPPORT_TRACE)
+    refund = panel_html(admin.page("traces/t1", span="refund"))
     assert (
         f"Context {REQUEST} Chosen skill refund Confidence 0.99 Candidates refund order_query "
         'Chosen by gpt-4o-mini Params {"order": 12345678901234567890123} Result Not sent '
         "Next decision Hand off to a person"
-    ) in text(refund)
-    assert "The failure started in gateway" in text(refund)
-    assert '"span_id": "refund"' in text(refund)
-    assert 'data-span="w2"' in panel(admin.page("traces/t1", span="w1"))
+    ) in visible_text(refund)
+    assert "The failure started in gateway" in visible_text(refund)
+    assert '"span_id": "refund"' in visible_text(refund)
+    assert 'data-span="w2"' in panel_html(admin.page("traces/t1", span="w1"))
     assert 'data-span="w1"' in admin.page("traces/t1", span="w2", part="panel")
-    assert "Cost $0.000162 Counted as Routing" in text(panel(admin.page("traces/t1", span="think")))
+    assert "Cost $0.000162 Counted as Routing" in visible_text(
+        panel_html(admin.page("traces/t1", span="think"))
+    )
 
 
 def test_a_span_that_ends_the_request_shows_its_next_action(admin):
     admin.send(event("g", kind="other", name="gate: failures", next_decision={"action": "handoff"}))
-    assert text(rows(admin.page("traces/t1"))["g"]) == "gate: failures Hand off to a person –"
+    assert (
+        visible_text(waterfall_rows(admin.page("traces/t1"))["g"]) == "gate: failures Hand off to a person –"
+    )
 
 
 @pytest.mark.parametrize("status", ["success", "failed"])
@@ -166,8 +170,8 @@ def test_an_exhausted_marker_neither_fails_nor_succeeds(admin, status):
         event("a", status="failed"), event("end", at=1, fallback="exhausted", fallback_of="a", status=status)
     )
     page = admin.page("traces/t1")
-    assert "Lost after fallbacks" in rows(page)["a"]
-    assert text(rows(page)["end"]) == "weather Nothing left to try –"
+    assert "Lost after fallbacks" in waterfall_rows(page)["a"]
+    assert visible_text(waterfall_rows(page)["end"]) == "weather Nothing left to try –"
     assert page.count("data-failure") == 1
     assert "mark success" not in page
 
@@ -175,7 +179,9 @@ def test_an_exhausted_marker_neither_fails_nor_succeeds(admin, status):
 def test_the_replay_ends_with_the_whole_reply(admin):
     reply = "雨" * 3000
     admin.send(model_call("m", 1, result=reply))
-    assert f"No skill was called The agent answered {reply}" in text(admin.page("traces/t1", view="replay"))
+    assert f"No skill was called The agent answered {reply}" in visible_text(
+        admin.page("traces/t1", view="replay")
+    )
 
 
 def test_orphans_and_cycles_stay_visible(admin):
@@ -183,22 +189,22 @@ def test_orphans_and_cycles_stay_visible(admin):
     admin.send(*(event(span, span, parent_span_id=parent) for span, parent in parents.items()))
     page = admin.page("traces/t1")
     assert "This trace is incomplete: 1 span" in page
-    assert set(rows(page)) == set(parents)
-    assert [span for span, row in rows(page).items() if "parent missing" in row] == ["orphan"]
+    assert set(waterfall_rows(page)) == set(parents)
+    assert [span for span, row in waterfall_rows(page).items() if "parent missing" in row] == ["orphan"]
 
 
 def test_a_search_keeps_matches_and_the_spans_above_them(admin):
-    admin.send(*STORY)
+    admin.send(*SUPPORT_TRACE)
     page = admin.page("traces/t1", q=" 超时 GATEWAY ")
-    assert list(rows(page)) == ["root", "refund", "pay"]
+    assert list(waterfall_rows(page)) == ["root", "refund", "pay"]
     assert "1 of 6 spans" in page
     assert "No span of this trace matches" in admin.page("traces/t1", q="snow")
 
 
 def test_the_replay_lists_its_steps_in_order(admin):
-    admin.send(*STORY)
-    story = text(admin.page("traces/t1", view="replay"))
-    told = [
+    admin.send(*SUPPORT_TRACE)
+    replay_text = visible_text(admin.page("traces/t1", view="replay"))
+    expected_phrases = [
         f"The user asked {REQUEST}",
         "The model chose refund confidence 0.99 With params",
         "refund called gateway",
@@ -208,7 +214,7 @@ def test_the_replay_lists_its_steps_in_order(admin):
         "forecast ran as the alternate for weather",
         'Got {"sky": "小雨"} Then decided Respond The agent answered 明天有雨',
     ]
-    assert re.search(".*".join(map(re.escape, told)), story), story
+    assert re.search(".*".join(map(re.escape, expected_phrases)), replay_text), replay_text
 
 
 @pytest.mark.slow
@@ -217,9 +223,9 @@ def test_every_span_of_a_chain_10000_deep_can_be_reached(admin):
         *(event(f"s{n}", at=n / 1000, parent_span_id=f"s{n - 1}" if n else None) for n in range(10_000))
     )
     page = admin.page("traces/t1", span="s9999")
-    assert len(rows(page)) == 10_000
-    assert selected(page) == "s9999"
-    assert "level 10000" in rows(page)["s9999"]
+    assert len(waterfall_rows(page)) == 10_000
+    assert selected_span_id(page) == "s9999"
+    assert "level 10000" in waterfall_rows(page)["s9999"]
     assert "Steps 19,901 to 19,999 of 19,999" in admin.page("traces/t1", view="replay", page=200)
 
 
@@ -235,18 +241,18 @@ def test_everything_in_a_trace_is_escaped(admin):
         "version",
         "next_decision",
     )
-    sent = dict.fromkeys((*fields, "trace_id", "parent_span_id"), markup + "!")
-    sent |= {"candidates": [markup], "attributes": {markup: markup}, "caller": {"user_id": markup}}
+    hostile_fields = dict.fromkeys((*fields, "trace_id", "parent_span_id"), markup + "!")
+    hostile_fields |= {"candidates": [markup], "attributes": {markup: markup}, "caller": {"user_id": markup}}
     admin.send(
-        event(markup, markup, **sent, status="failed", usage={"model": markup, "input_tokens": 1}),
-        event("b", markup, at=1, **sent, fallback="alternate", fallback_of=markup),
+        event(markup, markup, **hostile_fields, status="failed", usage={"model": markup, "input_tokens": 1}),
+        event("b", markup, at=1, **hostile_fields, fallback="alternate", fallback_of=markup),
     )
-    address = find(admin, markup + "!").redirect_chain[-1][0]
+    address = use_search_box(admin, markup + "!").redirect_chain[-1][0]
     for query in ({}, {"view": "replay"}, {"q": markup}, {"span": "b"}, {"span": markup * 2}):
         page = admin.browser.get(address, query).content.decode()
         assert "<img src=x" not in page
         assert html.escape(markup) in page
-    assert b"<img src=x" not in find(admin, markup).content
+    assert b"<img src=x" not in use_search_box(admin, markup).content
 
 
 def without_raw_span(page):
@@ -269,7 +275,7 @@ def test_every_kind_of_span_in_a_frameworks_trace_opens(admin, folder):
     for request in expected["requests"]:
         admin.export((folder / request["file"]).read_bytes(), request["headers"]["content-type"])
     path = f"traces/{expected['main_trace_id']}"
-    spans = rows(admin.page(path))
+    spans = waterfall_rows(admin.page(path))
     assert len(spans) == admin.trace(expected["main_trace_id"])["span_count"]
     kinds = {re.search(r'class="([^"]*)', row)[1]: span for span, row in spans.items()}
     pages = [admin.page(path, view="replay")]
@@ -279,14 +285,19 @@ def test_every_kind_of_span_in_a_frameworks_trace_opens(admin, folder):
 
 
 def test_the_search_box_finds_any_id_however_it_is_written(admin):
-    odd = ["a/b.json", "/a//b/", ".", "..", "a/../b", "订单 #1?x=%2F", " padded ", "two\nlines"]
-    admin.send(*(event(trace_id=trace_id) for trace_id in (UUID, 42, *odd)))
-    plain = UUID.replace("-", "").lower()
-    spellings = {f" {UUID}\u3000": plain, plain.upper(): plain, UUID.lower(): plain, "42\n": "42"}
-    for typed, trace_id in (spellings | {name: name for name in odd}).items():
-        response = find(admin, typed)
+    odd_ids = ["a/b.json", "/a//b/", ".", "..", "a/../b", "订单 #1?x=%2F", " padded ", "two\nlines"]
+    admin.send(*(event(trace_id=trace_id) for trace_id in (UUID, 42, *odd_ids)))
+    canonical_uuid = UUID.replace("-", "").lower()
+    spellings = {
+        f" {UUID}\u3000": canonical_uuid,
+        canonical_uuid.upper(): canonical_uuid,
+        UUID.lower(): canonical_uuid,
+        "42\n": "42",
+    }
+    for search_text, trace_id in (spellings | {name: name for name in odd_ids}).items():
+        response = use_search_box(admin, search_text)
         assert f'<code id="trace-id">{html.escape(trace_id)}</code>' in response.content.decode()
-    assert find(admin, "..").redirect_chain[-1][0] == admin.url("traces?id=..")
+    assert use_search_box(admin, "..").redirect_chain[-1][0] == admin.url("traces?id=..")
 
 
 def test_a_missing_trace_is_distinguished_from_one_still_in_the_queue(admin):
@@ -296,11 +307,11 @@ def test_a_missing_trace_is_distinguished_from_one_still_in_the_queue(admin):
     admin.post("events", event())
     assert "1 span is still in the queue" in admin.page("find", q="t1")
     admin.wait_until_stored()
-    assert list(rows(admin.page("find", q="t1"))) == ["s1"]
+    assert list(waterfall_rows(admin.page("find", q="t1"))) == ["s1"]
 
 
 def test_a_trace_is_seen_only_in_its_own_project(admin, member, make_project, client):
-    admin.send(*STORY)
+    admin.send(*SUPPORT_TRACE)
     outsider = member("admin", "outsider", project=make_project())
     assert "No such trace" in outsider.page("find", q="t1")
     for path in ("traces/t1", "traces/t1?part=panel", "find?q=t1"):
@@ -310,12 +321,12 @@ def test_a_trace_is_seen_only_in_its_own_project(admin, member, make_project, cl
 
 def test_an_engineer_walks_a_trace_by_keyboard(server, new_page):
     api = server.api(project="walk", user="walker")
-    api.post("/api/v1/events", json=STORY).raise_for_status()
+    api.post("/api/v1/events", json=SUPPORT_TRACE).raise_for_status()
     api.wait_until_stored()
     page = server.sign_in(new_page(), "walker")
     page.fill("#lookup", " t1 ")
     page.press("#lookup", "Enter")
-    title, visible = page.locator("#panel h2"), page.locator(".span:visible")
+    title, visible_rows = page.locator("#panel h2"), page.locator(".span:visible")
     expect(title).to_have_text("gateway")
     page.wait_for_load_state()
 
@@ -324,11 +335,11 @@ def test_an_engineer_walks_a_trace_by_keyboard(server, new_page):
         expect(title).to_have_text(name)
     assert page.url.endswith("/traces/t1?span=refund")
     page.keyboard.press("ArrowLeft")
-    expect(visible).to_have_count(5)
+    expect(visible_rows).to_have_count(5)
     expect(page.get_by_text("1 failure inside")).to_be_visible()
     page.click("#panel [data-span=pay]")
     expect(title).to_have_text("gateway")
-    expect(visible).to_have_count(6)
+    expect(visible_rows).to_have_count(6)
 
     page.keyboard.press("f")
     page.keyboard.type("小雨")
@@ -336,6 +347,6 @@ def test_an_engineer_walks_a_trace_by_keyboard(server, new_page):
     expect(title).to_have_text("forecast")
     page.reload()
     expect(title).to_have_text("forecast")
-    expect(visible).to_have_count(2)
+    expect(visible_rows).to_have_count(2)
     page.get_by_role("link", name="Replay").click()
     expect(page.locator("blockquote")).to_have_text([REQUEST, "明天有雨"])

@@ -10,8 +10,8 @@ from skillops.accounts.addresses import page_path
 from skillops.accounts.models import Project
 
 ROOT = Path(__file__).parents[3]
-IN_TEMPLATES = re.compile(r"\{% (link|scoped|api|url) '([\w-]+)'")
-IN_PYTHON = re.compile(
+ROUTE_IN_TEMPLATE = re.compile(r"\{% (link|scoped|api|url) '([\w-]+)'")
+ROUTE_IN_PYTHON = re.compile(
     r"""(?:ctx\.|\b(?=page_|route_|reverse))(link|scoped|api|page_path|page_url|route_path|reverse)"""
     r"""\(\s*(?:[\w.]*project,\s*)?["']([\w-]+)["']"""
 )
@@ -19,18 +19,20 @@ IN_PYTHON = re.compile(
 
 def test_every_route_name_in_a_link_exists():
     resolver = get_resolver()
-    pages, api = resolver.reverse_dict, resolver.namespace_dict["api"][1].reverse_dict
-    used = [
+    page_routes, api_routes = resolver.reverse_dict, resolver.namespace_dict["api"][1].reverse_dict
+    route_uses = [
         (path.relative_to(ROOT), function, name)
         for package in ("dashboards", "skillops", "ingest")
-        for suffix, pattern in (("html", IN_TEMPLATES), ("py", IN_PYTHON))
+        for suffix, pattern in (("html", ROUTE_IN_TEMPLATE), ("py", ROUTE_IN_PYTHON))
         for path in (ROOT / package).rglob(f"*.{suffix}")
         for function, name in pattern.findall(path.read_text())
     ]
 
-    assert len(used) > 300
+    assert len(route_uses) > 300
     assert [
-        (path, name) for path, function, name in used if name not in (api if function == "api" else pages)
+        (path, name)
+        for path, function, name in route_uses
+        if name not in (api_routes if function == "api" else page_routes)
     ] == []
 
 

@@ -4,20 +4,20 @@
 const ruleForm = document.getElementById("rule");
 if (ruleForm) {
   const { target, skill, environment, metric, direction, threshold } = ruleForm.elements;
-  const { include_business: business, allow_unseen: allowUnseen } = ruleForm.elements;
+  const { include_business: includeBusiness, allow_unseen: allowUnseen } = ruleForm.elements;
   const showField = (field, applies) => (field.disabled = field.closest("label").hidden = !applies);
   const isUnknown = (field) =>
     !field.disabled && field.value.trim() && ![...field.list.options].some(({ value }) => value === field.value.trim());
   const updateFields = () => {
     showField(skill, target.value === "skill");
-    showField(business, ["success_rate", "failed"].includes(metric.value));
+    showField(includeBusiness, ["success_rate", "failed"].includes(metric.value));
     showField(allowUnseen, [skill, environment].some(isUnknown));
     threshold.placeholder = metric.selectedOptions[0].dataset.example;
   };
   metric.addEventListener("change", () => {
-    const chosen = metric.selectedOptions[0].dataset;
-    if (chosen.example !== threshold.placeholder || chosen.direction !== direction.value) threshold.value = "";
-    direction.value = chosen.direction;
+    const metricDefaults = metric.selectedOptions[0].dataset;
+    if (metricDefaults.example !== threshold.placeholder || metricDefaults.direction !== direction.value) threshold.value = "";
+    direction.value = metricDefaults.direction;
   });
   ruleForm.addEventListener("change", updateFields);
   updateFields();

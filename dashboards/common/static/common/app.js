@@ -12,16 +12,16 @@ window.toast = (text) => {
   box.timer = setTimeout(() => (box.hidden = true), 5000);
 };
 
-window.showSignedOut = (ended) => (document.getElementById("signed-out").hidden = !ended);
+window.showSignedOut = (isSignedOut) => (document.getElementById("signed-out").hidden = !isSignedOut);
 
 // When the session has ended, the server answers an htmx request with a redirect to the sign-in page. If
-// something was typed on this page, following it would lose that. So stay, and ask to sign in from another tab.
-let edited = false;
-document.addEventListener("input", (event) => (edited ||= event.target.type !== "search"));
+// something was typed on this page, the redirect would lose the input. So stay, and ask to sign in from another tab.
+let hasTypedInput = false;
+document.addEventListener("input", (event) => (hasTypedInput ||= event.target.type !== "search"));
 document.addEventListener("htmx:beforeOnLoad", (event) => {
-  const ended = Boolean(event.detail.xhr.getResponseHeader("HX-Redirect")?.startsWith("/sign-in"));
-  showSignedOut(ended && edited);
-  if (ended && edited) event.preventDefault();
+  const isSignedOut = Boolean(event.detail.xhr.getResponseHeader("HX-Redirect")?.startsWith("/sign-in"));
+  showSignedOut(isSignedOut && hasTypedInput);
+  if (isSignedOut && hasTypedInput) event.preventDefault();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -37,10 +37,10 @@ document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll("details.menu[open]")) {
     if (!menu.contains(event.target)) menu.open = false;
   }
-  const copy = event.target.closest("[data-copy]");
-  if (copy) {
+  const copyButton = event.target.closest("[data-copy]");
+  if (copyButton) {
     // Select and copy, because browsers offer the clipboard API only over HTTPS.
-    getSelection().selectAllChildren(document.querySelector(copy.dataset.copy));
+    getSelection().selectAllChildren(document.querySelector(copyButton.dataset.copy));
     if (document.execCommand("copy")) toast(document.body.dataset.copied);
   }
   const row = event.target.closest("tr[data-href]");

@@ -8,7 +8,7 @@
 //   data-done="Saved"         the toast after a success, unless the response has its own `detail`
 //
 // To show the response without leaving the page, put [data-from=NAME] elements in the form. Each gets that
-// field of the response, and the form's hidden .answer elements appear. Then:
+// field of the response, and the form's hidden .answer elements appear. Such a form may also have:
 //
 //   data-refresh="#id"        also fetches that part of the page again
 //   data-reload               ignores the [data-from] elements, and reloads
@@ -24,10 +24,11 @@ function showProblem(form, text) {
   problem.textContent = text;
 }
 
+// Resolves to { ok, answer }, where `answer` is the response's JSON. A network failure also has a `detail`.
 window.callApi = async (url, method, body) => {
   // Prefer the cookie, because signing in again from another tab replaces the page's CSRF token.
-  const token = document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? document.body.dataset.csrf;
-  const headers = { "X-CSRFToken": token };
+  const csrfToken = document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? document.body.dataset.csrf;
+  const headers = { "X-CSRFToken": csrfToken };
   if (body && !(body instanceof FormData)) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
@@ -48,7 +49,7 @@ document.addEventListener("submit", async (event) => {
   if (form.ariaBusy === "true" || (options.confirm && !confirm(options.confirm))) return;
   showProblem(form, "");
   form.ariaBusy = "true";
-  // A delete button may be inside an edit form, whose fields the DELETE route would refuse. Send only the button's.
+  // A delete button may be inside an edit form, whose fields the DELETE route would refuse. Send only the button's value.
   const { name, value } = event.submitter ?? {};
   const fields = options.method !== "DELETE" ? new FormData(form, event.submitter) : name ? { [name]: value } : undefined;
   const { ok, answer } = await callApi(options.api, options.method || "POST", fields);

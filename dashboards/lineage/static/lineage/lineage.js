@@ -1,4 +1,4 @@
-// Pan and zoom for the graph. Without this script it is fitted to its frame, and its links still work.
+// Pan and zoom for the graph. Without this script the graph is fitted to its frame, and its links still work.
 (() => {
   const svg = document.getElementById("graph");
   if (!svg) return;
@@ -13,19 +13,20 @@
     const [w, h] = [svg.clientWidth / scale, svg.clientHeight / scale];
     svg.setAttribute("viewBox", `${x - w / 2} ${y - h / 2} ${w} ${h}`);
   };
-  const offset = (clientX, clientY) => {
+  const offsetFromCentre = (clientX, clientY) => {
     const frame = svg.getBoundingClientRect();
     return [clientX - frame.x - frame.width / 2, clientY - frame.y - frame.height / 2];
   };
   const zoom = (factor, [dx, dy] = [0, 0]) => {
-    const next = clamp(scale * factor, scaleToFit() / 2, 3);
-    setView(x + dx / scale - dx / next, y + dy / scale - dy / next, next);
+    const newScale = clamp(scale * factor, scaleToFit() / 2, 3);
+    setView(x + dx / scale - dx / newScale, y + dy / scale - dy / newScale, newScale);
   };
   const pan = (dx, dy) => setView(x + dx / scale, y + dy / scale);
+  // Pan just far enough to bring the element into the frame.
   const reveal = (element) => {
     const box = element.getBoundingClientRect();
-    const [dx, dy] = offset(box.x + box.width / 2, box.y + box.height / 2);
-    const overflow = (d, room) => d - clamp(d, -Math.max(room, 0), Math.max(room, 0));
+    const [dx, dy] = offsetFromCentre(box.x + box.width / 2, box.y + box.height / 2);
+    const overflow = (distance, room) => distance - clamp(distance, -Math.max(room, 0), Math.max(room, 0));
     pan(overflow(dx, (svg.clientWidth - box.width) / 2 - 60), overflow(dy, (svg.clientHeight - box.height) / 2 - 40));
   };
   const actions = {
@@ -61,7 +62,7 @@
   svg.addEventListener("wheel", (event) => {
     if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
-    zoom(Math.exp(-clamp(event.deltaY, -30, 30) / 120), offset(event.clientX, event.clientY));
+    zoom(Math.exp(-clamp(event.deltaY, -30, 30) / 120), offsetFromCentre(event.clientX, event.clientY));
   }, { passive: false });
 
   let lastPointer = null;
@@ -71,7 +72,7 @@
     if (!lastPointer || !event.buttons) return (lastPointer = null);
     const [dx, dy] = [lastPointer.clientX - event.clientX, lastPointer.clientY - event.clientY];
     if (!svg.hasPointerCapture(event.pointerId) && Math.hypot(dx, dy) < 4) return;
-    svg.setPointerCapture(event.pointerId); // which also keeps the drag from ending as a click on a link
+    svg.setPointerCapture(event.pointerId); // capturing also keeps the drag from ending as a click on a link
     lastPointer = event;
     pan(dx, dy);
   });

@@ -1,9 +1,9 @@
 // The "Try it" box: shows the sample text masked with the form's current settings.
 
-const trial = document.getElementById("trial");
-if (trial) {
+const previewBox = document.getElementById("trial");
+if (previewBox) {
   const form = document.getElementById("masking");
-  const sample = trial.querySelector("textarea");
+  const sample = previewBox.querySelector("textarea");
   let timer;
   let latestRequest = 0;
 
@@ -12,13 +12,13 @@ if (trial) {
     const body = new FormData(form);
     body.set("text", sample.value);
     const { ok, answer } = sample.value
-      ? await callApi(trial.dataset.preview, "POST", body)
+      ? await callApi(previewBox.dataset.preview, "POST", body)
       : { ok: true, answer: { text: "" } };
     if (request !== latestRequest) return; // a newer request has been sent
-    trial.querySelector(".problem").textContent = ok ? "" : answer.detail;
-    const pieces = ok ? answer.text.split(/(\[[a-z]+#[0-9a-f]{14}\])/) : [];
+    previewBox.querySelector(".problem").textContent = ok ? "" : answer.detail;
+    const pieces = ok ? answer.text.split(/(\[[a-z]+#[0-9a-f]{14}\])/) : []; // the odd pieces are masks
     const mark = (textContent) => Object.assign(document.createElement("mark"), { textContent });
-    trial.querySelector("output").replaceChildren(...pieces.map((piece, at) => (at % 2 ? mark(piece) : piece)));
+    previewBox.querySelector("output").replaceChildren(...pieces.map((piece, index) => (index % 2 ? mark(piece) : piece)));
   };
 
   for (const source of [form, sample]) {

@@ -2,7 +2,7 @@
 // as a link and the search as a form.
 
 (() => {
-  const body = document.querySelector("[data-trace]");
+  const traceBody = document.querySelector("[data-trace]");
   const list = document.getElementById("rows");
   const panel = document.getElementById("panel");
   const search = document.querySelector("#span-search [name=q]");
@@ -11,19 +11,19 @@
   let spanId = list.querySelector("#selected")?.dataset.id;
 
   const level = (row) => Number(row.getAttribute("aria-level"));
-  const collapsed = (row) => row.getAttribute("aria-expanded") === "false";
+  const isCollapsed = (row) => row.getAttribute("aria-expanded") === "false";
   const isParent = (row) => row.hasAttribute("aria-expanded");
 
   function pageUrl(query) {
-    const url = new URL(body.dataset.trace, location.href);
+    const url = new URL(traceBody.dataset.trace, location.href);
     for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
     return url.pathname + url.search;
   }
 
   function updateUrl() {
-    const here = pageUrl({ q: search.value.trim(), span: spanId });
-    history.replaceState(null, "", here);
-    for (const input of document.querySelectorAll("input[name=next]")) input.value = here;
+    const url = pageUrl({ q: search.value.trim(), span: spanId });
+    history.replaceState(null, "", url);
+    for (const input of document.querySelectorAll("input[name=next]")) input.value = url;
   }
 
   // htmx sends one request at a time for each source, and queues only the newest of those that wait.
@@ -35,16 +35,16 @@
     rows = [...list.querySelectorAll(".span")];
     selected = list.querySelector("#selected");
     for (const row of rows) row.tabIndex = row === (selected ?? rows[0]) ? 0 : -1;
-    body.querySelector("[data-do=failure]").disabled = !list.querySelector("[data-failure]");
+    traceBody.querySelector("[data-do=failure]").disabled = !list.querySelector("[data-failure]");
     // The list scrolls, not the page, so that the header stays in view.
     if (selected) list.scrollTop = Math.max(0, rows.indexOf(selected) * selected.offsetHeight - list.clientHeight / 2);
   }
 
   function hideCollapsed() {
-    let limit = Infinity;
+    let collapsedLevel = Infinity;
     for (const row of rows) {
-      const hidden = level(row) > limit;
-      if (!hidden) limit = collapsed(row) ? level(row) : Infinity;
+      const hidden = level(row) > collapsedLevel;
+      if (!hidden) collapsedLevel = isCollapsed(row) ? level(row) : Infinity;
       if (row.hidden !== hidden) row.hidden = hidden;
     }
     // The browser does not lay out a block that is out of view, and takes its height from --rows.
@@ -54,17 +54,17 @@
   }
 
   function ancestors(row) {
-    const found = [];
-    for (let index = rows.indexOf(row), below = level(row); index >= 0 && below > 1; index--) {
-      if (level(rows[index]) < below) {
-        found.push(rows[index]);
-        below = level(rows[index]);
+    const ancestorRows = [];
+    for (let index = rows.indexOf(row), childLevel = level(row); index >= 0 && childLevel > 1; index--) {
+      if (level(rows[index]) < childLevel) {
+        ancestorRows.push(rows[index]);
+        childLevel = level(rows[index]);
       }
     }
-    return found;
+    return ancestorRows;
   }
 
-  function expand(parents, open) {
+  function setExpanded(parents, open) {
     for (const row of parents) row.setAttribute("aria-expanded", open);
     hideCollapsed();
   }
@@ -81,7 +81,7 @@
 
   function select(row) {
     if (!row) return;
-    if (row.hidden) expand(ancestors(row), true);
+    if (row.hidden) setExpanded(ancestors(row), true);
     const previous = selected ?? rows[0];
     previous.removeAttribute("aria-selected");
     previous.removeAttribute("id");
@@ -93,55 +93,56 @@
     if (row.dataset.id !== spanId) loadPanel(row.dataset.id);
   }
 
-  function findRow(step, matches, wraps) {
-    const at = rows.indexOf(selected);
-    const [before, after] = [rows.slice(0, Math.max(at, 0)), rows.slice(at + 1)];
-    const [ahead, behind] = step > 0 ? [after, before] : [before.reverse(), after.reverse()];
+  // The nearest row that `matches`, after the selected row (direction 1) or before it (-1).
+  function findRow(direction, matches, wraps) {
+    const index = rows.indexOf(selected);
+    const [before, after] = [rows.slice(0, Math.max(index, 0)), rows.slice(index + 1)];
+    const [ahead, behind] = direction > 0 ? [after, before] : [before.reverse(), after.reverse()];
     return ahead.find(matches) ?? (wraps ? behind.find(matches) : undefined);
   }
 
   function collapse(parents) {
-    expand(parents, false);
+    setExpanded(parents, false);
     if (selected?.hidden) select(ancestors(selected).find((row) => !row.hidden));
   }
 
-  const visible = (row) => !row.hidden;
-  const failure = (row) => "failure" in row.dataset;
+  const isVisible = (row) => !row.hidden;
+  const isFailure = (row) => "failure" in row.dataset;
   const actions = {
-    down: () => select(findRow(1, visible)),
-    up: () => select(findRow(-1, visible)),
+    down: () => select(findRow(1, isVisible)),
+    up: () => select(findRow(-1, isVisible)),
     first: () => select(rows[0]),
-    last: () => select(rows.findLast(visible)),
-    failure: () => select(findRow(1, failure, true)),
-    previousFailure: () => select(findRow(-1, failure, true)),
+    last: () => select(rows.findLast(isVisible)),
+    failure: () => select(findRow(1, isFailure, true)),
+    previousFailure: () => select(findRow(-1, isFailure, true)),
     collapse: () => collapse(rows.filter(isParent)),
-    expand: () => expand(rows.filter(isParent), true),
+    expand: () => setExpanded(rows.filter(isParent), true),
     search: () => search.select(),
-    out() {
+    collapseOrParent() {
       if (!selected) return;
-      if (isParent(selected) && !collapsed(selected)) collapse([selected]);
+      if (isParent(selected) && !isCollapsed(selected)) collapse([selected]);
       else select(ancestors(selected)[0]);
     },
-    into() {
+    expandOrChild() {
       if (!selected || !isParent(selected)) return;
-      if (collapsed(selected)) expand([selected], true);
+      if (isCollapsed(selected)) setExpanded([selected], true);
       else actions.down();
     },
   };
-  const letters = { j: "down", k: "up", h: "out", l: "into", n: "failure", p: "previousFailure", f: "search" };
-  const arrows = { ArrowDown: "down", ArrowUp: "up", ArrowLeft: "out", ArrowRight: "into", Home: "first", End: "last" };
+  const letterActions = { j: "down", k: "up", h: "collapseOrParent", l: "expandOrChild", n: "failure", p: "previousFailure", f: "search" };
+  const arrowActions = { ArrowDown: "down", ArrowUp: "up", ArrowLeft: "collapseOrParent", ArrowRight: "expandOrChild", Home: "first", End: "last" };
 
   document.addEventListener("keydown", (event) => {
     if (event.target === search && event.key === "Escape") return (selected ?? search).focus();
     if (isTyping(event)) return;
-    // In the panel, arrows scroll a long value.
-    const action = letters[event.key] ?? (panel.contains(event.target) ? undefined : arrows[event.key]);
+    // In the panel, the arrow keys scroll a long value.
+    const action = letterActions[event.key] ?? (panel.contains(event.target) ? undefined : arrowActions[event.key]);
     if (!action) return;
     event.preventDefault();
     actions[action]();
   });
 
-  body.addEventListener("click", (event) => {
+  traceBody.addEventListener("click", (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     const target = event.target.closest(".span, [data-span], [data-do]");
     if (!target) return;
@@ -150,11 +151,11 @@
     if (!row) return; // the search hides that row, so let the link load the whole trace
     event.preventDefault();
     if (!event.target.matches(".twist") || !isParent(row)) select(row);
-    else if (collapsed(row)) expand([row], true);
+    else if (isCollapsed(row)) setExpanded([row], true);
     else collapse([row]);
   });
 
-  let shownSearch = search.value.trim();
+  let shownSearch = search.value.trim(); // the search whose results the rows show
   let jumpToMatch = false;
   const nextMatch = () => select(findRow(1, (row) => row.classList.contains("match"), true) ?? selected);
 
@@ -177,7 +178,7 @@
     runSearch();
   });
 
-  body.addEventListener("htmx:beforeSwap", (event) => {
+  traceBody.addEventListener("htmx:beforeSwap", (event) => {
     // The request was redirected to the sign-in page, because the session has ended.
     if (!new URL(event.detail.xhr.responseURL).searchParams.has("part")) {
       event.preventDefault();
@@ -185,7 +186,7 @@
     }
   });
 
-  body.addEventListener("htmx:sendError", () => toast(document.body.dataset.offline));
+  traceBody.addEventListener("htmx:sendError", () => toast(document.body.dataset.offline));
 
   list.addEventListener("htmx:afterSwap", (event) => {
     shownSearch = new URL(event.detail.xhr.responseURL).searchParams.get("q") ?? "";
@@ -203,9 +204,9 @@
 
   panel.addEventListener("htmx:afterSwap", () => {
     for (const section of panel.querySelectorAll("[data-keep]")) section.open = openSections.has(section.dataset.keep);
-    if (panel.getBoundingClientRect().top < 0) body.scrollIntoView();
+    if (panel.getBoundingClientRect().top < 0) traceBody.scrollIntoView();
   });
 
-  for (const part of body.querySelectorAll(".scripted")) part.hidden = false;
+  for (const part of traceBody.querySelectorAll(".scripted")) part.hidden = false;
   initRows();
 })();
