@@ -194,7 +194,7 @@ def server(tmp_path_factory):
     """A real `skillops serve`. Tests keep apart by using projects of their own."""
     with SharedServer(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as shared_server:
         yield shared_server
-        admin_check_code = "print(User.objects.get(username='admin').is_claimed)"
+        admin_check_code = "print(User.objects.get(username='admin').has_credentials)"
         assert shared_server.shell(admin_check_code).strip() == "False", (
             "`admin` would approve in every test's project"
         )

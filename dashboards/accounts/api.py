@@ -142,7 +142,7 @@ class TokenDetail(FeatureView):
     def patch(self, token_id: int) -> object:
         """As an admin, give a token a rate limit of its own."""
         self.actor.require(Right.ADMINISTER)
-        return tokens.limit_as(actor=self.actor, token_id=token_id, **self.body)
+        return tokens.set_rate_limit_as(actor=self.actor, token_id=token_id, **self.body)
 
     @endpoint({204: None}, tags=["tokens"])
     def delete(self, token_id: int) -> None:

@@ -166,5 +166,5 @@ def _refuse_misspelt_filters(request: HttpRequest) -> None:
     Other unknown parameters pass, because chat apps and mail gateways add tracking parameters to links.
     """
     for name in request.GET.keys() - call_query.FILTER_NAMES:
-        if unknown_names.nearest(name, call_query.FILTER_NAMES, cutoff=0.8):
+        if unknown_names.closest_name(name, call_query.FILTER_NAMES, cutoff=0.8):
             raise unknown_names.unknown_parameter(name, call_query.FILTER_NAMES)

@@ -153,7 +153,7 @@ def recheck_due() -> None:
     from_provider = Identity.objects.filter(issuer__in=[issuer, f"{issuer}/"])
     if not (due := list(from_provider.filter(is_due).exclude(refresh_token="").order_by("asked_at"))):
         return
-    renew, outage = oidc.renewer(), None
+    renew, outage = oidc.token_renewer(), None
     for identity in due:
         Identity.objects.filter(pk=identity.pk).update(asked_at=timezone.now())
         try:

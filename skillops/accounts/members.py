@@ -58,7 +58,7 @@ def _require_another_admin(actor: Actor, member: User) -> None:
     if role_of(member, actor.project) != Role.ADMIN:
         return
     for user, role in users.members(actor.project):
-        cannot_sign_in = (user.is_superuser and not user.is_claimed) or user.is_suspended
+        cannot_sign_in = (user.is_superuser and not user.has_credentials) or user.is_suspended
         if role == Role.ADMIN and user != member and user.is_active and not cannot_sign_in:
             return
     raise Conflict(_("%s is the last admin. Make someone else an admin first.") % member)

@@ -34,7 +34,7 @@ class User(AbstractUser):
         return f"user:{self.username}"  # as the `subject` of an audit entry
 
     @property
-    def is_claimed(self) -> bool:
+    def has_credentials(self) -> bool:
         """Whether the account has a password or a linked identity, and so an owner who can sign in."""
         return self.has_usable_password() or Identity.objects.filter(user=self).exists()
 

@@ -125,7 +125,7 @@ def finish(request: HttpRequest) -> tuple[Claims, dict[str, Any]]:
         return replace(Claims.read(raw_claims), refresh_token=encrypted), flow["purpose"]
 
 
-def renewer() -> Callable[[str], str]:
+def token_renewer() -> Callable[[str], str]:
     """Return a function that exchanges an encrypted refresh token for the next one.
 
     A failing provider raises Unavailable, here or in that function. A refusal raises RefreshTokenRefused.

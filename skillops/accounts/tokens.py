@@ -78,7 +78,7 @@ def revoke(project: Project, prefix: str, by: audit.By = audit.SERVER) -> None:
         raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
 
-def limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
+def set_rate_limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
     actor.require(Right.ADMINISTER)
     if token := _save_rate_limit(visible_to(actor).filter(id=token_id), rate_limit, actor.user):
         return token

@@ -128,7 +128,7 @@ def members(project: Project) -> list[tuple[User, str]]:
 def unclaimed_admin() -> User | None:
     """The first superuser, created if necessary, while no superuser can sign in yet. Otherwise None."""
     superusers = list(User.objects.filter(is_superuser=True))
-    if any(user.is_claimed for user in superusers):
+    if any(user.has_credentials for user in superusers):
         return None
     if superusers:
         return superusers[0]
@@ -141,7 +141,7 @@ def unclaimed_admin() -> User | None:
 
 
 @transaction.atomic
-def reset_link(user: User, *, by: audit.By) -> str:
+def audited_password_link(user: User, *, by: audit.By) -> str:
     """`password_link`, recorded in each of the user's projects because it gives control of the account."""
     if user.is_machine:
         advice = "`--role ROLE` makes it a person's"

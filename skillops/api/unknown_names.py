@@ -60,7 +60,7 @@ def check_request(view: APIView, request: Request, project_slug: str) -> None:
         raise InvalidRequest(_("A GET request has no body. Put its filters in the query string."))
 
 
-def nearest(name: str, valid_names: Collection[str], cutoff: float = 0.6) -> str:
+def closest_name(name: str, valid_names: Collection[str], cutoff: float = 0.6) -> str:
     """The valid name that `name` is most like, or ""."""
     return next(iter(get_close_matches(name[:MAX_NAME_LENGTH].lower(), valid_names, 1, cutoff)), "")
 
@@ -144,6 +144,6 @@ def _check_body(data: Any, field: Any, readable_fields: frozenset[str], path: st
 
 
 def _hint(name: str, valid_names: Collection[str]) -> str:
-    if suggestion := nearest(name, valid_names):
+    if suggestion := closest_name(name, valid_names):
         return _("Did you mean “%s”?") % suggestion
     return _("This route takes: %s.") % ", ".join(valid_names) if valid_names else _("This route takes none.")

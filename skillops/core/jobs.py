@@ -24,7 +24,7 @@ class Job(models.Model):
     FAILED: ClassVar[dict[str, str]]  # the field values that `fail` sets
     DUE_FIELD: ClassVar[str] = ""  # names the field with the earliest time to work on the job, in µs
     # A transition requires these fields to be as they were read. Otherwise someone else has advanced the job.
-    GUARD_FIELDS: ClassVar[tuple[str, ...]] = ()
+    COMPARED_FIELDS: ClassVar[tuple[str, ...]] = ()
 
     error = models.TextField(blank=True)
 
@@ -51,7 +51,7 @@ class Job(models.Model):
 
         The instance keeps its values, so a second transition is checked against the same values.
         """
-        values_as_read = {name: getattr(self, name) for name in self.GUARD_FIELDS}
+        values_as_read = {name: getattr(self, name) for name in self.COMPARED_FIELDS}
         return bool(self.unfinished().filter(*conditions, pk=self.pk, **values_as_read).update(**fields))
 
     def finish(self, **fields: Any) -> bool:

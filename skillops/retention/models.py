@@ -74,7 +74,7 @@ class Erasure(Job):
     # Listed, since "not done" could not use the index.
     UNFINISHED = models.Q(state__in=State.values[:-1])
     DUE_FIELD = "retry_at_us"
-    GUARD_FIELDS = ("revision",)
+    COMPARED_FIELDS = ("revision",)
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
     user_id = models.TextField(blank=True)

@@ -59,7 +59,9 @@ def approvers(project: Project) -> list[User]:
     return [
         user
         for user, role in users.members(project)
-        if Right.APPROVE in RIGHTS[role] and user.is_active and (user.is_claimed or not user.is_superuser)
+        if Right.APPROVE in RIGHTS[role]
+        and user.is_active
+        and (user.has_credentials or not user.is_superuser)
     ]
 
 

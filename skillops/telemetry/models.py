@@ -69,7 +69,7 @@ class Resettlement(RetriedJob):
 
     UNFINISHED = models.Q(state=ResettlementState.RUNNING)
     FAILED = {"state": ResettlementState.FAILED}
-    GUARD_FIELDS = ("after_hour", "after_trace_id")
+    COMPARED_FIELDS = ("after_hour", "after_trace_id")
     MAX_ATTEMPTS = 6  # for one chunk of traces that keeps failing or killing the worker
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="resettlements")

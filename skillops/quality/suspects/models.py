@@ -49,7 +49,7 @@ class Scan(RetriedJob):
     UNFINISHED = models.Q(state=State.PENDING)
     FAILED = {"state": State.FAILED}
     # A request that reuses a waiting scan moves this time, and the scan must then wait for more spans.
-    GUARD_FIELDS = ("requested_at",)
+    COMPARED_FIELDS = ("requested_at",)
     MAX_ATTEMPTS = 4  # for a scan that kills its process
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="scans")

@@ -47,4 +47,4 @@ class Command(BaseCommand):
     def password_link(self, project: str, name: str, role: str) -> str:
         if role:
             users.grant_at_least(users.get_or_create(name), projects.named(project), role, by=COMMAND_LINE)
-        return users.reset_link(users.named(name), by=COMMAND_LINE)
+        return users.audited_password_link(users.named(name), by=COMMAND_LINE)
