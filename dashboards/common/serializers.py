@@ -80,7 +80,7 @@ class EventSerializer(serializers.Serializer):
     result = StoredJSONField()
     next_decision = NextDecisionSerializer(source="*", allow_null=True)
     fallback = NullIfEmptyField()
-    fallback_of = NullIfEmptyField(help_text="The span id of the failed attempt.")
+    fallback_of = NullIfEmptyField(help_text="For a fallback, the `span_id` of the first attempt.")
     external_ms = FloatField(allow_null=True, help_text="Time spent waiting for external services.")
     caller = CallerSerializer(source="*")
     environment = NullIfEmptyField()

@@ -68,7 +68,7 @@ class NestedFailureOriginSerializer(serializers.Serializer):
     count = IntegerField()
 
 
-class AffectedCallerSerializer(serializers.Serializer):
+class CallerFailuresSerializer(serializers.Serializer):
     skill = CharField()
     directly = IntegerField(help_text="This caller's failures that came from calling the skill directly.")
     started = IntegerField(help_text="This caller's failures that started in the skill, at any depth.")
@@ -80,7 +80,7 @@ class NeighbourhoodSerializer(LineageNodeSerializer):
     callers = SkillDistanceSerializer(many=True)
     callees = SkillDistanceSerializer(many=True)
     origins = NestedFailureOriginSerializer(many=True, help_text="Nested skills that made this skill fail.")
-    reaches = AffectedCallerSerializer(many=True, help_text="The callers that this skill made fail.")
+    reaches = CallerFailuresSerializer(many=True, help_text="The callers that this skill made fail.")
 
 
 class EdgeQuery(LineageScopeQuery):

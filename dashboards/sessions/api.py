@@ -68,7 +68,7 @@ class TraceListQuery(Paging, ScopeQuery):
     q = SearchText("Literal text in a request, reply, params, result, error or attribute, even if masked.")
     status = Repeated(
         Choice(labels.STATUS),
-        "Some span of the trace has this status. `success` matches traces that match no other status.",
+        "A call or span of the trace has this status. `success` matches traces that match no other status.",
     )
 
 
