@@ -48,14 +48,13 @@ def ready(request: HttpRequest) -> JsonResponse:
 def metrics(request: HttpRequest) -> HttpResponse:
     """Serve Prometheus metrics.
 
-    They have their own secret, because they cover all projects and must work while the token database is
-    down.
+    The route has its own secret, because it covers all projects and must work while the database is down.
     """
     if not settings.METRICS_SECRET:
         return JsonResponse({"detail": "Metrics are off until SKILLOPS_METRICS_SECRET is set."}, status=404)
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-    known = hmac.compare_digest(secret.strip().encode(), settings.METRICS_SECRET.encode())
-    if scheme.lower() != "bearer" or not known:
+    secret_matches = hmac.compare_digest(secret.strip().encode(), settings.METRICS_SECRET.encode())
+    if scheme.lower() != "bearer" or not secret_matches:
         detail = "Send `Authorization: Bearer` and the value of SKILLOPS_METRICS_SECRET."
         return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Bearer"})
     return HttpResponse(generate_latest(prometheus.StorageCollector()), CONTENT_TYPE_PLAIN_0_0_4)
@@ -76,42 +75,42 @@ class StoreSerializer(serializers.Serializer):
     node = serializers.CharField(help_text="The server of a ClickHouse cluster, else empty.")
     up = serializers.BooleanField()
     problem = serializers.CharField(help_text="Empty if there is none.")
-    stored_bytes = serializers.IntegerField(allow_null=True, help_text="Of all projects.")
+    stored_bytes = serializers.IntegerField(allow_null=True, help_text="The total for all projects.")
     free_bytes = serializers.IntegerField(allow_null=True)
     total_bytes = serializers.IntegerField(allow_null=True)
 
 
-class RejectedSerializer(serializers.Serializer):
+class RejectionCountSerializer(serializers.Serializer):
     reason = serializers.CharField()
     unit = serializers.CharField(source="reason.unit", help_text="What is counted: `spans` or `requests`.")
-    last_day = serializers.IntegerField()
-    last_week = serializers.IntegerField()
+    last_day = serializers.IntegerField(help_text="How many were rejected in the last day.")
+    last_week = serializers.IntegerField(help_text="How many were rejected in the last week.")
     last_at = InstantField(source="last_us")
     example = serializers.CharField(help_text="The latest message, without the sender's own text.")
 
 
 class StatusDetailsSerializer(serializers.Serializer):
     queued_spans = serializers.IntegerField(allow_null=True)
-    oldest_age_s = serializers.FloatField(allow_null=True)
-    parked = serializers.IntegerField(allow_null=True)
+    oldest_age_s = serializers.FloatField(allow_null=True, help_text="The age of the oldest queued batch.")
+    parked = serializers.IntegerField(allow_null=True, help_text="Batches that could not be stored.")
     unfinished_jobs = serializers.IntegerField()
     worker_alive = serializers.BooleanField()
-    worker_silence_s = serializers.FloatField(allow_null=True)
+    worker_silence_s = serializers.FloatField(allow_null=True, help_text="Time since any worker ran a task.")
     stored_spans = serializers.IntegerField(allow_null=True)
     stored_bytes = serializers.IntegerField(allow_null=True, help_text="Estimated from the share of spans.")
     stores = StoreSerializer(many=True)
-    rejections = RejectedSerializer(many=True)
+    rejections = RejectionCountSerializer(many=True)
 
 
-class ParkedSerializer(serializers.Serializer):
+class ParkedBatchSerializer(serializers.Serializer):
     id = serializers.IntegerField()
     span_count = serializers.IntegerField()
     accepted_at = InstantField(source="accepted_us")
     reason = serializers.CharField()
 
 
-class ReplayedSerializer(serializers.Serializer):
-    replayed = serializers.IntegerField()
+class ReplayCountSerializer(serializers.Serializer):
+    replayed = serializers.IntegerField(help_text="How many batches were queued again.")
 
 
 class Status(ProjectView):
@@ -119,7 +118,7 @@ class Status(ProjectView):
 
     @extend_schema(tags=["intake"], responses=StatusSerializer)
     def get(self, request: Request) -> Response:
-        """How much of what was accepted is not visible yet."""
+        """Count the spans and jobs that were accepted, but whose results are not visible yet."""
         backlog = queue.get().backlog(self.project.id)
         pending = backlog.pending + jobs.count_pending(self.project.id)
         names = {"project": self.project.name, "slug": self.project.slug}
@@ -134,14 +133,15 @@ class StatusDetails(ProjectView):
 
 
 class ParkedBatches(ProjectView):
-    @extend_schema(tags=["intake"], parameters=[Paging], responses=page_schema(ParkedSerializer))
+    @extend_schema(tags=["intake"], parameters=[Paging], responses=page_schema(ParkedBatchSerializer))
     def get(self, request: Request) -> Response:
         """Batches that could not be stored, and why."""
-        return computed_page(request, queue.get().parked(self.project.id), ParkedSerializer, attrgetter("id"))
+        batches = queue.get().parked(self.project.id)
+        return computed_page(request, batches, ParkedBatchSerializer, attrgetter("id"))
 
 
-class Replay(ProjectView):
-    @extend_schema(tags=["intake"], request=None, responses=ReplayedSerializer)
+class ReplayBatch(ProjectView):
+    @extend_schema(tags=["intake"], request=None, responses=ReplayCountSerializer)
     def post(self, request: Request, batch_id: int) -> Response:
         """Queue a parked batch again."""
         if batch_id >= 2**63 or not pipeline.replay_parked(self.project, self.actor.user, batch_id):
@@ -151,7 +151,7 @@ class Replay(ProjectView):
 
 class ReplayAll(ProjectView):
     @extend_schema(
-        tags=["intake"], operation_id="parked_replay_all", request=None, responses=ReplayedSerializer
+        tags=["intake"], operation_id="parked_replay_all", request=None, responses=ReplayCountSerializer
     )
     def post(self, request: Request) -> Response:
         """Queue all of the project's parked batches again."""

@@ -15,7 +15,7 @@ urlpatterns = [
     path("api/v1/status/details", status.StatusDetails.as_view()),
     path("api/v1/parked", status.ParkedBatches.as_view()),
     path("api/v1/parked/replay", status.ReplayAll.as_view(), name="parked-replay-all"),
-    path("api/v1/parked/<int:batch_id>/replay", status.Replay.as_view(), name="parked-replay"),
+    path("api/v1/parked/<int:batch_id>/replay", status.ReplayBatch.as_view(), name="parked-replay"),
     path("api/v1/events", views.Events.as_view()),
     path("v1/traces", views.OtlpTraces.as_view()),
     path("api/public/otel/v1/traces", views.OtlpTraces.as_view()),

@@ -1,1 +1,1 @@
-"""What more than one of `receive`, `process` and `importer` needs."""
+"""Code that is shared by `receive`, `process` and `importer`."""

@@ -5,10 +5,10 @@ from skillops.operations.models import Reason
 
 
 class InvalidInput(InvalidRequest):
-    """Unusable input, with the error code that it is counted under.
+    """Unusable input. The status page counts it under `reason`.
 
-    The message is for the sender, and may quote what was sent. Such a message needs a `safe_message`
-    without the quotation, because that one is stored, and masking never sees it.
+    `message` goes to the sender, and may quote the input. If it does, also give a `safe_message` without the
+    quotation: the safe message is stored, and is never masked.
     """
 
     def __init__(
@@ -26,9 +26,9 @@ class InvalidInput(InvalidRequest):
         """What the status page shows as the latest rejection for this reason."""
         if self.reason != Reason.TOO_DEEP:
             return f"{self.field} {self.safe_message}".strip()
-        # Any key can be nested too deep, and one that the sender made up must not be stored.
-        is_known = self.field in ("params", "result", "attributes")
-        return self.full_message if is_known else self.safe_message
+        # Name only a standard field: any other name is the sender's own text, which must not be stored.
+        is_standard_field = self.field in ("params", "result", "attributes")
+        return self.full_message if is_standard_field else self.safe_message
 
 
 def too_deep(limit: int, *, subject: str = "", field: str = "") -> InvalidInput:

@@ -24,12 +24,10 @@ _SURROGATE_HINT = re.compile(r"\\u[dD][89a-fA-F]")
 _LONE_SURROGATE = re.compile(
     r"\\ud(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|[c-f][0-9a-f]{2}(?<!\\ud[89ab]..\\u....))", re.I
 )
-_BETWEEN_PAIRS = re.compile(r"\\(?!ud[c-f])|(?<!\\ud[89ab]..)\\|\Z", re.I)
-_STRUCTURE = re.compile(r'"(?>[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
-# Up to the first depth, the parser stays within Python's recursion limit, so deeper values are pruned. Past
-# the second, the whole text is refused.
-MAX_PARSER_DEPTH = 600
-MAX_SCANNED_DEPTH = 1_000_000
+_SPLIT_POINT = re.compile(r"\\(?!ud[c-f])|(?<!\\ud[89ab]..)\\|\Z", re.I)  # never in a surrogate pair
+_STRING_OR_BRACKETS = re.compile(r'"(?>[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
+MAX_PARSER_DEPTH = 600  # deeper values are pruned, so that parsing stays within Python's recursion limit
+MAX_SCANNED_DEPTH = 1_000_000  # if anything is deeper than this, the whole text is refused
 # Parsing a text up to this length cannot use much memory, so its values are not counted first.
 SAFE_LENGTH = 2**16
 
@@ -48,13 +46,13 @@ class TooDeepToParse(NotJSON):
 
 
 def _with_fallback(convert: Callable[[str], Any], fallback: Callable[[str], Any]) -> Callable[[str], Any]:
-    def number(digits: str) -> Any:
+    def parse_number(digits: str) -> Any:
         try:
             return convert(digits)
         except (ValueError, InvalidOperation):
             return fallback(digits)
 
-    return number
+    return parse_number
 
 
 # `int` and `Decimal` refuse some very large numbers. This decoder takes them, but is slower.
@@ -93,35 +91,35 @@ def _replace_lone_surrogates(text: str) -> Iterator[str]:
     """Yield the repaired text in pieces, because `re.sub` holds an object in memory for each match."""
     # Text decoded from UTF-8 holds no surrogate, so one can be the placeholder for an escaped backslash.
     text, start = text.replace("\\\\", "\ud800"), 0
-    while start < len(text) and (end := _BETWEEN_PAIRS.search(text, start + SAFE_LENGTH)):
+    while start < len(text) and (end := _SPLIT_POINT.search(text, start + SAFE_LENGTH)):
         yield _LONE_SURROGATE.sub("\ufffd", text[start : end.start()]).replace("\ud800", "\\\\")
         start = end.start()
 
 
 def _prune_deep_values(text: str) -> str:
     """Replace what is nested past MAX_PARSER_DEPTH with null, so that only its own event is rejected."""
-    kept, depth, resume = [], 0, 0
-    for token in _STRUCTURE.finditer(text):
-        first, width = text[token.start()], token.end() - token.start()
-        if first in "[{":
+    pieces, depth, copy_from = [], 0, 0
+    for token in _STRING_OR_BRACKETS.finditer(text):
+        character, width = text[token.start()], token.end() - token.start()
+        if character in "[{":
             if depth <= MAX_PARSER_DEPTH < depth + width:
-                kept += [text[resume : token.start() + MAX_PARSER_DEPTH - depth], "null"]
-                resume = len(text)
+                pieces += [text[copy_from : token.start() + MAX_PARSER_DEPTH - depth], "null"]
+                copy_from = len(text)
             depth += width
             if depth > MAX_SCANNED_DEPTH:
                 raise TooDeepToParse
-        elif first != '"':
+        elif character != '"':
             if depth - width <= MAX_PARSER_DEPTH < depth:
-                resume = token.start() + depth - MAX_PARSER_DEPTH
+                copy_from = token.start() + depth - MAX_PARSER_DEPTH
             depth -= width
-    return "".join([*kept, text[resume:]])
+    return "".join([*pieces, text[copy_from:]])
 
 
 def parse_if_json(value: Any) -> Any:
     """Parse a string that holds JSON. Return any other value unchanged."""
     if not isinstance(value, str) or not value or value[0] not in _JSON_STARTS:
         return value
-    # With more values than a field has bytes, it will be truncated and stored as text anyway.
+    # Skip JSON that has more values than a field has bytes: it will be truncated and stored as text anyway.
     if len(value) > SAFE_LENGTH and json_limits.has_too_many_values(value, settings.MAX_FIELD_BYTES):
         return value
     try:
@@ -148,7 +146,7 @@ def is_too_deep(value: Any) -> bool:
 class FieldEncoder:
     """Encodes values as a span's fields, within the size and depth limits.
 
-    Make one for each request: it caches those settings, which are slow to read.
+    Make an encoder for each request. It caches the limits, because Django's settings are slow to read.
     """
 
     def __init__(self) -> None:
@@ -162,8 +160,8 @@ class FieldEncoder:
         """Encode as JSON. A value that is too long becomes a JSON string that holds its beginning."""
         text = self._encode_within_depth(value, parts=(value,))
         if len(text) * 4 > self.max_bytes:  # a character takes at most four bytes
-            whole = value if isinstance(value, str) else text
-            if (truncated := self._truncate(whole)) is not whole:
+            full_text = value if isinstance(value, str) else text
+            if (truncated := self._truncate(full_text)) is not full_text:
                 return dumps(truncated)
         return text
 

@@ -1,6 +1,6 @@
 """Masking notes: facts about a call that masking would destroy, kept so that its findings stay the same.
 
-Intake writes the note while it still has the original text, and stores it as an attribute of the span.
+Intake writes the note before the original text is lost, and stores the note as an attribute of the span.
 
 A note also holds the shape of each masked value: its length or, for a number, a dummy number in the same
 format. To validate params against a schema that arrives later, a dummy of that shape stands in for each mask.
@@ -35,8 +35,8 @@ _FORMATTED_NUMBER = re.compile(r"[0-9 ().+-]{5,40}[Xx]?")
 # Schema keywords that give the same result for any value of the same type and length.
 _SHAPE_KEYWORDS = {"type", "minLength", "maxLength", "required", "additionalProperties", "minItems"}
 _SHAPE_KEYWORDS |= {"maxItems", "minProperties", "maxProperties", "falseSchema"}
-MAX_SCHEMAS = 4  # logged schemas checked for one skill in one request
-NOTE_MEMBER = f'"{NOTE_ATTRIBUTE}":'
+MAX_SCHEMAS = 4  # for one skill: how many of the schemas that a request's spans carry are checked
+NOTE_MEMBER = f'"{NOTE_ATTRIBUTE}":'  # how the note starts in the JSON text of a span's attributes
 
 
 class MaskingNote(msgspec.Struct, omit_defaults=True, gc=False):
@@ -52,11 +52,10 @@ class MaskingNote(msgspec.Struct, omit_defaults=True, gc=False):
     effect: str = msgspec.field(default="", name="deed")
     key: str = ""  # digest of the idempotency key
     callers: dict[str, str] = {}  # digest of each param that holds the caller's id, by its name
-    problems: dict[str, str] = {}  # validation error, or "", by the digest of each schema known then
+    problems: dict[str, str] = {}  # validation error, or "", by the digest of each schema that intake knew
     shapes: Shapes = {}
-
-    result_bytes: int = 0
-    error: bool | None = None  # whether the result reports an error; only set if masking changed that
+    result_bytes: int = 0  # size of the result before masking
+    error: bool | None = None  # whether the original result reports an error; set only if masking changed it
 
 
 EMPTY_NOTE = MaskingNote()
@@ -107,15 +106,15 @@ class NoteWriter:
             note.error = error
 
     def _schemas(self, span: Span) -> list[schemas.Schema]:
-        registered = self._registry.get(span.name, {}).get(span.version)
-        logged = list(self._logged_schemas.get(span.name, {}).values())[:MAX_SCHEMAS]
-        return [*logged, registered.schema] if registered and registered.schema else logged
+        version = self._registry.get(span.name, {}).get(span.version)
+        from_spans = list(self._schemas_in_spans.get(span.name, {}).values())[:MAX_SCHEMAS]
+        return [*from_spans, version.schema] if version and version.schema else from_spans
 
     def _problem(self, schema: schemas.Schema, original: str, masked: str) -> str:
         if (error := schemas.first_error(schema.redacting_validator, original)) is None:
             return ""
         # The path may lead through a key that is itself masked.
-        path = [self._masker.text(step) if isinstance(step, str) else step for step in error.instance_path]
+        path = [self._masker.text(key) if isinstance(key, str) else key for key in error.instance_path]
         value = msgspec.json.encode(schemas.value_at(payloads.parse(masked), path)).decode()
         return schemas.describe_error(error, value, self._masker.text)
 
@@ -124,7 +123,7 @@ class NoteWriter:
         return registry_cache.load_registry(Project.objects.get(pk=self._project_id))
 
     @cached_property
-    def _logged_schemas(self) -> dict[str, dict[str, schemas.Schema]]:
+    def _schemas_in_spans(self) -> dict[str, dict[str, schemas.Schema]]:
         by_skill: dict[str, dict[str, schemas.Schema]] = defaultdict(dict)
         for span in self._spans:
             if "tool." in span.attributes:
@@ -135,7 +134,7 @@ class NoteWriter:
 
 
 def shape_of(detection: Detection) -> int | str:
-    """Return a masked value's shape. That of an unquoted JSON number starts with "="."""
+    """Return a masked value's shape. The shape of an unquoted JSON number starts with an equals sign."""
     value, has_dummy = detection.value, detection.kind in _DUMMY_NUMBERS
     if detection.quote:
         return "=" + (_dummy_number(detection) if has_dummy else _DIGIT.sub("1", value[:40]))
@@ -143,18 +142,18 @@ def shape_of(detection: Detection) -> int | str:
 
 
 def _dummy_number(detection: Detection) -> str:
-    kept, digits = _DUMMY_NUMBERS[detection.kind]
+    prefix_length, digits = _DUMMY_NUMBERS[detection.kind]
     value, positions = detection.value[:41], iter(range(41))
     if detection.kind == masks.PHONE:
-        kept = min(5, sum(map(str.isdigit, value)) - 8)  # the country code and the carrier's prefix
+        prefix_length = min(5, sum(map(str.isdigit, value)) - 8)  # the country code and the carrier's prefix
     return _DIGIT.sub(
-        lambda digit: digit[0] if (position := next(positions)) < kept else digits[position % len(digits)],
+        lambda digit: digit[0] if (index := next(positions)) < prefix_length else digits[index % len(digits)],
         value,
     )
 
 
 def first_problem_by_shapes(schema: schemas.Schema, params: str, shapes: Shapes, masker: Masker) -> str:
-    """Like `schemas.first_problem`. A rule that only the original value could decide counts as met."""
+    """Validate masked params by their shapes. A rule that needs the original value counts as met."""
     if len(MASK.findall(params)) > MAX_SHAPES or schemas.is_truncated(params):
         return ""
 
@@ -168,18 +167,18 @@ def first_problem_by_shapes(schema: schemas.Schema, params: str, shapes: Shapes,
             text = shape.lstrip("=")
         return MASK.sub(lambda _: text, mask[0])
 
-    masked = payloads.parse(params)
+    masked_params = payloads.parse(params)
     with suppress(ValueError):  # JSON that the validator cannot read
         with_dummies = re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', dummy_for, params)
         for error in schema.redacting_validator.iter_errors(with_dummies):
-            value = schemas.value_at(masked, error.instance_path)
-            if _is_certain(error, value, shapes, masker):
+            value = schemas.value_at(masked_params, error.instance_path)
+            if _original_fails_too(error, value, shapes, masker):
                 return schemas.describe_error(error, msgspec.json.encode(value).decode())
     return ""
 
 
-def _is_certain(error: ValidationError, value: Any, shapes: Shapes, masker: Masker) -> bool:
-    """Whether the original value would have had this error too."""
+def _original_fails_too(error: ValidationError, value: Any, shapes: Shapes, masker: Masker) -> bool:
+    """Whether the value before masking would certainly have had the same error as its dummy."""
     keyword, masks_in_value = error.kind.name, MASK.findall(str(value))
     if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
         return False

@@ -13,6 +13,8 @@ from skillops.definitions.risk import Risk
 from skillops.registry import skills
 from skillops.registry.models import Skill, Version
 
+DEFAULT_LABEL = ""  # in a Registry: the stable version, or else the latest
+
 
 class RegisteredVersion:
     """One version of a skill. Its definition is parsed on first use, since most old versions never run."""
@@ -37,16 +39,15 @@ class RegisteredVersion:
         return {"none": "never", "key": "key"}.get(behaviour.idempotency, "always")
 
 
-# By skill name, then by version label. The label "" holds the stable version, or else the latest.
-Registry = Mapping[str, Mapping[str, RegisteredVersion]]
+Registry = Mapping[str, Mapping[str, RegisteredVersion]]  # by skill name, then by version label
 
 
 def load_registry(project: Project) -> Registry:
-    return _registry(project.id, (project.created_at, skills.catalogue(project).revision))
+    return _cached_registry(project.id, (project.created_at, skills.catalogue(project).revision))
 
 
 @lru_cache(maxsize=32)
-def _registry(project_id: int, _cache_key: object) -> Registry:
+def _cached_registry(project_id: int, _cache_key: object) -> Registry:
     # The revision was read first, so a concurrent change at worst causes one extra reload.
     releases = {skill.name: skill.release for skill in Skill.objects.filter(project=project_id)}
     versions = Version.objects.filter(skill__project=project_id)
@@ -56,5 +57,5 @@ def _registry(project_id: int, _cache_key: object) -> Registry:
             high_risk = release.risk == Risk.HIGH or (risk == Risk.HIGH and label not in release.rated)
             by_label = registry[name]
             by_label[label] = RegisteredVersion(label, definition, high_risk)
-            by_label[""] = by_label.get(release.stable or label, by_label[label])
+            by_label[DEFAULT_LABEL] = by_label.get(release.stable or label, by_label[label])
     return dict(registry)

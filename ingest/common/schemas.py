@@ -22,7 +22,7 @@ MAX_EXPANDED_VALUES = 50_000
 
 _decode_attributes = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _TRUNCATION_MARK = re.compile(r'…\[cut from \d+ bytes\]"$')
-_PLACEHOLDER = "\ufffc"
+_PLACEHOLDER = "\ufffc"  # stands for the invalid value in the redacting validator's messages
 
 
 class Schema:
@@ -56,18 +56,18 @@ def compile_schema(schema: Any) -> Schema | None:
     return None
 
 
-def _expanded_size(part: Any, root: Any, sizes: dict[str, int]) -> int:
-    """Count the values in a schema with its references inlined. A cycle is followed once."""
+def _expanded_size(part: Any, root: Any, by_ref: dict[str, int]) -> int:
+    """Count a schema's values with references inlined, each cycle once. `by_ref` caches the counts."""
     if not isinstance(part, dict):
-        return 1 + sum(_expanded_size(child, root, sizes) for child in part) if isinstance(part, list) else 1
-    size = 1 + sum(_expanded_size(child, root, sizes) for child in part.values())
+        return 1 + sum(_expanded_size(item, root, by_ref) for item in part) if isinstance(part, list) else 1
+    size = 1 + sum(_expanded_size(child, root, by_ref) for child in part.values())
     if isinstance(reference := part.get("$ref"), str):
-        if reference not in sizes:
-            sizes[reference], target = 1, root
-            for step in reference.split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
-            sizes[reference] = _expanded_size(target, root, sizes)
-        size += sizes[reference]
+        if reference not in by_ref:
+            by_ref[reference], target = 1, root
+            for key in reference.split("/")[1:]:
+                target = target.get(key) if isinstance(target, dict) else None
+            by_ref[reference] = _expanded_size(target, root, by_ref)
+        size += by_ref[reference]
     return size
 
 
@@ -93,23 +93,22 @@ def is_truncated(params: str) -> bool:
 
 
 def describe_error(error: ValidationError, value: str = "", mask_text: Callable[[str], str] = str) -> str:
-    """Word a validation error as `path: message`.
+    """Format a validation error as `path: message`.
 
-    `value` replaces the redacting validator's placeholder. `mask_text` is applied before anything is
-    shortened.
+    `value` replaces the redacting validator's placeholder. `mask_text` runs before any text is shortened.
     """
     text = mask_text(error.message).replace(_PLACEHOLDER, value, 1)
     # The message starts with the value, which may be long, and ends with the rule.
     text = text if len(text) < 240 else f"{text[:80]}…{text[-150:]}"
-    path = ".".join(mask_text(str(step)) for step in error.instance_path)[:100]
+    path = ".".join(mask_text(str(key)) for key in error.instance_path)[:100]
     return f"{path}: {text}" if path else text
 
 
 def value_at(value: Any, path: Sequence[str | int]) -> Any:
     """Follow the path as far as it exists, and return the value there."""
     with suppress(LookupError, TypeError):
-        for step in path:
-            value = value[step]
+        for key in path:
+            value = value[key]
     return value
 
 
@@ -123,16 +122,16 @@ def tools_defined_by(span: Span) -> Tools:
 
 
 @lru_cache(maxsize=256)
-def _parse_tools(stored: bytes, own_name: str) -> Tools:
+def _parse_tools(attribute_json: bytes, skill_name: str) -> Tools:
     try:
-        value = msgspec.json.decode(stored)
+        value = msgspec.json.decode(attribute_json)
         value = msgspec.json.decode(value) if isinstance(value, str) else value
     except (msgspec.DecodeError, RecursionError):
         return {}
-    return {name: compile_schema(schema) for name, schema in _definitions(value, own_name)}
+    return {name: compile_schema(schema) for name, schema in _definitions(value, skill_name)}
 
 
-def _definitions(value: Any, own_name: str) -> Iterator[tuple[str, Any]]:
+def _definitions(value: Any, skill_name: str) -> Iterator[tuple[str, Any]]:
     """Yield (name, schema) from a list of tools, one tool, or the bare schema of the span's own tool."""
     for tool in value if isinstance(value, list) else [value]:
         tool = tool.get("function", tool) if isinstance(tool, dict) else None
@@ -140,5 +139,5 @@ def _definitions(value: Any, own_name: str) -> Iterator[tuple[str, Any]]:
             continue
         if isinstance(tool.get("name"), str):
             yield tool["name"], tool.get("parameters") or tool.get("input_schema") or tool.get("inputSchema")
-        elif own_name and (tool.get("type") == "object" or "properties" in tool):
-            yield own_name, tool
+        elif skill_name and (tool.get("type") == "object" or "properties" in tool):
+            yield skill_name, tool

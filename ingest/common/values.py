@@ -1,4 +1,4 @@
-"""Validating the values of single fields. Each function returns a clean value or raises InvalidInput."""
+"""Validating single fields. A validator returns the clean value, or raises InvalidInput."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ingest.common.errors import InvalidInput
 from skillops.core import ids, times
 from skillops.operations.models import Reason
 
-MAX_LABEL = 256
+MAX_SHORT_TEXT = 256  # characters in a name, a version, an error code or the like
 MAX_TOKENS = 2**32 - 1
 MAX_DURATION_MS = 366 * times.DAY / 1000
 EARLIEST_US = 946_684_800 * times.SECOND  # the year 2000
@@ -21,12 +21,12 @@ _NUMBER = re.compile(r"[+-]?(\d{1,30}(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.A)
 
 
 def _must_be(expected: str, value: Any) -> InvalidInput:
-    shown = type(value).__name__ if isinstance(value, dict | list) else json_text.dumps(value)
+    quoted = type(value).__name__ if isinstance(value, dict | list) else json_text.dumps(value)
     rule = f"must be {expected}"
-    return InvalidInput(f"{rule}, not {shown[:60]}{'…' * (len(shown) > 60)}", safe_message=rule)
+    return InvalidInput(f"{rule}, not {quoted[:60]}{'…' * (len(quoted) > 60)}", safe_message=rule)
 
 
-def label(value: Any, limit: int = MAX_LABEL) -> str:
+def short_text(value: Any, limit: int = MAX_SHORT_TEXT) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | Decimal | float):
         raise _must_be("a string", value)
     text = str(value)
@@ -39,7 +39,7 @@ def identifier(value: Any) -> str:
     # A float such as 1e21 has lost digits, and would silently identify something else.
     if isinstance(value, Decimal | float):
         raise _must_be("a string or a whole number", value)
-    return label(value, ids.MAX_LENGTH)
+    return short_text(value, ids.MAX_LENGTH)
 
 
 def span_identifier(value: Any) -> str:
@@ -60,14 +60,14 @@ def flag(value: Any) -> bool:
     raise _must_be("true or false", value)
 
 
-def _numeric(value: Any) -> int | float | Decimal | None:
+def _as_number(value: Any) -> int | float | Decimal | None:
     if isinstance(value, str):
         return Decimal(value) if _NUMBER.fullmatch(value.strip()) else None
     return value if isinstance(value, int | float | Decimal) and not isinstance(value, bool) else None
 
 
 def number(value: Any, maximum: float) -> float:
-    amount = _numeric(value)
+    amount = _as_number(value)
     if amount is None or not 0 <= amount <= maximum:
         raise _must_be(f"a number from 0 to {maximum:,.0f}", value)
     return float(amount)
@@ -77,7 +77,7 @@ def count(value: Any) -> int:
     if type(value) is int and 0 <= value <= MAX_TOKENS:  # a shortcut for nearly every token count
         return value
 
-    amount = _numeric(value)
+    amount = _as_number(value)
     if amount is None or not 0 <= amount <= MAX_TOKENS or amount != int(amount):
         raise _must_be(f"a whole number from 0 to {MAX_TOKENS:,}", value)
     return int(amount)
@@ -85,7 +85,7 @@ def count(value: Any) -> int:
 
 def instant(value: Any, zone: tzinfo) -> int:
     """Read ISO 8601 or Unix time as microseconds. The magnitude shows whether it is in s, ms, µs or ns."""
-    amount = _numeric(value)
+    amount = _as_number(value)
     if amount is not None and 0 <= amount < 10**20:
         scale = next((10**power for power in (6, 3, 0) if amount < 10 ** (17 - power)), None)
         return int(amount * scale) if scale else int(amount) // 1000

@@ -1,8 +1,8 @@
 """Converting a conversation to events: one session, with a trace for each turn.
 
 A span's id depends only on the messages up to it. A second import therefore gives the same ids, and the
-server keeps the first copy. For the same reason, no span says what came after it: assembly works out next
-decisions and replies.
+server keeps the first copy. A span must not change when its log grows, so it says nothing about later
+messages: assembly works out next decisions and replies.
 """
 
 import hashlib
@@ -27,16 +27,16 @@ _sorted_json = msgspec.json.Encoder(decimal_format="number", order="sorted").enc
 
 
 class ChatConverter:
-    """Converts conversations to events. Those without times are dated from the start of the import."""
+    """Converts conversations to events. A conversation without times gets the time of the import."""
 
     def __init__(self, error_pattern: re.Pattern[str]) -> None:
         self.error_pattern = error_pattern
         self._import_us = times.now_us()
 
     def events(self, conversation: Conversation) -> list[Event]:
-        first = conversation.first_time
-        events = _SessionBuilder(conversation, first or Timestamp(self._import_us), self.error_pattern).events
-        if first is None:
+        start = conversation.first_time
+        events = _SessionBuilder(conversation, start or Timestamp(self._import_us), self.error_pattern).events
+        if start is None:
             self._import_us += len(events)
         return events
 
@@ -44,39 +44,39 @@ class ChatConverter:
 class _SessionBuilder:
     """Builds the `events` of one conversation."""
 
-    def __init__(self, conversation: Conversation, first: Timestamp, error_pattern: re.Pattern[str]) -> None:
+    def __init__(self, conversation: Conversation, start: Timestamp, error_pattern: re.Pattern[str]) -> None:
         self.conversation, self.error_pattern = conversation, error_pattern
-        self.id = conversation.id or _derived_id(conversation)
-        self.clock = first._replace(us=first.us - 1)
+        self.session_id = conversation.id or _derived_id(conversation)
+        self.clock = start._replace(us=start.us - 1)  # the start time of the latest event
         self.events: list[Event] = []
-        self.turn: Event = {}
+        self.turn: Event = {}  # the root event of the current turn
         # Calls without a result yet, under ("id", ID), ("name", NAME) and ("any", ""). Each list is a stack.
         self.unanswered: dict[tuple[str, str], list[tuple[Event, Timestamp | None]]] = defaultdict(list)
 
         messages = conversation.messages
-        digests = _digests(self.id, messages)
+        digests = _digests(self.session_id, messages)
         # A system prompt or a greeting belongs to the first turn.
-        opening = next((i for i, message in enumerate(messages) if message.role == "user"), None)
-        if opening is None:
-            opening = next((i for i, message in enumerate(messages) if message.role == "assistant"), 0)
+        opening_index = next((i for i, message in enumerate(messages) if message.role == "user"), None)
+        if opening_index is None:
+            opening_index = next((i for i, message in enumerate(messages) if message.role == "assistant"), 0)
         # The wait between a greeting and the request is the user's, and not part of the turn.
-        first_timed = 0 if any(message.calls for message in messages[:opening]) else opening
-        self._start_turn(messages[opening], digests[opening], messages[first_timed].time)
+        timed_from = 0 if any(message.calls for message in messages[:opening_index]) else opening_index
+        self._start_turn(messages[opening_index], digests[opening_index], messages[timed_from].time)
         if conversation.tools:
-            # A call carries only its own definition; this also keeps those that were never called.
+            # A call carries only its own tool's definition. The full list keeps the unused tools too.
             self.turn["attributes"] = {"gen_ai.tool.definitions": list(conversation.tools.values())}
-        previous = None
+        previous_time = None
         for index, message in enumerate(messages):
-            span_id, time = f"{index}-{digests[index][:12]}", message.time if index >= first_timed else None
+            span_id, time = f"{index}-{digests[index][:12]}", message.time if index >= timed_from else None
             if message.role == "user":
-                if index != opening:
+                if index != opening_index:
                     self._start_turn(message, digests[index], time)
             elif message.role == "assistant":
-                self._add_model_call(message, span_id, previous, time)
+                self._add_model_call(message, span_id, previous_time, time)
             elif message.role not in ("tool", "function") or not self._attach_result(message):
                 name = f"{message.role} message"
                 self._add(span_id, time, kind="other", name=name, attributes={"content": message.text})
-            previous = time
+            previous_time = time
 
     def _add(self, span_id: str, time: Timestamp | None, **fields: Any) -> Event:
         # Each span starts after the one before it, even where times are missing or rounded.
@@ -86,7 +86,7 @@ class _SessionBuilder:
             "span_id": span_id,
             "parent_span_id": self.turn.get("span_id"),
             "start_time": self.clock.iso(),
-            "caller": {"session_id": self.id, "user_id": self.conversation.user_id},
+            "caller": {"session_id": self.session_id, "user_id": self.conversation.user_id},
             "environment": self.conversation.environment,
             **fields,
         }
@@ -122,13 +122,13 @@ class _SessionBuilder:
         )
         call_events, used_ids = [], {""}
         for number, call in enumerate(message.calls, 1):
-            own_id = f"{span_id}-{number}"
+            call_span_id = f"{span_id}-{number}"
             # Assembly needs distinct ids to tell calls that were requested together from retries.
-            call_id = own_id if call.id in used_ids or len(call.id) > values.MAX_LABEL else call.id
+            call_id = call_span_id if call.id in used_ids or len(call.id) > values.MAX_SHORT_TEXT else call.id
             used_ids.add(call_id)
             model_call["requested"].append({"call_id": call_id, "skill": call.name})
             event = self._add(
-                own_id + UNANSWERED_SUFFIX,
+                call_span_id + UNANSWERED_SUFFIX,
                 time,
                 skill=call.name,
                 call_id=call_id,
@@ -137,7 +137,7 @@ class _SessionBuilder:
                 params=call.arguments,
                 # Neither a success nor a failure, until a result says which.
                 status="paused",
-                attributes=self._definition(call.name),
+                attributes=self._tool_attributes(call.name),
             )
             call_events.append((call, event))
         # Results answer the latest message first, and its calls in order.
@@ -145,19 +145,19 @@ class _SessionBuilder:
             for key in (("id", call.id), ("name", call.name), ("any", "")):
                 self.unanswered[key].append((event, time))
 
-    def _definition(self, name: str) -> dict[str, Any]:
+    def _tool_attributes(self, name: str) -> dict[str, Any]:
         tool = self.conversation.tools.get(name, {})
-        known = {"tool.json_schema": tool.get("parameters"), "tool.description": tool.get("description")}
-        return {key: value for key, value in known.items() if value is not None}
+        attributes = {"tool.json_schema": tool.get("parameters"), "tool.description": tool.get("description")}
+        return {key: value for key, value in attributes.items() if value is not None}
 
     def _attach_result(self, message: Message) -> bool:
         """Add a tool message's result to its call. Return False if no call is waiting for it."""
         if message.tool_call_id:
-            waiting = self.unanswered["id", message.tool_call_id] or self.unanswered["id", ""]
+            open_calls = self.unanswered["id", message.tool_call_id] or self.unanswered["id", ""]
         else:
-            waiting = self.unanswered[("name", message.tool_name) if message.tool_name else ("any", "")]
-        while waiting:
-            call, started = waiting.pop()
+            open_calls = self.unanswered[("name", message.tool_name) if message.tool_name else ("any", "")]
+        while open_calls:
+            call, started = open_calls.pop()
             if "result" in call:
                 continue
             call["span_id"] = call["span_id"].removesuffix(UNANSWERED_SUFFIX)
@@ -183,7 +183,7 @@ def _canonical(value: Any) -> bytes:
 def _digests(seed: str, messages: list[Message]) -> list[str]:
     """Return, for each message, a digest of the conversation up to and including it.
 
-    Span ids come from these. If they change, importing a file again duplicates its spans.
+    Span ids come from these digests. If the digests change, importing a file again duplicates its spans.
     """
     hasher, digests = hashlib.sha256(_canonical(seed)), []
     for message in messages:

@@ -28,7 +28,7 @@ class Message:
     text: str
     calls: list[ToolCall]
     tool_call_id: str  # for a tool's result: the call that it answers
-    tool_name: str
+    tool_name: str  # for a tool's result: the tool that gave it
     time: Timestamp | None
     usage: dict[str, Any]
     reasoning: str
@@ -39,8 +39,8 @@ class Conversation:
     id: str
     user_id: str
     environment: str
-    started: Timestamp | None
-    tools: dict[str, dict[str, Any]]
+    started: Timestamp | None  # the time that the log gives for the whole conversation
+    tools: dict[str, dict[str, Any]]  # each tool's definition, by its name
     messages: list[Message]
 
     @property
@@ -54,23 +54,23 @@ def read(record: dict[str, Any] | list[Any]) -> Conversation:
     messages = json_text.parse_if_structured(log["messages"])
     if not isinstance(messages, list) or not messages:
         raise InvalidRequest("`messages` must be a list of at least one message")
-    timestamps, usages = (_per_message(log, key, len(messages)) for key in ("timestamps", "usage"))
-    model = _first_value(log, ("model",), values.label) or ""
-    parsed = []
+    timestamps, usages = (_per_message_list(log, key, len(messages)) for key in ("timestamps", "usage"))
+    model = _first_value(log, ("model",), values.short_text) or ""
+    parsed_messages = []
     for index, message in enumerate(messages):
         try:
-            parsed.append(_message(message, timestamps[index], usages[index], model))
+            parsed_messages.append(_message(message, timestamps[index], usages[index], model))
         except InvalidRequest as error:
             raise InvalidRequest(f"message {index + 1}: {error}") from None
-    if len({message.time.zoned for message in parsed if message.time}) > 1:
+    if len({message.time.has_zone for message in parsed_messages if message.time}) > 1:
         raise InvalidRequest("some of its times have a zone and some have none, so their order is unknown")
     return Conversation(
         id=_first_value(log, ("id", "conversation_id", "session_id"), values.identifier) or "",
         user_id=_first_value(log, ("user_id",), values.identifier) or _end_user(log),
-        environment=_first_value(log, ("environment",), values.label) or "",
+        environment=_first_value(log, ("environment",), values.short_text) or "",
         started=_first_value(log, TIME_KEYS, _timestamp),
         tools=_tools(log),
-        messages=parsed,
+        messages=parsed_messages,
     )
 
 
@@ -86,7 +86,7 @@ def _first_value(owner: dict[str, Any], keys: tuple[str, ...], validate: Callabl
 
 
 def _end_user(log: dict[str, Any]) -> str:
-    """OpenAI's `user` is an id, but other logs keep a whole profile under that name."""
+    """Return the log's `user` if it is an id, as at OpenAI. Other logs keep a whole profile there."""
     return "" if isinstance(log.get("user"), dict) else _first_value(log, ("user",), values.identifier) or ""
 
 
@@ -96,7 +96,7 @@ def _timestamp(value: Any) -> Timestamp:
     return timestamp
 
 
-def _per_message(log: dict[str, Any], key: str, count: int) -> list[Any]:
+def _per_message_list(log: dict[str, Any], key: str, count: int) -> list[Any]:
     entries = json_text.parse_if_structured(log.get(key))
     if not entries:
         return [None] * count
@@ -118,12 +118,14 @@ def _message(message: Any, logged_time: Any, usage: Any, model: str) -> Message:
     return Message(
         role=role,
         text=_text(message.get("content"), role) or _text(message.get("refusal"), role),
-        calls=[_call(call) for call in calls] if role == "assistant" else [],
+        calls=[_tool_call(call) for call in calls] if role == "assistant" else [],
         tool_call_id=_first_value(message, ("tool_call_id",), str) or "",
         tool_name=_first_value(message, ("name", "tool_name"), str) or "",
         time=_first_value({"timestamps": logged_time}, ("timestamps",), _timestamp)
         or _first_value(message, TIME_KEYS, _timestamp),
-        usage=_usage(usage or message.get("usage"), _first_value(message, ("model",), values.label) or model),
+        usage=_usage(
+            usage or message.get("usage"), _first_value(message, ("model",), values.short_text) or model
+        ),
         reasoning=_text(message.get("reasoning_content"), role),
     )
 
@@ -134,26 +136,26 @@ def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
     return values.objects({key: [value] if value and isinstance(value, dict) else value}, key)
 
 
-def _function(entry: dict[str, Any]) -> dict[str, Any]:
+def _unwrapped_function(entry: dict[str, Any]) -> dict[str, Any]:
     """Return the function of a tool call or definition. The older format has no wrapper around it."""
     return next((entry[key] for key in ("function", "custom") if isinstance(entry.get(key), dict)), entry)
 
 
-def _name(function: dict[str, Any]) -> str:
-    return (_first_value(function, ("name",), values.label) or "").strip()
+def _function_name(function: dict[str, Any]) -> str:
+    return (_first_value(function, ("name",), values.short_text) or "").strip()
 
 
-def _call(call: dict[str, Any]) -> ToolCall:
-    function = _function(call)
-    if not (name := _name(function)):
+def _tool_call(call: dict[str, Any]) -> ToolCall:
+    function = _unwrapped_function(call)
+    if not (name := _function_name(function)):
         raise InvalidRequest("a tool call has no `function.name`")
     arguments = next((function[key] for key in ("arguments", "input", "args") if key in function), None)
     return ToolCall(_first_value(call, ("id",), str) or "", name, arguments)
 
 
 def _tools(log: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    functions = map(_function, _objects(log, "tools") or _objects(log, "functions"))
-    return {name: function for function in functions if (name := _name(function))}
+    functions = map(_unwrapped_function, _objects(log, "tools") or _objects(log, "functions"))
+    return {name: function for function in functions if (name := _function_name(function))}
 
 
 def _text(content: Any, role: str) -> str:
@@ -183,10 +185,10 @@ def _usage(usage: Any, model: str) -> dict[str, Any]:
         raise InvalidRequest("`usage` must be an object")
     details = usage.get("prompt_tokens_details")
     counts = usage | details if isinstance(details, dict) else usage
-    cached = ("cached_tokens", "prompt_cache_hit_tokens", "cached_input_tokens")
+    cached_keys = ("cached_tokens", "prompt_cache_hit_tokens", "cached_input_tokens")
     return {
         "model": model,
         "input_tokens": _first_value(counts, ("prompt_tokens", "input_tokens"), values.count),
         "output_tokens": _first_value(counts, ("completion_tokens", "output_tokens"), values.count),
-        "cached_input_tokens": _first_value(counts, cached, values.count),
+        "cached_input_tokens": _first_value(counts, cached_keys, values.count),
     }

@@ -1,4 +1,4 @@
-"""Reading the records in a file, each with its line and its format. One file may mix formats."""
+"""Reading a file's records (events, OTLP exports or conversations), each with its line and its format."""
 
 import gzip
 import io
@@ -17,11 +17,11 @@ from skillops.core.errors import InvalidRequest
 
 # A line, or a document that is not JSON Lines, is parsed in memory.
 MAX_VALUE_BYTES = 256 * 2**20
-LIST_KEYS = ("events", "conversations")
+LIST_KEYS = ("events", "conversations")  # keys under which an object may hold a list of records
 # If this many lines do not show that a file is JSON Lines, it is read as a document.
 HEAD_LINES = 50
 _OPENS_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[{]|(?:\{.*)?[\[{]\s*$)")
-_NEXT_BRACKET = re.compile(r'(?>[^"\[\]{}]++|"(?>[^"\\]++|\\.)*+")*+([\[\]{}])', re.S)
+_UP_TO_NEXT_BRACKET = re.compile(r'(?>[^"\[\]{}]++|"(?>[^"\\]++|\\.)*+")*+([\[\]{}])', re.S)
 _LIST_KEY = re.compile(rf'"(?:{"|".join(LIST_KEYS)})"\s*:\s*\[$')
 _SPACE = re.compile(r"[\s\ufeff]*")
 _OTHER_ZONE = timezone(timedelta(hours=1))
@@ -43,10 +43,10 @@ class Location(NamedTuple):
 
 
 class Timestamp(NamedTuple):
-    """A time in a file. One without a zone is sent without, as only the server knows the project's."""
+    """A time in a file. If it has no zone, none is sent: only the server knows the project's zone."""
 
-    us: int  # read as UTC if it has no zone
-    zoned: bool = True
+    us: int  # microseconds since 1970; read as UTC if the time has no zone
+    has_zone: bool = True
 
     @classmethod
     def read(cls, value: Any) -> "Timestamp":
@@ -56,13 +56,13 @@ class Timestamp(NamedTuple):
 
     def iso(self, timespec: str = "microseconds") -> str:
         text = times.to_datetime(self.us).replace(tzinfo=None).isoformat(timespec=timespec)
-        return f"{text}Z" if self.zoned else text
+        return f"{text}Z" if self.has_zone else text
 
 
 class Format(Enum):
     EVENT = auto()
     OTLP = auto()
-    OTHER_SIGNAL = auto()
+    OTHER_SIGNAL = auto()  # an OTLP export of metrics or logs
     CONVERSATION = auto()
 
 
@@ -81,7 +81,7 @@ def read_values(file: BinaryIO, name: str) -> Iterator[JsonValue]:
 
 def split_records(value: JsonValue, file: str) -> Iterator[tuple[Location, Any]]:
     """Yield the records in a value: the items of its list, or else the value itself."""
-    items = _items(value.content)
+    items = _record_list(value.content)
     if items is None:
         yield Location(file, value.line), value.content
         return
@@ -143,25 +143,25 @@ def _lines(stream: BinaryIO | io.BufferedIOBase) -> Iterator[bytes]:
         yield line if line.removeprefix(b"\xef\xbb\xbf").strip() else b"\n"
 
 
-def _too_large(what: str) -> InvalidRequest:
+def _too_large(subject: str) -> InvalidRequest:
     limit = f"{MAX_VALUE_BYTES >> 20} MiB"
-    return InvalidRequest(f"{what} is larger than {limit}; write one record a line instead")
+    return InvalidRequest(f"{subject} is larger than {limit}; write one record a line instead")
 
 
 def _read_head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
     """Return the first lines, and whether the file is JSON Lines, which may start with a broken line."""
     head: list[bytes] = []
-    needed, in_a_row, size = 0, 0, 0
+    run_needed, run, size = 0, 0, 0  # a run is a number of consecutive lines that are each complete JSON
     for line in lines:
         head.append(line)
         if not line.strip():
             continue
-        is_complete = not (needed and line[:1].isspace()) and isinstance(_parse_line(line), dict | list)
+        is_complete = not (run_needed and line[:1].isspace()) and isinstance(_parse_line(line), dict | list)
         # After a line that opens a document, one complete line may be an array's item. Two in a row are not,
         # since a comma would come between them.
-        needed = needed or (2 if not is_complete and _OPENS_DOCUMENT.match(line) else 1)
-        in_a_row, size = in_a_row + 1 if is_complete else 0, size + len(line)
-        if in_a_row == needed:
+        run_needed = run_needed or (2 if not is_complete and _OPENS_DOCUMENT.match(line) else 1)
+        run, size = run + 1 if is_complete else 0, size + len(line)
+        if run == run_needed:
             return head, True
         if len(head) >= HEAD_LINES or size > MAX_VALUE_BYTES:
             break
@@ -176,7 +176,7 @@ def _parse_line(line: bytes) -> Any:
 
 
 def _documents(text: str) -> Iterator[JsonValue]:
-    """One document, or several in a row as `jq` prints them."""
+    """Yield the JSON documents in a text. There may be several in a row, as `jq` prints them."""
     start, line = 0, 1
     while (space := _SPACE.match(text, start)) and space.end() < len(text):
         line += space[0].count("\n")
@@ -197,20 +197,20 @@ def _scan_document(text: str, start: int, line: int) -> tuple[int, list[int]]:
     item_lines: list[int] = []
     depth, position, in_list = 0, start, False
     list_depth = 1 if text[start] == "[" else 2
-    while text[start] in "[{" and depth < 10_000 and (found := _NEXT_BRACKET.match(text, position)):
-        position, line = found.end(), line + found[0].count("\n")
-        if found[1] in "[{":
+    while text[start] in "[{" and depth < 10_000 and (match := _UP_TO_NEXT_BRACKET.match(text, position)):
+        position, line = match.end(), line + match[0].count("\n")
+        if match[1] in "[{":
             if in_list and depth == list_depth:
                 item_lines.append(line)
             depth += 1
             if depth == list_depth:
-                in_list = list_depth == 1 or bool(_LIST_KEY.search(found[0]))
+                in_list = list_depth == 1 or bool(_LIST_KEY.search(match[0]))
         elif not (depth := depth - 1):
             return position, item_lines
     return len(text), item_lines
 
 
-def _items(content: Any) -> list[Any] | None:
+def _record_list(content: Any) -> list[Any] | None:
     if isinstance(content, list):
         return None if any(map(_is_message, content)) else content
     if isinstance(content, dict) and not content.keys() & {"trace_id", "messages"}:

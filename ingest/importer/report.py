@@ -6,25 +6,26 @@ from collections.abc import Iterable, Iterator
 from ingest.importer.files import Location, Timestamp
 from skillops.core.times import HOUR, SECOND
 
-MAX_REASONS = 50
-MAX_UTC_OFFSET_US = 14 * HOUR
+MAX_REASONS = 50  # how many warnings, and how many reasons for rejection, the summary lists
+MAX_UTC_OFFSET_US = 14 * HOUR  # how far off a time without a zone may be
+ZONE_HINT = " (in the project's time zone where there is no Z)"
 
 
 class ImportReport:
     def __init__(self) -> None:
         self.spans = 0
         self.conversations = 0
-        self.undated = 0  # conversations without any time
-        self.other_signals = 0  # OTLP exports of metrics or logs
+        self.undated_conversations = 0  # conversations without any time
+        self.skipped_exports = 0  # OTLP exports of metrics or logs
         self.warnings: list[str] = []
         self.rejected: dict[Location, str] = {}
-        self._extremes: set[Timestamp] = set()  # the earliest and the latest, with a zone and without
+        self._time_bounds: set[Timestamp] = set()  # the earliest and the latest, with a zone and without
 
     def accept(self, spans: int, starts: Iterable[Timestamp | None]) -> None:
         self.spans += spans
-        known = [*self._extremes, *filter(None, starts)]
-        groups = [[timestamp for timestamp in known if timestamp.zoned == zoned] for zoned in (True, False)]
-        self._extremes = {end(group) for group in groups if group for end in (min, max)}
+        times = [*self._time_bounds, *filter(None, starts)]
+        groups = [[time for time in times if time.has_zone == has_zone] for has_zone in (True, False)]
+        self._time_bounds = {bound(group) for group in groups if group for bound in (min, max)}
 
     def reject(self, location: Location, reason: object) -> None:
         self.rejected.setdefault(location, str(reason))
@@ -35,12 +36,12 @@ class ImportReport:
 
     def period(self) -> dict[str, str]:
         """`from` and `to` for a page that shows everything accepted. With no `to`, it runs until now."""
-        if not self._extremes:
+        if not self._time_bounds:
             return {}
-        first, last = min(self._extremes), max(self._extremes)
-        margin = MAX_UTC_OFFSET_US if len({end.zoned for end in self._extremes}) > 1 else 0
+        first, last = min(self._time_bounds), max(self._time_bounds)
+        margin = MAX_UTC_OFFSET_US if len({bound.has_zone for bound in self._time_bounds}) > 1 else 0
         period = {"from": first._replace(us=first.us - margin).iso("seconds")}
-        if not self.undated:
+        if not self.undated_conversations:
             period["to"] = last._replace(us=last.us + margin + SECOND).iso("seconds")
         return period
 
@@ -54,17 +55,17 @@ class ImportReport:
     def _lines(self, project: str, link: str) -> Iterator[str]:
         source = f" ({pluralize(self.conversations, 'conversation')})" if self.conversations else ""
         yield f"Imported {pluralize(self.spans, 'span')}{source} into {project}."
-        if self._extremes:
-            first, last = min(self._extremes), max(self._extremes)
-            zone = "" if first.zoned and last.zoned else " (in the project's time zone where there is no Z)"
+        if self._time_bounds:
+            first, last = min(self._time_bounds), max(self._time_bounds)
+            zone = "" if first.has_zone and last.has_zone else ZONE_HINT
             yield f"From {first.iso('seconds')} to {last.iso('seconds')}{zone}"
         if self.spans:
             yield link
-        if self.undated:
-            undated = pluralize(self.undated, "conversation")
+        if self.undated_conversations:
+            undated = pluralize(self.undated_conversations, "conversation")
             yield f"No times in {undated}: dated at first import, without latency."
-        if self.other_signals:
-            yield f"Skipped {pluralize(self.other_signals, 'export')} of OTLP metrics or logs."
+        if self.skipped_exports:
+            yield f"Skipped {pluralize(self.skipped_exports, 'export')} of OTLP metrics or logs."
         yield from (f"Warning: {warning}" for warning in self.warnings)
         if self.rejected:
             yield "Rejected:"
@@ -91,8 +92,8 @@ def _ranges(locations: list[Location]) -> str:
     ranges: list[tuple[Location, Location]] = []
     for location in locations:
         file, line, item = location
-        before = Location(file, line, item - 1) if item else Location(file, line - 1)
-        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == before else location, location))
+        previous = Location(file, line, item - 1) if item else Location(file, line - 1)
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == previous else location, location))
     return ", ".join(_range(first, last) for first, last in ranges)
 
 

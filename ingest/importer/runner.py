@@ -22,24 +22,24 @@ class Importer:
     def __init__(self, client: Client, paths: Sequence[Path], error_pattern: str) -> None:
         """Check the files, the pattern, the server and the token before anything is sent."""
         self.client, self.report = client, ImportReport()
-        self._converter = ChatConverter(_compiled(error_pattern))
-        self._sizes = {path: _size(path) for path in paths}
-        self._events, self._otlp = EventSender(client, self.report), OtlpSender(client, self.report)
+        self._converter = ChatConverter(_compile_error_pattern(error_pattern))
+        self._file_sizes = {path: _size(path) for path in paths}
+        self._event_sender = EventSender(client, self.report)
+        self._otlp_sender = OtlpSender(client, self.report)
         status = client.get("/api/v1/status")
         if "project" not in status:
             raise InvalidRequest(f"{client.url} does not answer as SkillOps does; check --url")
         self._project: str = status["project"]
         self._slug: str = status["slug"]
-        # An empty batch checks that the token may send.
-        client.post(EventSender.path, [])
+        client.post(EventSender.path, [])  # checks that the token may send
 
     def run(self) -> None:
         console = Console(stderr=True)
         name = TextColumn("{task.description}", markup=False)
         columns = (name, BarColumn(), DownloadColumn(), TimeRemainingColumn())
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("", total=sum(self._sizes.values()) or None)
-            for path in self._sizes:
+            task = progress.add_task("", total=sum(self._file_sizes.values()) or None)
+            for path in self._file_sizes:
                 progress.update(task, description=path.name if path.name.isprintable() else "")
                 try:
                     file = path.open("rb")
@@ -48,37 +48,37 @@ class Importer:
                     continue
                 with file:
                     # A pipe has no size to measure progress against.
-                    watched = progress.wrap_file(file, task_id=task) if self._sizes[path] else file
-                    self._import(str(path), files.read_values(watched, path.name))
-            self._events.flush()
-            self._otlp.flush()
+                    tracked_file = progress.wrap_file(file, task_id=task) if self._file_sizes[path] else file
+                    self._import_file(str(path), files.read_values(tracked_file, path.name))
+            self._event_sender.flush()
+            self._otlp_sender.flush()
 
     def summary(self) -> str:
         link = self.client.url + route_path("overview", self._slug, **self.report.period())
         return self.report.summary(self._project, link)
 
-    def _import(self, name: str, values: Iterator[files.JsonValue]) -> None:
-        empty = True
+    def _import_file(self, name: str, values: Iterator[files.JsonValue]) -> None:
+        is_empty = True
         for value in values:
             for location, record in files.split_records(value, name):
-                empty = False
-                self._add(location, record)
-        if empty:
+                is_empty = False
+                self._import_record(location, record)
+        if is_empty:
             self.report.reject(Location(name), "holds nothing to import")
 
-    def _add(self, location: Location, record: Any) -> None:
-        sender: Sender = self._events
+    def _import_record(self, location: Location, record: Any) -> None:
+        sender: Sender = self._event_sender
         try:
             match files.format_of(record):
                 case Format.EVENT:
                     spans = event_spans(location, [record])
                 case Format.CONVERSATION:
-                    spans = self._conversation(location, record)
+                    spans = self._conversation_spans(location, record)
                 case Format.OTLP:
-                    sender, spans = self._otlp, list(otlp_spans(location, record))
+                    sender, spans = self._otlp_sender, list(otlp_spans(location, record))
                 case Format.OTHER_SIGNAL:
                     spans = []
-                    self.report.other_signals += 1
+                    self.report.skipped_exports += 1
         except InvalidRequest as error:
             self.report.reject(location, error)
         except RecursionError:
@@ -87,18 +87,18 @@ class Importer:
             for span in spans:
                 sender.add(span)
 
-    def _conversation(self, location: Location, record: Any) -> list[OutgoingSpan]:
+    def _conversation_spans(self, location: Location, record: Any) -> list[OutgoingSpan]:
         conversation = chat_logs.read(record)
         spans = event_spans(location, self._converter.events(conversation))
         self.report.conversations += 1
         if conversation.first_time:
             return spans
-        # An earlier import may have dated these already, so today's date is not worth reporting.
-        self.report.undated += 1
+        # Don't report today's date for these spans: an earlier import may have dated them already.
+        self.report.undated_conversations += 1
         return [span._replace(start=None) for span in spans]
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
+def _compile_error_pattern(pattern: str) -> re.Pattern[str]:
     if not pattern:
         raise InvalidRequest("--error-pattern is empty, and would match every result")
     try:

@@ -1,4 +1,4 @@
-"""Sending spans in batches of bounded size, and reporting each rejection with the line that it came from."""
+"""Sending spans in requests of bounded size (batches), and reporting each rejection with its line."""
 
 import gzip
 from abc import ABC, abstractmethod
@@ -21,12 +21,10 @@ BATCH_SPANS = 2000
 
 
 class OutgoingSpan(NamedTuple):
-    """One span, ready to send."""
-
     location: Location
-    body: str
+    body: str  # the span as JSON
     start: Timestamp | None
-    group: tuple[str, str] = ("", "")  # for OTLP: the resource and the scope, as JSON
+    otlp_group: tuple[str, str] = ("", "")  # for OTLP: the resource and the scope, as JSON
 
 
 class Sender(ABC):
@@ -45,8 +43,8 @@ class Sender(ABC):
 
     def add(self, span: OutgoingSpan) -> None:
         size = len(span.body.encode())
-        if not self._batch or self._batch[-1].group != span.group:
-            size += len("".join(span.group).encode())
+        if not self._batch or self._batch[-1].otlp_group != span.otlp_group:
+            size += len("".join(span.otlp_group).encode())
         if self._bytes + size > self._max_bytes or len(self._batch) >= BATCH_SPANS:
             self.flush()
         self._batch.append(span)
@@ -64,13 +62,13 @@ class Sender(ABC):
             reason = f"a span of {len(body):,} bytes is over the server's request limit"
             self.report.reject(batch[0].location, reason)
         else:
-            # The limit is a setting of the server, or of a proxy before it.
+            # Send smaller requests from now on: the limit of the server, or of its proxy, is unknown here.
             self._max_bytes = min(self._max_bytes, max(len(body) // 2, 2**16))
             self._send_split(batch, len(batch) // 2)
 
-    def _send_split(self, batch: list[OutgoingSpan], cut: int) -> None:
-        self._send(batch[:cut])
-        self._send(batch[cut:])
+    def _send_split(self, batch: list[OutgoingSpan], split_index: int) -> None:
+        self._send(batch[:split_index])
+        self._send(batch[split_index:])
 
     @abstractmethod
     def _body(self, batch: list[OutgoingSpan]) -> str: ...
@@ -104,14 +102,14 @@ class OtlpSender(Sender):
         groups = (
             f'{{"resource":{resource},"scopeSpans":[{{"scope":{scope},'
             f'"spans":[{",".join(span.body for span in spans)}]}}]}}'
-            for (resource, scope), spans in groupby(batch, lambda span: span.group)
+            for (resource, scope), spans in groupby(batch, lambda span: span.otlp_group)
         )
         return f'{{"resourceSpans":[{",".join(groups)}]}}'
 
     def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         if response.is_success:
-            partial = self.client.json_object(response).get("partialSuccess", {})
-            rejected, reason = int(partial.get("rejectedSpans", 0)), partial.get("errorMessage", "")
+            details = self.client.json_object(response).get("partialSuccess", {})
+            rejected, reason = int(details.get("rejectedSpans", 0)), details.get("errorMessage", "")
         else:
             rejected, reason = len(batch), error_detail(response)
         boundaries = [i for i in range(1, len(batch)) if batch[i].location != batch[i - 1].location]
@@ -128,7 +126,7 @@ class OtlpSender(Sender):
 
 
 def event_spans(location: Location, events: list[dict[str, Any]]) -> list[OutgoingSpan]:
-    return [OutgoingSpan(location, json_text.dumps(each), _start(each.get("start_time"))) for each in events]
+    return [OutgoingSpan(location, json_text.dumps(e), _start_time(e.get("start_time"))) for e in events]
 
 
 def otlp_spans(location: Location, export: dict[str, Any]) -> Iterator[OutgoingSpan]:
@@ -137,13 +135,13 @@ def otlp_spans(location: Location, export: dict[str, Any]) -> Iterator[OutgoingS
         if resource_spans.keys() & {"scope_spans", "instrumentationLibrarySpans"}:
             raise InvalidRequest("OTLP JSON keeps its spans under `scopeSpans`")
         for scope_spans in values.objects(resource_spans, "scopeSpans"):
-            group = resource, json_text.dumps(scope_spans.get("scope"))
+            otlp_group = resource, json_text.dumps(scope_spans.get("scope"))
             for span in values.objects(scope_spans, "spans"):
-                start = _start(span.get("startTimeUnixNano"))
-                yield OutgoingSpan(location, json_text.dumps(span), start, group)
+                start = _start_time(span.get("startTimeUnixNano"))
+                yield OutgoingSpan(location, json_text.dumps(span), start, otlp_group)
 
 
-def _start(value: Any) -> Timestamp | None:
+def _start_time(value: Any) -> Timestamp | None:
     """Return None for a time that the server will reject, so that the server gives the reason."""
     with suppress(InvalidRequest):
         timestamp = Timestamp.read(value)

@@ -22,7 +22,6 @@ from skillops.telemetry.spans import Span
 MAX_SUMMARY_TEXT_LENGTH = 2000
 
 AnyRow = TypeVar("AnyRow", bound=DerivedRow)
-
 # Each step runs over this many traces before the next step starts. Short loops suit the CPU's caches, which
 # saves about 5% of all the CPU time of ingest.
 CHUNK_TRACES = 64
@@ -51,15 +50,15 @@ class AssemblyRules:
 
 
 def retract_findings(rows: TraceRows) -> None:
-    """Mark as deleted the findings of each call that has none now. Only a stored trace can have any."""
-    live = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
+    """Add a deleted finding row for each call without findings, to replace a row stored earlier."""
+    with_findings = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
     for call in rows.calls:
-        if (key := (call.trace_id, call.span_id, call.start_us)) not in live:
+        if (key := (call.trace_id, call.span_id, call.start_us)) not in with_findings:
             rows.findings.append(FindingRow(*key, revision=call.revision, deleted=True))
 
 
 def assemble_all(traces: Iterable[Sequence[Span]], rules: AssemblyRules) -> TraceRows:
-    """Return the rows of the traces. Each is given as every stored copy of its spans, in any order."""
+    """Return the traces' rows. Give each trace as every stored copy of its spans, in any order."""
     rows, remaining = TraceRows(), iter(traces)
     while chunk := list(islice(remaining, CHUNK_TRACES)):
         trees = [TraceTree(copies, rules.classifier) for copies in chunk]
@@ -82,10 +81,10 @@ def _add_rows(
     findings: list[FindingRow],
     copies: Sequence[Span],
     generation: int,
-    into: TraceRows,
+    rows: TraceRows,
 ) -> None:
-    """Add a trace's rows, with a revision that makes them replace those of any earlier assembly."""
-    # Of two workers racing on a trace, the one that saw more of it wins.
+    """Add a trace's rows, with a revision that makes them replace the rows of any earlier assembly."""
+    # The revision counts the spans, so if two workers race on a trace, the worker that saw more spans wins.
     span_count = len(copies)
     if span_count > len(tree.nodes):
         span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
@@ -94,32 +93,32 @@ def _add_rows(
     calls, summary = [call for _, call in tree.calls], _summary(tree)
     for row in (*calls, *model_calls, *findings, summary):
         row.revision = revision
-    into.calls += calls
-    into.model_calls += model_calls
-    into.findings += findings
-    into.summaries.append(summary)
+    rows.calls += calls
+    rows.model_calls += model_calls
+    rows.findings += findings
+    rows.summaries.append(summary)
 
-    # An earlier assembly may have made a row from any copy. Marking all such rows deleted saves reading it.
+    # Mark as deleted every other row that an earlier assembly may have made. That saves reading the old rows.
     hours, model_call_ids = {summary.start_us // HOUR}, {row.span_id for row in model_calls}
     for span in copies:
         node = tree.nodes.get(span.span_id)  # None for an unanswered call that has been answered since
-        moved = node is None or span.start_us != node.span.start_us
-        if span.kind == "skill" and (moved or not (node and node.call)):
-            into.calls.append(_deleted(Call, span, revision))
-        if (moved or span.span_id not in model_call_ids) and (span.kind == "llm" or has_usage(span)):
-            into.model_calls.append(_deleted(ModelCall, span, revision))
+        superseded = node is None or span.start_us != node.span.start_us
+        if span.kind == "skill" and (superseded or not (node and node.call)):
+            rows.calls.append(_deleted_row(Call, span, revision))
+        if (superseded or span.span_id not in model_call_ids) and (span.kind == "llm" or has_usage(span)):
+            rows.model_calls.append(_deleted_row(ModelCall, span, revision))
         if (hour := span.start_us // HOUR) not in hours:
             hours.add(hour)
-            into.summaries.append(_deleted(TraceSummary, span, revision))
+            rows.summaries.append(_deleted_row(TraceSummary, span, revision))
 
 
-def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
+def _deleted_row(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
     return row_type(span.trace_id, span.span_id, span.start_us, revision, deleted=True)
 
 
 def _summary(tree: TraceTree) -> TraceSummary:
-    first = tree.in_start_order[0].span
-    summary = TraceSummary(first.trace_id, first.span_id, first.start_us)
+    first_span = tree.in_start_order[0].span
+    summary = TraceSummary(first_span.trace_id, first_span.span_id, first_span.start_us)
     summary.user_id, summary.session_id, summary.channel, summary.environment = tree.caller
     summary.span_count, summary.calls = len(tree.nodes), len(tree.calls)
     request, end_us = "", 0
@@ -132,5 +131,5 @@ def _summary(tree: TraceTree) -> TraceSummary:
             summary.failed += 1
     summary.request = readable(request)[:MAX_SUMMARY_TEXT_LENGTH]
     summary.reply = readable(final_reply(tree))[:MAX_SUMMARY_TEXT_LENGTH]
-    summary.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
+    summary.duration_ms = (end_us - first_span.start_us) / 1000 if end_us else None
     return summary

@@ -21,17 +21,15 @@ from skillops.telemetry.rollups import builder
 from skillops.telemetry.spans import Span
 
 decode_batch = msgspec.msgpack.Decoder(list[Span]).decode
-
-
 logger = logging.getLogger(__name__)
 
 # Smaller inserts cost ClickHouse much more per row; larger ones only take more memory.
 ROUND_SPANS = 25_000
 ROUND_BYTES = 48 * 1024 * 1024
 # A crash of the worker may be another batch's fault, so a batch is retried this many times before it is
-# parked. One that raises an error on its own is parked sooner.
+# parked. A batch that raises an error when stored alone is parked sooner.
 MAX_ATTEMPTS = 8
-# Rebuilding rollups takes longer as their buckets fill, so it gets at most this share of the time.
+# At most this share of the consumer's time goes to rollups, which get slower to rebuild as an hour fills.
 ROLLUP_SHARE = 0.1
 # A round that is not full waits for more batches. The wait grows with the size of the previous round, so an
 # idle server hardly waits.
@@ -40,14 +38,14 @@ MAX_LINGER_S = 2
 
 
 class Linger:
-    """Remembers until when the next round may wait for more batches."""
+    """Remembers until when the next round may wait for more batches to arrive."""
 
     def __init__(self) -> None:
-        self.due = 0.0
+        self.wait_until = 0.0
 
     def record_round(self, span_count: int, started: float) -> None:
         is_full = span_count >= ROUND_SPANS
-        self.due = 0 if is_full else started + min(MAX_LINGER_S, span_count * LINGER_S_PER_SPAN)
+        self.wait_until = 0 if is_full else started + min(MAX_LINGER_S, span_count * LINGER_S_PER_SPAN)
 
 
 def consume(linger: Linger | None = None) -> None:
@@ -64,101 +62,101 @@ class BatchLoop:
     def __init__(self, consumer: Consumer, linger: Linger | None = None) -> None:
         self.consumer = consumer
         self.linger = linger
-        self.taken: set[int] = set()  # ids of the batches to nack if storage goes down
-        self.stored: dict[int, dict[int, int]] = defaultdict(dict)  # attempts by project and batch id
-        self.stale_minutes: dict[int, set[int]] = defaultdict(set)
-        self.failed = False
+        self.held_ids: set[int] = set()  # the batches to nack if storage goes down
+        self.awaiting_ack: dict[int, dict[int, int]] = defaultdict(dict)  # attempts, by project and batch id
+        self.stale_minutes: dict[int, set[int]] = defaultdict(set)  # rollups to rebuild, by project id
+        self.has_failed = False
 
     def run(self) -> bool:
         """Return False if there was nothing to take, because other workers hold every batch."""
         rollup_due = 0.0
         try:
-            while not self.failed and (taken := self._take_round()):
-                self._store(taken)
-                # Acknowledge such a batch at once, so that a crash on the next is not held against it.
-                failed_before = any(batch.attempts > ISOLATE_AFTER_ATTEMPTS for batch in taken)
+            while not self.has_failed and (batches := self._take_round()):
+                self._store(batches)
+                # Acknowledge a batch that failed before at once, so that it is not blamed for a later crash.
+                failed_before = any(batch.attempts > ISOLATE_AFTER_ATTEMPTS for batch in batches)
                 if (started := time.monotonic()) >= rollup_due or failed_before:
                     self._roll_up_and_ack()
                     rollup_due = started + (time.monotonic() - started) / ROLLUP_SHARE
             self._roll_up_and_ack()
         except (Unavailable, OperationalError):
-            self.consumer.nack(list(self.taken))
+            self.consumer.nack(list(self.held_ids))
             raise
         return rollup_due > 0
 
     def _take_round(self) -> list[Batch]:
-        taken = self._take(ROUND_SPANS, ROUND_BYTES)
-        if taken and self.linger:
-            room = ROUND_SPANS - _span_count(taken), ROUND_BYTES - sum(len(batch.payload) for batch in taken)
-            wait_s = self.linger.due - time.monotonic()
+        batches = self._take(ROUND_SPANS, ROUND_BYTES)
+        if batches and self.linger:
+            room_left = ROUND_SPANS - _span_count(batches), ROUND_BYTES - sum(len(b.payload) for b in batches)
+            wait_s = self.linger.wait_until - time.monotonic()
             # Batches that are being retried are late already, and do not wait.
-            if min(room) > 0 and taken[0].attempts == 1 and wait_s > 0:
+            if min(room_left) > 0 and batches[0].attempts == 1 and wait_s > 0:
                 time.sleep(wait_s)
-                taken += self._take(*room)
-            self.linger.record_round(_span_count(taken), time.monotonic())
-        return taken
+                batches += self._take(*room_left)
+            self.linger.record_round(_span_count(batches), time.monotonic())
+        return batches
 
     def _take(self, max_spans: int, max_bytes: int) -> list[Batch]:
-        taken = self.consumer.take(max_spans=max_spans, max_bytes=max_bytes)
-        self.taken.update(batch.id for batch in taken)
-        return taken
+        batches = self.consumer.take(max_spans=max_spans, max_bytes=max_bytes)
+        self.held_ids.update(batch.id for batch in batches)
+        return batches
 
-    def _store(self, taken: Sequence[Batch]) -> None:
+    def _store(self, batches: Sequence[Batch]) -> None:
         by_project: dict[int, list[Batch]] = defaultdict(list)
-        for batch in taken:
+        for batch in batches:
             if batch.attempts > MAX_ATTEMPTS:
                 self._park(batch.id, f"The worker died {MAX_ATTEMPTS} times while storing this batch.")
             else:
                 by_project[batch.project_id].append(batch)
-        for project_id, group in by_project.items():
-            self._store_together(project_id, group)
+        for project_id, project_batches in by_project.items():
+            self._store_together(project_id, project_batches)
 
-    def _store_together(self, project_id: int, group: Sequence[Batch]) -> None:
+    def _store_together(self, project_id: int, batches: Sequence[Batch]) -> None:
         """Store a project's batches at once. After an error, bisect: one bad batch may be among thousands."""
-        attempts = {batch.id: batch.attempts for batch in group}
+        attempts = {batch.id: batch.attempts for batch in batches}
         try:
-            self.stale_minutes[project_id] |= pipeline.store_spans(project_id, _decoded(group))
-            self.stored[project_id] |= attempts
+            self.stale_minutes[project_id] |= pipeline.store_spans(project_id, _decode_spans(batches))
+            self.awaiting_ack[project_id] |= attempts
             return
         except Exception as error:
             if jobs.is_outage(error):
                 raise
-            if len(group) == 1:
+            if len(batches) == 1:
                 self._handle_failure(attempts, error)
                 return
-        for half in (group[: len(group) // 2], group[len(group) // 2 :]):
+        for half in (batches[: len(batches) // 2], batches[len(batches) // 2 :]):
             self._store_together(project_id, half)
 
     def _roll_up_and_ack(self) -> None:
-        while self.stored:
-            project_id, attempts = self.stored.popitem()
+        while self.awaiting_ack:
+            project_id, attempts = self.awaiting_ack.popitem()
             try:
                 builder.rebuild_minutes(project_id, self.stale_minutes.pop(project_id, ()))
                 self.consumer.ack(list(attempts))
-                self.taken -= attempts.keys()
+                self.held_ids -= attempts.keys()
             except Exception as error:
                 if jobs.is_outage(error):
                     raise
                 self._handle_failure(attempts, error)
 
     def _handle_failure(self, attempts: dict[int, int], error: BaseException) -> None:
-        """Leave the batches for the queue to redeliver in smaller groups. Park one that fails alone."""
+        """Let the queue redeliver the batches in smaller groups. Park a batch that keeps failing alone."""
         error = (error.__cause__ or error) if isinstance(error, QueryTooHeavy) else error
-        self.failed = True
-        self.taken -= attempts.keys()
+        self.has_failed = True
+        self.held_ids -= attempts.keys()
         if len(attempts) == 1 and min(attempts.values()) > ISOLATE_AFTER_ATTEMPTS:
             logger.error("Batch %s cannot be stored", min(attempts), exc_info=error)
             self._park(min(attempts), jobs.describe_error(error))
 
     def _park(self, batch_id: int, reason: str) -> None:
         self.consumer.park(batch_id, reason)
-        self.taken.discard(batch_id)
+        self.held_ids.discard(batch_id)
         logger.error("Parked batch %s: %s", batch_id, reason)
 
 
-def _decoded(taken: Sequence[Batch]) -> list[Span]:
-    return [span for batch in taken for span in decode_batch(batch.payload)]
+def _decode_spans(batches: Sequence[Batch]) -> list[Span]:
+    return [span for batch in batches for span in decode_batch(batch.payload)]
 
 
-def _span_count(taken: Sequence[Batch]) -> int:
-    return sum(batch.span_count for batch in taken)
+def _span_count(batches: Sequence[Batch]) -> int:
+    return sum(batch.span_count for batch in batches)

@@ -14,13 +14,13 @@ from skillops.telemetry import stored_spans, writer
 from skillops.telemetry.spans import Span
 
 # Lets ClickHouse write the spans while Python assembles their traces.
-_writer = ThreadPoolExecutor(1, "span-writer")
+_writer_thread = ThreadPoolExecutor(1, "span-writer")
 
 
 def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     """Store and assemble the spans. Return the minutes whose rollups are now out of date."""
-    # Read the generation before filtering out erased users. If an erasure starts in between, the check at the
-    # end sees it.
+    # Read the generation before filtering out erased users. If an erasure starts in between, the loop at the
+    # end sees the new generation.
     rules = AssemblyRules.load(project_id)
     if not (spans := ingest_filter.filter_spans(project_id, spans)):
         return set()
@@ -28,32 +28,32 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     # `stored_ns` counts up within each trace, and not across all spans. That keeps the range too narrow for
     # another worker's timestamps to fall inside it.
     traces = _by_trace(spans)
-    stamps = range(now := time.time_ns(), now + max(map(len, traces.values())))
+    timestamps = range(now := time.time_ns(), now + max(map(len, traces.values())))
     for copies in traces.values():
-        for span, stamp in zip(copies, stamps, strict=False):
-            span.stored_ns = stamp
-    writing = _writer.submit(writer.write, project_id, spans)
+        for span, timestamp in zip(copies, timestamps, strict=False):
+            span.stored_ns = timestamp
+    pending_write = _writer_thread.submit(writer.write, project_id, spans)
     try:
         # Most traces arrive whole, and need not be read back.
         rows = assemble_all(traces.values(), rules)
     finally:
-        writing.result()
+        pending_write.result()
     remasking.mask_feedback(project_id, spans)
 
     # Find the traces that have other spans in storage. This comes after the write, so that if two workers
-    # hold parts of one trace, at least one of them sees both parts.
-    with_other_spans = stored_spans.trace_hours(project_id, traces, just_stored_ns=stamps)
-    if incomplete := {trace_id for trace_id, _ in with_other_spans}:
-        rows.calls = [row for row in rows.calls if row.trace_id not in incomplete]
-        rows.model_calls = [row for row in rows.model_calls if row.trace_id not in incomplete]
-        rows.summaries = [row for row in rows.summaries if row.trace_id not in incomplete]
-        rows.findings = [row for row in rows.findings if row.trace_id not in incomplete]
+    # hold parts of one trace, at least one worker sees both parts.
+    with_other_spans = stored_spans.trace_hours(project_id, traces, just_stored_ns=timestamps)
+    if partial_ids := {trace_id for trace_id, _ in with_other_spans}:
+        rows.calls = [row for row in rows.calls if row.trace_id not in partial_ids]
+        rows.model_calls = [row for row in rows.model_calls if row.trace_id not in partial_ids]
+        rows.summaries = [row for row in rows.summaries if row.trace_id not in partial_ids]
+        rows.findings = [row for row in rows.findings if row.trace_id not in partial_ids]
     writer.write_trace_rows(project_id, rows)
     minutes = {span.start_us // MINUTE for span in spans}
     minutes |= assemble_stored(project_id, with_other_spans, rules)
 
-    # If reprocessing or an erasure started meanwhile, it may have passed these traces before their spans were
-    # written.
+    # If reprocessing or an erasure started meanwhile, that job may have gone past these traces before
+    # their spans were written.
     while _is_outdated(project_id, rules):
         rules = AssemblyRules.load(project_id)
         ingest_filter.reopen_erasures(project_id, spans)

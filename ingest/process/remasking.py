@@ -1,7 +1,8 @@
 """Masking across requests: a value that was masked in one span is also masked in the rest of its trace.
 
-Intake sees one request, and only the consumer sees a whole trace. It recognises each value by the fingerprint
-that the masked span carries, so the value itself is never stored.
+Intake sees one request, and only the consumer sees a whole trace. A value is recognised by the
+fingerprint that the masked span carries, so the value itself is never stored. A span's `searched_for` is the
+checksum of the fingerprints that it has been searched for.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -25,7 +26,7 @@ MAX_SEARCHED_CACHE = 100_000
 
 # Hashes of (stored span, fingerprints) with nothing left to mask. A growing trace is read again for each new
 # span, and rewriting a span only to update its `searched_for` would cost more than the search.
-_searched: set[int] = set()
+_searched_cache: set[int] = set()
 
 
 def mask_incoming(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
@@ -33,23 +34,23 @@ def mask_incoming(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
     if not (masker := policies.current_masker(project_id)):
         return spans
     trace_hours = stored_spans.trace_hours(project_id, {span.trace_id for span in spans})
-    known = fingerprints.by_trace(stored_spans.read_fingerprints(project_id, trace_hours))
+    stored_by_trace = fingerprints.by_trace(stored_spans.read_fingerprints(project_id, trace_hours))
     incoming = fingerprints.by_trace(_fingerprints_of(spans))
-    wanted = known | {trace_id: own.union(known.get(trace_id, ())) for trace_id, own in incoming.items()}
-    # A verdict's note or a feedback comment may hold a new value even if no stored span does.
-    if with_new_values := {
-        trace_id for trace_id, _hour in trace_hours if wanted.get(trace_id) != known.get(trace_id)
+    by_trace = stored_by_trace | {key: incoming[key].union(stored_by_trace.get(key, ())) for key in incoming}
+    # Schedule a purge for any new fingerprint: its value may be in a verdict's note or a feedback comment.
+    if changed_ids := {
+        trace_id for trace_id, _hour in trace_hours if by_trace.get(trace_id) != stored_by_trace.get(trace_id)
     }:
-        _schedule_purge(project_id, with_new_values, hours=())
-    checksums = {trace_id: fingerprints.checksum(own) for trace_id, own in wanted.items()}
-    # Intake has done this for a trace that came in one request.
-    unsearched = {span.trace_id for span in spans if span.searched_for != checksums.get(span.trace_id, 0)}
-    if not (wanted := {trace_id: wanted[trace_id] for trace_id in unsearched & wanted.keys()}):
+        _schedule_purge(project_id, changed_ids, hours=())
+    checksums = {trace_id: fingerprints.checksum(by_trace[trace_id]) for trace_id in by_trace}
+    # Intake has already searched a trace that came in one request.
+    unsearched_ids = {span.trace_id for span in spans if span.searched_for != checksums.get(span.trace_id, 0)}
+    if not (by_trace := {trace_id: by_trace[trace_id] for trace_id in unsearched_ids & by_trace.keys()}):
         return spans
-    masked = masking.mask_repeats(project_id, masker, spans, wanted)
-    for span in masked:
+    masked_spans = masking.mask_repeats(project_id, masker, spans, by_trace)
+    for span in masked_spans:
         span.searched_for = checksums.get(span.trace_id, 0)
-    return masked
+    return masked_spans
 
 
 def mask_feedback(project_id: int, spans: Sequence[Span]) -> None:
@@ -62,30 +63,30 @@ def mask_stored(project_id: int, copies: Sequence[Span]) -> Sequence[Span]:
 
     `copies` must hold every stored copy of the spans of whole traces.
     """
-    wanted = fingerprints.by_trace(_fingerprints_of(copies))
-    if not wanted or not (masker := policies.current_masker(project_id)):
+    by_trace = fingerprints.by_trace(_fingerprints_of(copies))
+    if not by_trace or not (masker := policies.current_masker(project_id)):
         return copies
-    checksums = {trace_id: fingerprints.checksum(own) for trace_id, own in wanted.items()}
+    checksums = {trace_id: fingerprints.checksum(by_trace[trace_id]) for trace_id in by_trace}
 
     def search_key(span: Span) -> int:
         return hash((project_id, span.trace_id, span.span_id, span.stored_ns, checksums[span.trace_id]))
 
     spans = [
         span
-        for span in _surviving_copies([span for span in copies if span.trace_id in wanted])
-        if span.searched_for != checksums[span.trace_id] and search_key(span) not in _searched
+        for span in _surviving_copies([span for span in copies if span.trace_id in by_trace])
+        if span.searched_for != checksums[span.trace_id] and search_key(span) not in _searched_cache
     ]
-    masked = masking.mask_repeats(project_id, masker, spans, wanted)
-    if changed := [new for old, new in zip(spans, masked, strict=True) if new is not old]:
-        trace_ids = {span.trace_id for span in changed}
+    masked_spans = masking.mask_repeats(project_id, masker, spans, by_trace)
+    if new_copies := [new for old, new in zip(spans, masked_spans, strict=True) if new is not old]:
+        trace_ids = {span.trace_id for span in new_copies}
         # Recorded first, so that a crash cannot leave an unmasked copy that nothing will purge.
         hours = {span.start_us // HOUR for span in copies if span.trace_id in trace_ids}
         _schedule_purge(project_id, trace_ids, hours)
-        writer.write(project_id, changed)
-    if len(_searched) > MAX_SEARCHED_CACHE:
-        _searched.clear()
-    _searched.update(map(search_key, masked))
-    return [*copies, *changed]
+        writer.write(project_id, new_copies)
+    if len(_searched_cache) > MAX_SEARCHED_CACHE:
+        _searched_cache.clear()
+    _searched_cache.update(map(search_key, masked_spans))
+    return [*copies, *new_copies]
 
 
 def _schedule_purge(project_id: int, trace_ids: Collection[str], hours: Collection[int]) -> None:
@@ -95,7 +96,7 @@ def _schedule_purge(project_id: int, trace_ids: Collection[str], hours: Collecti
 
 def purge_unmasked() -> None:
     """Delete the rows that `mask_stored` replaced, and mask the text that other features copied from them."""
-    # Rounded to whole periods, so that each run of the task continues the same work until it is done.
+    # Rounded to PURGE_EVERY_US, so that each run of the task continues the same work until it is done.
     until_us = now_us() // PURGE_EVERY_US * PURGE_EVERY_US
     due = Remasking.objects.filter(at_us__lt=until_us - PURGE_EVERY_US)
     for project in Project.objects.filter(pk__in=due.values("project")):
@@ -103,10 +104,10 @@ def purge_unmasked() -> None:
         if not queue.is_consumed(project.id, until_us - PURGE_EVERY_US):
             continue
         remaskings = due.filter(project=project)
-        replaced = [remasking for remasking in remaskings if remasking.hours]
-        if replaced:
-            hours = {hour for remasking in replaced for hour in remasking.hours}
-            rows = superseded.find(project.id, _keys_in(replaced), hours, built_before_ns=until_us * 1000)
+        to_purge = [remasking for remasking in remaskings if remasking.hours]
+        if to_purge:
+            hours = {hour for remasking in to_purge for hour in remasking.hours}
+            rows = superseded.find(project.id, _trace_keys(to_purge), hours, built_before_ns=until_us * 1000)
             if not purging.purge(f"remasking {project.id}", rows).gone:
                 continue
         if copy_masking.may_store_unmasked_text(project, to_datetime(until_us)):
@@ -114,15 +115,15 @@ def purge_unmasked() -> None:
         # With a margin, as a comment or a verdict's note is stored just before or after its Remasking row.
         since = to_datetime(min(remasking.at_us for remasking in remaskings) - MINUTE)
         annotated = copy_masking.annotated_since(project, since)
-        copy_masking.mask(project, queries.locate_traces(project.id, _keys_in(remaskings)), annotated)
-        # Tried only once: a log that is too busy to be emptied is soon overwritten anyway.
+        copy_masking.mask(project, queries.locate_traces(project.id, _trace_keys(remaskings)), annotated)
+        # Tried only once: a write-ahead log that is too busy to be emptied is soon overwritten anyway.
         vacuum.empty_sqlite_log()
-        if replaced:
+        if to_purge:
             queue.get().scrub()
         remaskings.delete()
 
 
-def _keys_in(remaskings: Iterable[Remasking]) -> set[int]:
+def _trace_keys(remaskings: Iterable[Remasking]) -> set[int]:
     return {key for remasking in remaskings for key in remasking.trace_keys}
 
 

@@ -1,4 +1,4 @@
-"""Running reprocessing jobs in short steps. A step is safe to repeat, and is recorded once it is complete."""
+"""Running reprocessing jobs (`Resettlement` rows) in short steps, each of which is safe to repeat."""
 
 import logging
 import time
@@ -22,11 +22,11 @@ STEP_SPANS = 5000
 
 
 def work() -> None:
-    """Give each job a step in turn. Stop after a round if spans are waiting in the queue: they come first."""
-    while due := list(Resettlement.due().order_by("id")):
-        advanced = [step(job) for job in due]
-        projects = Project.objects.values_list("id", flat=True)
-        if not all(advanced) or any(queue.get().backlog(project_id).pending for project_id in projects):
+    """Run one step of each job, again and again. Stop if spans are waiting in the queue: they come first."""
+    while due_jobs := list(Resettlement.due().order_by("id")):
+        advanced = [step(job) for job in due_jobs]
+        project_ids = Project.objects.values_list("id", flat=True)
+        if not all(advanced) or any(queue.get().backlog(project_id).pending for project_id in project_ids):
             return
 
 
@@ -54,24 +54,25 @@ def _advance(job: Resettlement) -> None:
         job.stored_before_ns = time.time_ns()
         job.transition(stored_before_ns=job.stored_before_ns, total_spans=reprocessing.count_spans(job))
 
-    spans = reprocessing.next_spans(job, STEP_SPANS)
-    hours = stored_spans.trace_hours(job.project_id, {trace_id for trace_id, _ in spans}) if spans else []
-    stale = sorted({*job.stale_hours, *(hour for _, hour in hours)})
-    job.transition(stale_hours=stale)
-    pipeline.assemble_stored(job.project_id, hours, rules)
+    span_keys = reprocessing.next_spans(job, STEP_SPANS)
+    trace_ids = {trace_id for trace_id, _ in span_keys}
+    trace_hours = stored_spans.trace_hours(job.project_id, trace_ids) if span_keys else []
+    stale_hours = sorted({*job.stale_hours, *(hour for _, hour in trace_hours)})
+    job.transition(stale_hours=stale_hours)
+    pipeline.assemble_stored(job.project_id, trace_hours, rules)
 
-    finished = len(spans) < STEP_SPANS
-    trace_id, hour = spans[-1] if spans else (job.after_trace_id, job.after_hour)
+    finished = len(span_keys) < STEP_SPANS
+    trace_id, hour = span_keys[-1] if span_keys else (job.after_trace_id, job.after_hour)
     # A large hour takes many steps, so its rollups are rebuilt only when the job leaves it.
     if finished or hour != job.after_hour:
-        builder.rebuild_hours(job.project_id, stale)
-        stale = []
+        builder.rebuild_hours(job.project_id, stale_hours)
+        stale_hours = []
     final_state = {"state": ResettlementState.DONE, "finished_at": timezone.now()} if finished else {}
     job.transition(
         after_hour=hour,
         after_trace_id=trace_id,
-        done_spans=job.done_spans + len(spans),
-        stale_hours=stale,
+        done_spans=job.done_spans + len(span_keys),
+        stale_hours=stale_hours,
         attempts=0,
         error="",
         **final_state,

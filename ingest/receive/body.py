@@ -20,8 +20,8 @@ def read(request: HttpRequest) -> bytes:
     if content_length.isdecimal() and int(content_length) > limit:
         raise too_large
     # Django reads a chunked body as empty. That is valid protobuf, so the spans would be lost with a 200.
-    chunked = not content_length and request.META.get("wsgi.input_terminated")
-    stream: IO[bytes] | HttpRequest = request.META["wsgi.input"] if chunked else request
+    is_chunked = not content_length and request.META.get("wsgi.input_terminated")
+    stream: IO[bytes] | HttpRequest = request.META["wsgi.input"] if is_chunked else request
     try:
         data = stream.read(limit + 1)
     except OSError as error:
@@ -38,7 +38,7 @@ def read(request: HttpRequest) -> bytes:
 def decompress(data: bytes, encoding: str, max_bytes: int) -> bytes:
     """Return at most `max_bytes` of the decompressed data."""
     if encoding in ("", "identity"):
-        # Neither JSON nor protobuf can start like this.
+        # These bytes start gzip data. Neither JSON nor protobuf can start with them.
         if data.startswith(b"\x1f\x8b"):
             raise InvalidRequest("the body is compressed; add the header Content-Encoding: gzip")
         return data

@@ -18,7 +18,7 @@ from skillops.core.times import now_us
 from skillops.operations.models import Reason
 from skillops.telemetry.spans import Span
 
-REQUIRED = ("trace_id", "span_id", "start_time")
+REQUIRED_FIELDS = ("trace_id", "span_id", "start_time")
 # With more bad events than this the whole request is refused: listing millions would take minutes.
 MAX_REJECTIONS = 10_000
 
@@ -26,7 +26,7 @@ _NONBLANK_LINE = re.compile(rb"(?>\s*\n)?+(?:\s*+\Z|([^\n]+))")
 
 
 def read(body: bytes, zone: tzinfo, expired_before_us: int = 0) -> tuple[list[Span], dict[int, InvalidInput]]:
-    """Return the spans of the valid events, and the error of each other event by its index."""
+    """Return the spans of the valid events, and the error of each invalid event by its index."""
     fields, now, max_spans = FieldSetter(zone, expired_before_us), now_us(), settings.MAX_REQUEST_SPANS
     spans, errors = [], {}
     for index, event in enumerate(_events(body)):
@@ -38,8 +38,8 @@ def read(body: bytes, zone: tzinfo, expired_before_us: int = 0) -> tuple[list[Sp
             errors[index] = error
         if len(errors) > MAX_REJECTIONS:
             summary = f"more than {MAX_REJECTIONS} events are unusable, so none was stored"
-            first = errors[min(errors)].full_message
-            raise InvalidInput(f"{summary}; the first: {first}", Reason.UNREADABLE, safe_message=summary)
+            message = f"{summary}; the first: {errors[min(errors)].full_message}"
+            raise InvalidInput(message, Reason.UNREADABLE, safe_message=summary)
     return spans, errors
 
 
@@ -50,19 +50,19 @@ def _events(body: bytes) -> Iterator[Any]:
     try:
         document = limits.parse_json(json_text.decode_utf8(body))
     except InvalidInput as error:
-        head = list(islice(_lines(body), 2))
+        first_lines = list(islice(_lines(body), 2))
         # A first line that opens a bracket and leaves it open starts a pretty-printed document.
-        if len(head) == 1 or head[0].rstrip().endswith((b"[", b"{", b",")):
+        if len(first_lines) == 1 or first_lines[0].rstrip().endswith((b"[", b"{", b",")):
             where = f" of line {error.line}" if isinstance(error, json_text.NotJSON) else ""
             raise InvalidRequest(f"the body is {error}{where}") from None
     else:
-        yield from _unwrapped(document)
+        yield from _events_in(document)
         return
     if next(islice(_lines(body), settings.MAX_REQUEST_SPANS, None), None):
         raise limits.too_many_spans()
     for line in _lines(body):
         try:
-            yield from _unwrapped(limits.parse_json(json_text.decode_utf8(line)))
+            yield from _events_in(limits.parse_json(json_text.decode_utf8(line)))
         except json_text.TooDeepToParse as error:
             yield InvalidInput(f"the line is {error}", error.reason, safe_message=error.safe_message)
         except InvalidInput as error:
@@ -72,10 +72,10 @@ def _events(body: bytes) -> Iterator[Any]:
 
 def _lines(body: bytes) -> Iterator[bytes]:
     """Yield the lines that are not blank. A regex skips the blank ones, as there may be millions."""
-    return (found[1] for found in _NONBLANK_LINE.finditer(body) if found[1])
+    return (match[1] for match in _NONBLANK_LINE.finditer(body) if match[1])
 
 
-def _unwrapped(document: Any) -> list[Any]:
+def _events_in(document: Any) -> list[Any]:
     """Return the events of a document: one event, an array, or `{"events": [...]}`."""
     if isinstance(document, dict) and "trace_id" not in document and isinstance(document.get("events"), list):
         document = document["events"]
@@ -89,22 +89,22 @@ def _span(event: Any, fields: FieldSetter, now: int) -> Span:
         raise event
     if not isinstance(event, dict):
         raise InvalidInput("an event must be a JSON object", Reason.NOT_AN_EVENT)
-    for name in REQUIRED:
+    for name in REQUIRED_FIELDS:
         if event.get(name) in (None, ""):
             raise InvalidInput("is required", Reason.MISSING_FIELD, field=name)
     span = Span("", "", 0, source="event")
     attributes: dict[str, Any] = {}
-    unknown: dict[str, Any] = {}
+    unknown_fields: dict[str, Any] = {}
     for name, value in event.items():
         if isinstance(value, dict | list) and json_text.is_too_deep(value):
             raise too_deep(fields.encoder.max_nesting, field=name[:100])
         if name == "attributes" and isinstance(value, dict):
             attributes |= value
         elif name != "skill" and not (name == "attributes" and value is None):
-            fields.set(span, name, value, unknown)
+            fields.set(span, name, value, unknown_fields)
     values.check_start_time(span.start_us, now, fields.expired_before_us)
-    _set_skill(span, event.get("skill"), unknown)
-    for name, value in unknown.items():
+    _set_skill(span, event.get("skill"), unknown_fields)
+    for name, value in unknown_fields.items():
         attributes[f"event.{name}" if name in attributes else name] = value
     result = json_text.parse_if_structured(event.get("result"))
     read_failure_from_result(span, result, fields.encoder, sets_status=not event.get("status"))
@@ -115,12 +115,12 @@ def _span(event: Any, fields: FieldSetter, now: int) -> Span:
 
 def _set_skill(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
     try:
-        skill = "" if skill is None else values.label(skill).strip()
+        skill = "" if skill is None else values.short_text(skill).strip()
     except InvalidInput as error:
         error.field = "skill"
         raise
     if span.kind != "skill":
-        # On a routing decision or a model call, `skill` is the one it chose.
+        # On a routing decision or a model call, `skill` is the skill that it chose.
         span.next_skill = span.next_skill or skill
     elif not skill:
         raise InvalidInput("is required when kind is skill", Reason.MISSING_FIELD, field="skill")

@@ -29,7 +29,7 @@ class FieldSetter:
             return encoder.json(json_text.parse_if_structured(value))
 
         # By the event's field: the Span attribute, and the validator.
-        self.table: dict[str, tuple[str, Validator]] = {
+        self.by_field: dict[str, tuple[str, Validator]] = {
             "trace_id": ("trace_id", values.span_identifier),
             "span_id": ("span_id", values.span_identifier),
             "parent_span_id": ("parent_span_id", values.span_identifier),
@@ -37,16 +37,16 @@ class FieldSetter:
             "duration_ms": ("duration_ms", _milliseconds),
             "external_ms": ("external_ms", _milliseconds),
             "kind": ("kind", partial(values.choice, allowed=spans.KINDS)),
-            "name": ("name", values.label),
-            "version": ("version", values.label),
-            "environment": ("environment", values.label),
+            "name": ("name", values.short_text),
+            "version": ("version", values.short_text),
+            "environment": ("environment", values.short_text),
             "status": ("status", partial(values.choice, allowed=spans.STATUSES)),
             "error_class": ("error_class", partial(values.choice, allowed=spans.ERROR_CLASSES)),
-            "error_code": ("error_code", values.label),
+            "error_code": ("error_code", values.short_text),
             "error_message": ("error_message", encoder.text),
             "error": ("error_message", encoder.text),
-            "error.type": ("error_code", values.label),
-            "error.code": ("error_code", values.label),
+            "error.type": ("error_code", values.short_text),
+            "error.code": ("error_code", values.short_text),
             "error.message": ("error_message", encoder.text),
             "retryable": ("retryable", values.flag),
             "confirmed": ("confirmed", values.flag),
@@ -58,13 +58,13 @@ class FieldSetter:
             "params": ("params", payload),
             "raw_params": ("raw_params", encoder.json),
             "result": ("result", payload),
-            "call_id": ("call_id", values.label),
+            "call_id": ("call_id", values.short_text),
             "requested": ("requested", _requested),
             "next_decision": ("next_text", encoder.text),
             "next_decision.action": ("next_action", partial(values.choice, allowed=spans.ACTIONS)),
-            "next_decision.skill": ("next_skill", values.label),
+            "next_decision.skill": ("next_skill", values.short_text),
             "next_decision.text": ("next_text", encoder.text),
-            "usage.model": ("model", values.label),
+            "usage.model": ("model", values.short_text),
             "usage.input_tokens": ("input_tokens", values.count),
             "usage.output_tokens": ("output_tokens", values.count),
             "usage.prompt_tokens": ("input_tokens", values.count),
@@ -75,26 +75,26 @@ class FieldSetter:
             "caller.user_id": ("user_id", values.identifier),
             "caller.session_id": ("session_id", values.identifier),
             "caller.permission": ("permission", encoder.text),
-            "caller.channel": ("channel", values.label),
+            "caller.channel": ("channel", values.short_text),
         }
 
-    def set(self, span: Span, name: str, value: Any, unknown: dict[str, Any]) -> None:
-        """Set a field, or put it in `unknown` if events have no field of that name."""
+    def set(self, span: Span, name: str, value: Any, unknown_fields: dict[str, Any]) -> None:
+        """Set a field, or put it in `unknown_fields` if events have no field of that name."""
         if name in OBJECT_FIELDS and isinstance(value, dict):
-            for key, inner in value.items():
-                self.set(span, f"{name}.{key}", inner, unknown)
-        elif name in self.table:
-            target, validate = self.table[name]
+            for key, member_value in value.items():
+                self.set(span, f"{name}.{key}", member_value, unknown_fields)
+        elif name in self.by_field:
+            span_attribute, validate = self.by_field[name]
             if value is not None and (value != "" or name in ("params", "result")):
                 try:
-                    setattr(span, target, validate(value))
+                    setattr(span, span_attribute, validate(value))
                 except InvalidInput as error:
                     error.field = name
                     if name in ID_FIELDS:
                         error.reason = Reason.INVALID_ID
                     raise
         elif name not in OBJECT_FIELDS:
-            unknown[name] = value
+            unknown_fields[name] = value
         elif value not in (None, ""):
             raise InvalidInput("must be an object", field=name)
 
@@ -103,14 +103,14 @@ def _candidates(value: Any) -> str:
     value = json_text.parse_if_structured(value)
     if not isinstance(value, list):
         raise InvalidInput("must be a list of skill names")
-    return json_text.dumps([values.label(name) for name in value])
+    return json_text.dumps([values.short_text(name) for name in value])
 
 
 def _requested(value: Any) -> str:
     value = json_text.parse_if_structured(value)
     if not isinstance(value, list) or not all(isinstance(call, dict) for call in value):
         raise InvalidInput("must be a list of {call_id, skill}")
-    pairs = [[values.label(call.get(key) or "") for key in ("call_id", "skill")] for call in value]
+    pairs = [[values.short_text(call.get(key) or "") for key in ("call_id", "skill")] for call in value]
     return json_text.dumps(pairs) if pairs else ""
 
 
@@ -119,8 +119,8 @@ def read_failure_from_result(
 ) -> None:
     """Read a failure from a result such as `{"result": "failed", "error_code": ...}`.
 
-    `status` counts only beside `data`, since a business record may have a status of its own. Without
-    `sets_status`, only a span that has already failed gets the details.
+    The key `status` counts only if there is also a key `data`, since a business record may have a status of
+    its own. Without `sets_status`, only a span that has already failed gets the error's details.
     """
     if not isinstance(result, dict):
         return
@@ -135,7 +135,7 @@ def read_failure_from_result(
     details = result | error if isinstance(error, dict) else result
     code = details.get("error_code") or details.get("code")
     if not span.error_code and isinstance(code, str | int):
-        span.error_code = str(code)[: values.MAX_LABEL]
+        span.error_code = str(code)[: values.MAX_SHORT_TEXT]
     for key in ("error_message", "message", "error", "user_message"):
         if not span.error_message and isinstance(message := details.get(key), str):
             span.error_message = encoder.text(message)

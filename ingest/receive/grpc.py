@@ -20,8 +20,8 @@ from ingest.receive.views import RPC_CODES, OtlpView, accept_export
 from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 CONTENT_TYPE = "application/grpc"
-PREFIX = struct.Struct(">?I")  # whether the message is compressed, and its length
-SEND_TRAILERS = "gunicorn.http2.send_trailers"
+MESSAGE_PREFIX = struct.Struct(">?I")  # whether the message is compressed, and its length
+SEND_TRAILERS = "gunicorn.http2.send_trailers"  # the WSGI key of gunicorn's function that sends trailers
 # Clients limit the size of trailers, and a percent-encoded Chinese character takes nine bytes.
 MAX_STATUS_LENGTH = 300
 
@@ -34,7 +34,7 @@ class GrpcView(OtlpView):
         limit, stream = settings.MAX_REQUEST_BYTES, request.META["wsgi.input"]
         too_large = TooLarge(f"the message is larger than {limit} bytes; send smaller batches")
         try:
-            compressed, length = PREFIX.unpack(stream.read(PREFIX.size))
+            compressed, length = MESSAGE_PREFIX.unpack(stream.read(MESSAGE_PREFIX.size))
             if length > limit:
                 raise too_large
             data = stream.read(length + 1)
@@ -58,7 +58,7 @@ class GrpcView(OtlpView):
         return HttpResponse(content, CONTENT_TYPE, headers={"Grpc-Accept-Encoding": "identity,deflate,gzip"})
 
     def success(self, message: bytes) -> HttpResponse:
-        return self.respond(PREFIX.pack(False, len(message)) + message, {"grpc-status": 0})
+        return self.respond(MESSAGE_PREFIX.pack(False, len(message)) + message, {"grpc-status": 0})
 
     def failure(self, error: Response) -> HttpResponse:
         if not _is_grpc(self.request._request):
@@ -67,9 +67,9 @@ class GrpcView(OtlpView):
         # 12 is UNIMPLEMENTED, and 3 is INVALID_ARGUMENT.
         status = Status(code=(RPC_CODES | {405: 12, 415: 12}).get(error.status_code, 3), message=message)
         trailers: dict[str, object] = {"grpc-status": status.code, "grpc-message": quote(message, " ,:;")}
-        # Without this, RESOURCE_EXHAUSTED tells an exporter to give up.
-        if wait := error.get("Retry-After"):
-            retry = RetryInfo(retry_delay={"seconds": int(wait)})
+        # Without RetryInfo, RESOURCE_EXHAUSTED tells an exporter to give up.
+        if wait_s := error.get("Retry-After"):
+            retry = RetryInfo(retry_delay={"seconds": int(wait_s)})
             status.details.add().Pack(retry)
             trailers["grpc-status-details-bin"] = _base64(status)
             trailers["google.rpc.retryinfo-bin"] = _base64(retry)  # where Python's exporter looks
@@ -85,7 +85,7 @@ class Traces(GrpcView):
 
 
 class OtherSignals(GrpcView):
-    """Metrics and logs are read and dropped, as over HTTP."""
+    """Accepts and drops metrics and logs, like the OTLP/HTTP routes."""
 
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:

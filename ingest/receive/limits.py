@@ -1,4 +1,4 @@
-"""Limits on what a request decodes into. Its size says little: an empty protobuf span takes two bytes."""
+"""Limits on what a request decodes into. A small body can hold a lot: an empty protobuf span is two bytes."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,7 +15,7 @@ from skillops.core.errors import InvalidRequest, TooLarge
 Layout = dict[int, "Layout"]
 
 # Each span gets its own copy of the resource. The copies may total this many times the request limit.
-MAX_GROWTH = 4
+MAX_RESOURCE_GROWTH = 4
 
 
 def too_many_spans() -> TooLarge:
@@ -40,7 +40,7 @@ class ExportBudget:
     def __init__(self) -> None:
         self.spans: int = settings.MAX_REQUEST_SPANS
         self.values: int = settings.MAX_REQUEST_VALUES
-        self.characters: int = MAX_GROWTH * settings.MAX_REQUEST_BYTES
+        self.characters: int = MAX_RESOURCE_GROWTH * settings.MAX_REQUEST_BYTES
 
     def spend(self, *, spans: int = 0, values: int = 0, characters: int = 0) -> None:
         self.spans -= spans
@@ -52,13 +52,13 @@ class ExportBudget:
             raise TooLarge("the request's resource is too large to be kept with each of its spans")
 
 
-def _layout(message: Any, known: dict[str, Layout]) -> Layout:
-    if message.full_name not in known:
-        layout = known[message.full_name] = {}
+def _layout(message: Any, layouts: dict[str, Layout]) -> Layout:
+    if message.full_name not in layouts:
+        layout = layouts[message.full_name] = {}
         for field in message.fields:
             if field.message_type:
-                layout[field.number << 3 | 2] = _layout(field.message_type, known)
-    return known[message.full_name]
+                layout[field.number << 3 | 2] = _layout(field.message_type, layouts)
+    return layouts[message.full_name]
 
 
 def _bytes_not_starting(tags: Iterable[int]) -> bytes:
@@ -68,8 +68,8 @@ def _bytes_not_starting(tags: Iterable[int]) -> bytes:
 
 
 _LAYOUTS: dict[str, Layout] = {}
-_EXPORT = _layout(ExportTraceServiceRequest.DESCRIPTOR, _LAYOUTS)
-_SPAN = _LAYOUTS[Span.DESCRIPTOR.full_name]
+_EXPORT_LAYOUT = _layout(ExportTraceServiceRequest.DESCRIPTOR, _LAYOUTS)
+_SPAN_LAYOUT = _LAYOUTS[Span.DESCRIPTOR.full_name]
 _NON_MESSAGE_BYTES = _bytes_not_starting(tag for layout in _LAYOUTS.values() for tag in layout)
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type; 0 is a varint, and 2 has a length
 _MAX_DEPTH = 200  # above the protobuf parser's own limit
@@ -77,39 +77,39 @@ _MAX_DEPTH = 200  # above the protobuf parser's own limit
 
 def check_protobuf(body: bytes) -> None:
     """Refuse an export with too many spans or values. Call it before parsing, which builds them all."""
-    # Walking is slow. An ordinary export has too few bytes that could start a message to need it.
+    # Counting is slow, so skip it if few bytes could start a message, as in any ordinary export.
     safe_count = settings.MAX_REQUEST_VALUES // 4
     if len(body) > 2 * safe_count and len(body.translate(None, _NON_MESSAGE_BYTES)) > safe_count:
         try:
-            _walk(body)
+            _check_counts(body)
         except LookupError:
             raise InvalidRequest("the body is not an OTLP trace export in protobuf") from None
 
 
-def _walk(body: bytes) -> None:
+def _check_counts(body: bytes) -> None:
     """Scan the wire format, counting fields and spans without building any message."""
-    spans = settings.MAX_REQUEST_SPANS
-    offset, end, layout = 0, len(body), _EXPORT
-    outer: list[tuple[int, Layout]] = []
+    spans_left = settings.MAX_REQUEST_SPANS
+    offset, end, layout = 0, len(body), _EXPORT_LAYOUT
+    stack: list[tuple[int, Layout]] = []
     for _ in range(settings.MAX_REQUEST_VALUES + 1):
         while offset >= end:
-            if not outer:
+            if not stack:
                 return
-            end, layout = outer.pop()
+            end, layout = stack.pop()
         tag, offset = (byte, offset + 1) if (byte := body[offset]) < 0x80 else _varint(body, offset)
         if (wire_type := tag & 7) not in (0, 2):
             offset += _FIXED_BYTES[wire_type]
             continue
         number, offset = (byte, offset + 1) if (byte := body[offset]) < 0x80 else _varint(body, offset)
-        if (inner := layout.get(tag)) is None:
+        if (inner_layout := layout.get(tag)) is None:
             offset += number if wire_type else 0
-        elif inner is _SPAN and (spans := spans - 1) < 0:
+        elif inner_layout is _SPAN_LAYOUT and (spans_left := spans_left - 1) < 0:
             raise too_many_spans()
         elif number:
-            if len(outer) > _MAX_DEPTH:
+            if len(stack) > _MAX_DEPTH:
                 raise InvalidRequest(f"the body is nested more than {_MAX_DEPTH} deep")
-            outer.append((end, layout))
-            end, layout = offset + number, inner
+            stack.append((end, layout))
+            end, layout = offset + number, inner_layout
     raise too_many_values()
 
 

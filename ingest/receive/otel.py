@@ -8,8 +8,8 @@ import msgspec
 from ingest.common.errors import InvalidInput
 from skillops.operations.models import Reason
 
-KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}  # the rest are internal
-SERVER = 2
+KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}  # OTLP's span kinds, except internal
+SERVER = 2  # a span kind
 UNSET, ERROR = 0, 2  # status codes
 
 
@@ -52,8 +52,8 @@ class SpanGroup(msgspec.Struct):
 
 
 def scope_attributes(name: str, version: str, attributes: dict[str, Any]) -> dict[str, Any]:
-    described = {"name": name, "version": version, **attributes}
-    return {f"otel.scope.{key}": value for key, value in described.items() if value != ""}
+    scope = {"name": name, "version": version, **attributes}
+    return {f"otel.scope.{key}": value for key, value in scope.items() if value != ""}
 
 
 def invalid_ids() -> InvalidInput:

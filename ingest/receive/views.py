@@ -34,7 +34,7 @@ REASON_BY_STATUS = {
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
 RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
 OTLP_CONTENT_TYPES = (json.CONTENT_TYPE, protobuf.CONTENT_TYPE, "application/protobuf")
-EXAMPLE = {
+EXAMPLE_EVENT = {
     "trace_id": "req-1",
     "span_id": "1",
     "start_time": "2026-12-25T09:30:00+08:00",
@@ -43,13 +43,13 @@ EXAMPLE = {
 
 
 class RejectionSerializer(serializers.Serializer):
-    index = serializers.IntegerField()
-    field = serializers.CharField()
+    index = serializers.IntegerField(help_text="The event's position in the request, from 0.")
+    field = serializers.CharField(help_text="The invalid field, or empty if the whole event is invalid.")
     message = serializers.CharField()
 
 
 class ReceiptSerializer(serializers.Serializer):
-    accepted = serializers.IntegerField()
+    accepted = serializers.IntegerField(help_text="How many events were queued.")
     rejected = RejectionSerializer(many=True)
 
 
@@ -78,7 +78,7 @@ class Events(IntakeView):
         tags=["intake"],
         request={"application/json": OpenApiTypes.ANY, "application/x-ndjson": OpenApiTypes.STR},
         responses={202: ReceiptSerializer},
-        examples=[OpenApiExample("One call", EXAMPLE, request_only=True)],
+        examples=[OpenApiExample("One call", EXAMPLE_EVENT, request_only=True)],
     )
     def post(self, request: Request) -> Response:
         """Send an event, an array, `{"events": [...]}` or JSON Lines. 202 means they are on disk."""
@@ -98,9 +98,9 @@ class Events(IntakeView):
 
 def accept_export(project: Project, codec: Any, export: bytes) -> bytes:
     """Queue the spans of an OTLP export, and return the response body. `codec` is `json` or `protobuf`."""
-    converted = conversion.convert(codec.groups(export), project.zone, projects.expired_before_us(project.id))
-    _enqueue_and_count(project.id, converted.spans, converted.rejections)
-    return codec.success(converted.rejections.total(), "; ".join(converted.messages))
+    result = conversion.convert(codec.groups(export), project.zone, projects.expired_before_us(project.id))
+    _enqueue_and_count(project.id, result.spans, result.rejections)
+    return codec.success(result.rejections.total(), "; ".join(result.messages))
 
 
 class OtlpView(IntakeView):
@@ -129,8 +129,8 @@ class OtlpTraces(OtlpView):
         """OTLP/HTTP, in protobuf or JSON. 200 means the spans are on disk."""
         if request._request.content_type not in OTLP_CONTENT_TYPES:
             raise UnsupportedType(f"Content-Type must be {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
-        answer = accept_export(self.project, self.codec, body.read(request._request))
-        return HttpResponse(answer, self.codec.CONTENT_TYPE)
+        content = accept_export(self.project, self.codec, body.read(request._request))
+        return HttpResponse(content, self.codec.CONTENT_TYPE)
 
 
 class OtlpOtherSignals(OtlpView):
@@ -142,8 +142,8 @@ class OtlpOtherSignals(OtlpView):
         return HttpResponse(self.codec.success(0, ""), self.codec.CONTENT_TYPE)
 
 
-def _enqueue_and_count(project_id: int, spans: list[Span], rejected: conversion.Rejections) -> None:
+def _enqueue_and_count(project_id: int, spans: list[Span], rejections: conversion.Rejections) -> None:
     batches.enqueue(project_id, spans)
     counters.add("accepted_spans", len(spans), project_id=project_id)
-    for (reason, example), count in rejected.items():
+    for (reason, example), count in rejections.items():
         counters.add_rejection(project_id, reason, count, example)

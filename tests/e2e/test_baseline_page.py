@@ -1,3 +1,5 @@
+"""Pushing a folder of skills, rating them and recording the baseline, in a browser."""
+
 import json
 from collections import Counter
 

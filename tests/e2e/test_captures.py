@@ -11,7 +11,7 @@ from tests.support.paths import CAPTURES
 CAPTURE_FOLDERS = sorted(CAPTURES.iterdir())
 REQUEST = "北京明天会下雨吗？顺便查一下订单 A1001"
 ANSWER = "北京明天有小雨，记得带伞。订单 A1001 已发货。"
-WITHOUT_CONTENT = {"fastmcp", "mcp-python", "google-adk"}
+CAPTURES_WITHOUT_CONTENT = {"fastmcp", "mcp-python", "google-adk"}
 
 
 def replay(api, folder, request):
@@ -29,28 +29,29 @@ def replay(api, folder, request):
 
 @pytest.fixture(scope="module", params=CAPTURE_FOLDERS, ids=lambda folder: folder.name)
 def capture(request, server):
+    """Replay one framework's capture. Return its name, its expected values, an API client and the trace."""
     folder = request.param
     expected = json.loads((folder / "expected.json").read_text())
     api = server.api(project=folder.name)
-    for recorded in expected["requests"]:
-        replay(api, folder, recorded)
+    for recorded_request in expected["requests"]:
+        replay(api, folder, recorded_request)
         api.wait_until_stored()
     return folder.name, expected, api, api.read(f"traces/{expected['main_trace_id']}")
 
 
 def test_counts_are_those_of_the_frameworks_own_logs(capture):
     _, expected, api, trace = capture
-    hidden = expected["not_in_spans"]
+    not_in_spans = expected["not_in_spans"]
     metrics = api.read("metrics/skills", **{"from": "2026-01-01"})["results"]
     assert {row["skill"]: {"calls": row["calls"], "failed": row["failed"]} for row in metrics} == {
-        skill: counts | ({"failed": 0} if "failed" in hidden else {})
+        skill: counts | ({"failed": 0} if "failed" in not_in_spans else {})
         for skill, counts in expected["skill_calls"].items()
     }
     for name in ("llm_calls", "input_tokens", "output_tokens", "cached_input_tokens"):
         assert trace["usage"][name] == expected[name]
     assert trace["usage"]["models"] == ([expected["model"]] if expected["model"] else [])
     assert trace["session_id"] == expected["session_id"]
-    assert trace["user_id"] == (None if "user_id" in hidden else expected["user_id"])
+    assert trace["user_id"] == (None if "user_id" in not_in_spans else expected["user_id"])
     assert {call["caller"]["session_id"] for call in trace["calls"]} == {expected["session_id"]}
     assert (
         sum(api.read(f"traces/{id_}")["span_count"] for id_ in expected["trace_ids"])
@@ -77,7 +78,7 @@ def test_the_failure_and_its_retry_are_linked(capture):
 def test_the_five_facts_come_from_the_model_calls_around_each_tool(capture):
     name, _, _, trace = capture
     weather, failure, retry = trace["calls"]
-    if name in WITHOUT_CONTENT:
+    if name in CAPTURES_WITHOUT_CONTENT:
         assert (weather["context"], weather["params"], weather["result"]) == (None, None, None)
         return
     assert [call["context"] for call in trace["calls"]] == [REQUEST] * 3
@@ -96,6 +97,6 @@ def test_each_call_pays_for_the_model_call_that_chose_it(capture):
     # gpt-4o-mini, in dollars per million tokens: 0.15 in, 0.075 cached, 0.60 out.
     assert trace["usage"]["cost_usd"] == pytest.approx((4186 * 0.15 + 1024 * 0.075 + 129 * 0.6) / 1e6)
     assert trace["calls"][0]["routing_cost_usd"] == pytest.approx((1100 * 0.15 + 21 * 0.6) / 1e6)
-    answering = (1510 * 0.15 + 58 * 0.6) / 1e6
-    routing = sum(call["routing_cost_usd"] for call in trace["calls"])
-    assert routing + answering == pytest.approx(trace["usage"]["cost_usd"])
+    answering_cost = (1510 * 0.15 + 58 * 0.6) / 1e6
+    routing_cost = sum(call["routing_cost_usd"] for call in trace["calls"])
+    assert routing_cost + answering_cost == pytest.approx(trace["usage"]["cost_usd"])

@@ -24,9 +24,9 @@ def test_a_save_keeps_a_colleagues_change_or_reports_the_conflict(server, browse
     api.patch(f"/api/v1/{path}", json={"note": "theirs"}).raise_for_status()
     page.fill("#case [name=note]", "mine again")
     for button in ("Save case", "Delete"):
-        with page.expect_response(lambda response: path in response.url) as answer:
+        with page.expect_response(lambda response: path in response.url) as refusal:
             page.locator("#case").get_by_role("button", name=button).click()
-        assert answer.value.status == 409
+        assert refusal.value.status == 409
         expect(page.locator("#case .problem")).to_contain_text('note: "theirs"')
     expect(page.locator("#case [name=note]")).to_have_value("mine again")
     assert api.read(path)["note"] == "theirs"

@@ -4,25 +4,25 @@ from urllib.parse import parse_qs, urlsplit
 
 from tests.support.members import T0, event, model_call
 
-# Where Plotly drew each series' only bar or marker that has a size.
-SHAPES = """() => [...document.querySelector(".chart").querySelectorAll(".trace .point")]
+# Returns the centre of each visible bar or marker. In this test, each series has only one.
+FIND_SHAPE_CENTRES = """() => [...document.querySelector(".chart").querySelectorAll(".trace .point")]
     .map((shape) => shape.getBoundingClientRect()).filter((box) => box.height > 1)
     .map((box) => [box.x + box.width / 2, box.y + box.height / 2])"""
 
 
-def clicks(page, address, name):
-    """The parameter `name` of the page that each shape opens, in the order of the series."""
-    opened, shapes = [], [None]
-    while len(opened) < len(shapes):
+def params_after_clicks(page, address, name):
+    """Click each series in turn, and return the query parameter `name` of each page that opens."""
+    param_values, centres = [], [None]
+    while len(param_values) < len(centres):
         page.goto(address)
         page.wait_for_function("() => document.querySelector('.chart').on")
-        shapes = page.evaluate(SHAPES)
-        page.mouse.move(*shapes[len(opened)])
+        centres = page.evaluate(FIND_SHAPE_CENTRES)
+        page.mouse.move(*centres[len(param_values)])
         page.wait_for_selector(".hoverlayer .legend")
         with page.expect_navigation():
-            page.mouse.click(*shapes[len(opened)])
-        opened.append(" ".join(parse_qs(urlsplit(page.url).query).get(name, ["-"])))
-    return opened
+            page.mouse.click(*centres[len(param_values)])
+        param_values.append(" ".join(parse_qs(urlsplit(page.url).query).get(name, ["-"])))
+    return param_values
 
 
 def test_each_segment_and_line_opens_its_own_calls(server, new_page):
@@ -40,7 +40,15 @@ def test_each_segment_and_line_opens_its_own_calls(server, new_page):
     page = server.sign_in(new_page(), "clicker")
     overview = f"{server.url}/p/clicks?from={T0:%Y-%m-%dT%H:%M}Z&to={T0:%Y-%m-%dT%H}:10Z"
 
-    assert clicks(page, overview, "error_class") == ["system param permission unknown", "business", "-"]
+    assert params_after_clicks(page, overview, "error_class") == [
+        "system param permission unknown",
+        "business",
+        "-",
+    ]
     assert page.locator("#calls tbody tr").count() == 1
-    assert clicks(page, f"{overview}&metric=success_rate", "status") == ["-", "failed"]
-    assert clicks(page, overview.replace("?", "/cost?"), "spent_on") == ["inside", "routing", "-"]
+    assert params_after_clicks(page, f"{overview}&metric=success_rate", "status") == ["-", "failed"]
+    assert params_after_clicks(page, overview.replace("?", "/cost?"), "spent_on") == [
+        "inside",
+        "routing",
+        "-",
+    ]

@@ -1,4 +1,4 @@
-"""The public chat logs, through the command and a running server."""
+"""Importing the public chat logs with `skillops import`, into a running server."""
 
 import io
 import json
@@ -16,7 +16,7 @@ ALL_TIME = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
 @pytest.mark.parametrize("name", ["agentdojo", "tau-bench-airline", "tau2-bench"])
 def test_a_log_gives_its_true_counts_however_often_it_is_imported(server, shared_data, name, monkeypatch):
     log = shared_data / "conversations" / name / "conversations.jsonl"
-    truth = json.loads(log.with_name("truth.json").read_text())
+    true_counts = json.loads(log.with_name("truth.json").read_text())
     conversations = [json.loads(line) for line in log.read_bytes().splitlines()]
     api = server.api(project=name)
 
@@ -28,20 +28,20 @@ def test_a_log_gives_its_true_counts_however_often_it_is_imported(server, shared
         return output.getvalue(), {row["skill"]: row for row in rows}
 
     days_ago = times.now_us() - 3 * times.DAY
-    with monkeypatch.context() as earlier:
-        earlier.setattr(times, "now_us", lambda: days_ago)
+    with monkeypatch.context() as patch:
+        patch.setattr(times, "now_us", lambda: days_ago)
         output, skills = import_log()
     assert {skill: (row["calls"], row["failed"]) for skill, row in skills.items()} == {
-        skill: (row["calls"], row["errors"]) for skill, row in truth["per_tool"].items() if row["calls"]
+        skill: (row["calls"], row["errors"]) for skill, row in true_counts["per_tool"].items() if row["calls"]
     }
-    assert f"({truth['totals']['conversations']} conversations)" in output
+    assert f"({true_counts['totals']['conversations']} conversations)" in output
     assert {row["p50_ms"] is not None for row in skills.values()} == {"timestamps" in conversations[0]}
 
     period = dict(parse_qsl(re.search(rf"/p/{name}/?\??(\S*)", output)[1]))
-    linked = api.read("metrics/skills", limit=1000, **period)["results"]
-    assert sum(row["calls"] for row in linked) == truth["totals"]["calls"]
+    rows_in_linked_period = api.read("metrics/skills", limit=1000, **period)["results"]
+    assert sum(row["calls"] for row in rows_in_linked_period) == true_counts["totals"]["calls"]
 
-    again = import_log()[1]
-    assert again.keys() == skills.keys()
+    skills_after_reimport = import_log()[1]
+    assert skills_after_reimport.keys() == skills.keys()
     for skill, row in skills.items():
-        assert again[skill] == pytest.approx(row)
+        assert skills_after_reimport[skill] == pytest.approx(row)

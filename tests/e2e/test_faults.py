@@ -1,4 +1,4 @@
-"""Faults under load lose no acknowledged span and double none. `--fault-rounds N` repeats them."""
+"""Faults under load neither lose nor duplicate an acknowledged span. `--fault-rounds N` repeats them."""
 
 import os
 import subprocess
@@ -20,7 +20,7 @@ from tests.support.server import Server, wait_until
 
 pytestmark = pytest.mark.slow
 
-POISON = """
+QUEUE_UNREADABLE_BATCH = """
 from skillops.accounts.models import Project
 from skillops.storage import queue
 queue.get().put(Project.objects.get(name="default").id, [(b"no spans", 1)])
@@ -34,29 +34,29 @@ def rounds(request):
 
 
 def wait_for_a_half_stored_batch(server):
-    """Until the consumer has written spans, since this call, whose calls are not yet in the rollups."""
+    """Wait until the consumer has written new spans whose calls are not yet in the rollups."""
     query = f"""
         SELECT (SELECT max(stored_ns) FROM spans) > {time.time_ns()}
             AND (SELECT count() FROM spans FINAL WHERE kind = 'skill')
                 > (SELECT sum(arraySum(cell.calls)) FROM skill_hours FINAL)
     """
 
-    def caught():
+    def is_half_stored():
         with suppress(ClickHouseError, EOFError, OSError):  # ClickHouse may still be restarting
             return server.sql(query) == [(1,)]
 
-    wait_until(caught, pause=0.03)
+    wait_until(is_half_stored, pause=0.03)
 
 
-def poison(server, api):
+def park_unreadable_batch(server, api):
     parked = api.read("status")["parked"]
-    server.shell(POISON)
+    server.shell(QUEUE_UNREADABLE_BATCH)
     wait_until(lambda: api.read("status")["parked"] > parked, pause=0.2)
 
 
-def finish(server, api, load, *, poisoned):
+def assert_all_stored(server, api, load, *, parked_count):
     wait_until(lambda: api.read("status")["pending"] == 0, timeout=120, pause=0.3)
-    assert [batch["span_count"] for batch in api.read("parked")["results"]] == [1] * poisoned
+    assert [batch["span_count"] for batch in api.read("parked")["results"]] == [1] * parked_count
     assert load.workload.totals.spans == 50 * load.answers.count(200)
     stored.verify(server, api, load.workload.totals)
 
@@ -74,9 +74,9 @@ def test_killing_any_embedded_process_or_all_of_them(tmp_path, rounds):
         api = server.api()
         with Load([server.url], api.token) as load:
             for _ in rounds:
-                for name, find in victims.items():
+                for name, find_processes in victims.items():
                     load.wait_for(200)
-                    processes = find()
+                    processes = find_processes()
                     assert processes, name
                     wait_for_a_half_stored_batch(server)
                     for process in processes:
@@ -85,7 +85,7 @@ def test_killing_any_embedded_process_or_all_of_them(tmp_path, rounds):
                     if name in ("supervisor", "all"):
                         server.process.wait()
                         server.start()
-        finish(server, api, load, poisoned=0)
+        assert_all_stored(server, api, load, parked_count=0)
 
 
 def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
@@ -99,11 +99,11 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
         ]
         with Load(deployment.urls, api.token) as load:
             for _ in rounds:
-                poison(deployment, api)
-                for store, name, intake in stores:
+                park_unreadable_batch(deployment, api)
+                for store, name, intake_status in stores:
                     wait_for_a_half_stored_batch(deployment)
                     store.stop()
-                    load.wait_for(intake)
+                    load.wait_for(intake_status)
                     ready = api.get("/readyz")
                     assert (ready.status_code, name in ready.text) == (503, True), ready.text
                     pages = {path: browser.get(f"/p/default{path}") for path in PAGES}
@@ -119,7 +119,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
                     for program in programs:
                         program.start()
                 load.wait_for(200)
-        finish(deployment, api, load, poisoned=len(rounds))
+        assert_all_stored(deployment, api, load, parked_count=len(rounds))
         assert all(
             shard.sql("SELECT count() FROM skillops_local.spans") != [(0,)] for shard in deployment.shards
         )
@@ -131,16 +131,22 @@ def small_volume(folder):
     mount = 'mount -t tmpfs -o size=600m volume "$0" && echo mounted && read _'
     command = [services.program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, folder]
     folder.mkdir()
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout.readline():
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as namespace_process:
+        if not namespace_process.stdout.readline():
             (pytest.fail if os.environ.get("CI") else pytest.skip)("user namespaces are not allowed here")
-        enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
-        yield enter, Path(f"/proc/{holder.pid}/root{folder}")
+        command_prefix = [
+            "nsenter",
+            f"--target={namespace_process.pid}",
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+        ]
+        yield command_prefix, Path(f"/proc/{namespace_process.pid}/root{folder}")
 
 
 def fill_during_a_merge(server, filler):
     """Fill the disk once a merge has begun, which makes chdb replace good parts with a broken one."""
-    mark, engine = len(server.output), server.child("clickhouse")
+    output_offset, engine = len(server.output), server.child("clickhouse")
     spans = server.data / "clickhouse/data/data/skillops/spans"
 
     def freeze_in_a_merge():
@@ -154,7 +160,7 @@ def fill_during_a_merge(server, filler):
         return False
 
     def lose_a_write():
-        """Not every try does: the merge may get room that old parts give up at that moment."""
+        """Try to make a merge lose a write. It may not, if old parts free some room at that moment."""
         filler.unlink(missing_ok=True)
         wait_until(freeze_in_a_merge)
         with filler.open("ab", buffering=0) as file, pytest.raises(OSError, match="No space left"):
@@ -162,21 +168,21 @@ def fill_during_a_merge(server, filler):
                 file.write(bytes(2**20))
         engine.resume()
         with suppress(AssertionError):
-            return wait_until(lambda: "restarting it to undo" in server.output[mark:], timeout=10)
+            return wait_until(lambda: "restarting it to undo" in server.output[output_offset:], timeout=10)
 
     with ThreadPoolExecutor(1) as pool:
         wait_until(lose_a_write)
 
 
 def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
-    with small_volume(tmp_path / "data") as (enter, volume):
-        server = Server(tmp_path, command=[*enter, sys.executable, "-m", "skillops"])
+    with small_volume(tmp_path / "data") as (command_prefix, volume):
+        server = Server(tmp_path, command=[*command_prefix, sys.executable, "-m", "skillops"])
         server.data = volume
         with server, server.signed_in() as browser:
             api = server.api()
             with Load([server.url], api.token) as load:
                 for _ in rounds:
-                    poison(server, api)
+                    park_unreadable_batch(server, api)
                     wait_for_a_half_stored_batch(server)
                     fill_during_a_merge(server, volume / "filler")
                     load.wait_for(503)
@@ -184,4 +190,4 @@ def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
                     server.child("worker").kill()
                     (volume / "filler").unlink()
                     load.wait_for(200)
-            finish(server, api, load, poisoned=len(rounds))
+            assert_all_stored(server, api, load, parked_count=len(rounds))

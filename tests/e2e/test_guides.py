@@ -1,4 +1,4 @@
-"""The four guides can be followed on the demo, and every picture that the manual shows comes from that."""
+"""The four guides can be followed on the demo, and doing so produces every screenshot in the manual."""
 
 import re
 
@@ -15,5 +15,7 @@ def test_following_the_guides_gives_the_manuals_pictures(new_page, tmp_path):
         Guides(server, page, tmp_path).follow_all()
         page.close()
     pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
-    shown = {name for page in pages for name in re.findall(r"images/([\w-]+\.png)", page.read_text("utf-8"))}
-    assert {picture.name for picture in tmp_path.glob("*.png")} == shown
+    images_in_manual = {
+        name for page in pages for name in re.findall(r"images/([\w-]+\.png)", page.read_text("utf-8"))
+    }
+    assert {picture.name for picture in tmp_path.glob("*.png")} == images_in_manual

@@ -1,4 +1,4 @@
-"""The input cases that only a real server shows. Its time zone is UTC+9."""
+"""Awkward inputs that need a real server to test. The server's time zone is UTC+9."""
 
 import gzip
 import json
@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from tests.support.members import T0, event
 
 START_NS = int(T0.timestamp()) * 10**9
-PROTOBUF = {"Content-Type": "application/x-protobuf"}
+PROTOBUF_HEADERS = {"Content-Type": "application/x-protobuf"}
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +21,10 @@ def api(server):
         yield client
 
 
-def protobuf(trace_id, spans, start_ns=START_NS):
+def protobuf_export(trace_id, span_count, start_ns=START_NS):
     request = ExportTraceServiceRequest()
     scope = request.resource_spans.add().scope_spans.add()
-    for n in range(1, spans + 1):
+    for n in range(1, span_count + 1):
         scope.spans.add(
             trace_id=bytes.fromhex(trace_id),
             span_id=n.to_bytes(8),
@@ -41,25 +41,25 @@ def test_a_chunked_request_or_a_gzip_request(api, chunked, zipped):
 
     for path, body, headers in [
         ("/api/v1/events", events, {}),
-        ("/v1/traces", protobuf(trace_id, 500), PROTOBUF),
+        ("/v1/traces", protobuf_export(trace_id, 500), PROTOBUF_HEADERS),
     ]:
         data = gzip.compress(body) if zipped else body
         content = (data[at : at + 1000] for at in range(0, len(data), 1000)) if chunked else data
-        answer = api.post(
+        response = api.post(
             path, content=content, headers=headers | ({"Content-Encoding": "gzip"} if zipped else {})
         )
-        assert answer.is_success, answer.content
-        assert ("Content-Length" not in answer.request.headers) == chunked
+        assert response.is_success, response.content
+        assert ("Content-Length" not in response.request.headers) == chunked
     api.wait_until_stored()
 
     assert api.read(f"traces/{trace_id}")["span_count"] == 1000
 
 
 def test_a_protobuf_export(api):
-    answer = api.export(protobuf("aa" * 16, 1) + protobuf("bb" * 16, 2, start_ns=1))
+    response = api.export(protobuf_export("aa" * 16, 1) + protobuf_export("bb" * 16, 2, start_ns=1))
 
-    assert (answer.status_code, answer.headers["Content-Type"]) == (200, PROTOBUF["Content-Type"])
-    partial = ExportTraceServiceResponse.FromString(answer.content).partial_success
+    assert (response.status_code, response.headers["Content-Type"]) == (200, PROTOBUF_HEADERS["Content-Type"])
+    partial = ExportTraceServiceResponse.FromString(response.content).partial_success
     assert partial.rejected_spans == 2
     assert "1970" in partial.error_message
 
@@ -87,6 +87,6 @@ def test_the_order_number_9007199254740993_in_the_browser(api, server, new_page)
 
     page.goto(f"{server.url}/p/input-cases/traces/order")
 
-    shown = page.inner_text("main")
-    assert shown.count("9007199254740993") >= 2
-    assert "9007199254740992" not in shown
+    page_text = page.inner_text("main")
+    assert page_text.count("9007199254740993") >= 2
+    assert "9007199254740992" not in page_text

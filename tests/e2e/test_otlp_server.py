@@ -1,4 +1,4 @@
-"""What only a real server shows: OpenTelemetry's own exporter, chunked bodies and the time zone."""
+"""OTLP cases that need a real server: OpenTelemetry's own exporter, chunked bodies and the time zone."""
 
 import gzip
 import os
@@ -12,7 +12,7 @@ from tests.support.members import T0
 from tests.support.otel import JSON, PROTOBUF, encode, request, tool
 
 # Nothing here names SkillOps, an address or a token.
-AGENT = """
+AGENT_SCRIPT = """
 import json
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
@@ -66,10 +66,10 @@ def test_the_real_exporter_configured_only_by_environment_variables(server, api)
         "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=staging,skillops.version=1.2.0",
         "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "2",  # so that children arrive before their root
     }
-    inherited = {key: value for key, value in os.environ.items() if not key.upper().endswith("_PROXY")}
+    base_environment = {key: value for key, value in os.environ.items() if not key.upper().endswith("_PROXY")}
     agent = subprocess.run(
-        [sys.executable, "-c", AGENT],
-        env=inherited | environment,
+        [sys.executable, "-c", AGENT_SCRIPT],
+        env=base_environment | environment,
         capture_output=True,
         text=True,
         timeout=120,
@@ -96,17 +96,19 @@ def test_the_real_exporter_configured_only_by_environment_variables(server, api)
 
 
 def test_chunked_and_gzip_requests_are_read_whole(api):
-    trace_id, sent = "c" * 32, 0
+    trace_id, sent_count = "c" * 32, 0
     for content_type in (JSON, PROTOBUF):
-        for encoding, pack in (("identity", bytes), ("gzip", gzip.compress)):
-            spans = [tool("a", {"note": "x" * 2000}, id=sent + n, traceId=trace_id) for n in range(1, 51)]
-            body, sent = pack(encode(request(*spans), content_type)), sent + 50
+        for encoding, compress in (("identity", bytes), ("gzip", gzip.compress)):
+            spans = [
+                tool("a", {"note": "x" * 2000}, id=sent_count + n, traceId=trace_id) for n in range(1, 51)
+            ]
+            body, sent_count = compress(encode(request(*spans), content_type)), sent_count + 50
             chunks = (body[start : start + 333] for start in range(0, len(body), 333))
             headers = {"Content-Type": content_type, "Content-Encoding": encoding}
             response = api.post("/v1/traces", content=chunks, headers=headers)
             assert response.status_code == 200 and "content-length" not in response.request.headers
     api.wait_until_stored()
-    assert api.read(f"traces/{trace_id}")["span_count"] == sent
+    assert api.read(f"traces/{trace_id}")["span_count"] == sent_count
 
 
 def test_a_server_whose_time_zone_is_utc_plus_9(server, api):
@@ -118,5 +120,5 @@ def test_a_server_whose_time_zone_is_utc_plus_9(server, api):
 
 def test_another_route_refuses_a_chunked_body_that_it_would_read_as_empty(server):
     api = server.api("chunks")
-    answer = api.patch("/api/v1/project", content=iter([b'{"name": "new"}']))
-    assert (answer.status_code, "Content-Length" in answer.text) == (411, True)
+    response = api.patch("/api/v1/project", content=iter([b'{"name": "new"}']))
+    assert (response.status_code, "Content-Length" in response.text) == (411, True)

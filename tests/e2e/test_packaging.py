@@ -14,10 +14,16 @@ from tests.support.server import Server
 
 pytestmark = pytest.mark.slow
 
-OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+OFFLINE_PIP_OPTIONS = [
+    "--quiet",
+    "--no-index",
+    "--no-deps",
+    "--no-build-isolation",
+    "--disable-pip-version-check",
+]
 
 
-def python(environment, *arguments):
+def run_python(environment, *arguments):
     command = [environment / "bin" / "python", *arguments]
     result = subprocess.run(command, cwd=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -33,9 +39,11 @@ def environment(tmp_path):
     return folder
 
 
-def check_it_serves(environment, source):
-    python(environment, "-m", "pip", "install", *OFFLINE, "--ignore-installed", source)
-    assert python(environment, "-c", "import skillops; print(skillops.__file__)").startswith(str(environment))
+def install_and_check_serving(environment, source):
+    run_python(environment, "-m", "pip", "install", *OFFLINE_PIP_OPTIONS, "--ignore-installed", source)
+    assert run_python(environment, "-c", "import skillops; print(skillops.__file__)").startswith(
+        str(environment)
+    )
     with Server(environment.parent / "elsewhere", command=[environment / "bin" / "skillops"]) as server:
         api = server.api()
         event = {"trace_id": "t", "span_id": "1", "skill": "weather", "start_time": time.time()}
@@ -51,7 +59,7 @@ def check_it_serves(environment, source):
 
 
 def test_a_wheel_holds_every_file_and_runs(environment, tmp_path):
-    python(environment, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", tmp_path, ROOT)
+    run_python(environment, "-m", "pip", "wheel", *OFFLINE_PIP_OPTIONS, "--wheel-dir", tmp_path, ROOT)
     [wheel] = tmp_path.glob("*.whl")
     sources = {
         path.relative_to(ROOT).as_posix()
@@ -63,9 +71,9 @@ def test_a_wheel_holds_every_file_and_runs(environment, tmp_path):
         assert sources - set(archive.namelist()) == set()
         shared_rules = (ROOT / "sdk/skillops_sdk/loading/skill_yaml_rules.py").read_bytes()
         assert archive.read("skillops/definitions/skill_yaml_rules.py") == shared_rules
-    check_it_serves(environment, wheel)
+    install_and_check_serving(environment, wheel)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this copy is not a Git repository")
 def test_an_install_from_git_runs(environment):
-    check_it_serves(environment, f"git+{ROOT.as_uri()}")
+    install_and_check_serving(environment, f"git+{ROOT.as_uri()}")

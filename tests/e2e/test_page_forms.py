@@ -1,4 +1,4 @@
-"""Every link and form on the demo's pages sends only what its route knows, since the rest is refused."""
+"""Every link and form on the demo's pages sends only the parameters and fields that its route declares."""
 
 from collections import Counter
 from urllib.parse import parse_qs, urljoin, urlsplit
@@ -9,26 +9,27 @@ from django.urls import resolve
 from skillops.api import unknown_names
 from skillops.core.errors import InvalidRequest
 
-# What forms.js would send, for each button of each form; and the addresses that the page holds.
+# Returns the API calls that forms.js would make, one for each button of each form, and the page's links.
 READ_PAGE = """html => {
   const page = new DOMParser().parseFromString(html, "text/html");
   const calls = [];
   for (const form of page.forms) {
-    const fields = [...form.elements].filter((one) => one.type !== "submit").map((one) => one.name);
-    for (const button of [...form.elements].filter((one) => one.type === "submit")) {
+    const fields = [...form.elements].filter((item) => item.type !== "submit").map((item) => item.name);
+    for (const button of [...form.elements].filter((item) => item.type === "submit")) {
       const { api, method = "POST" } = { ...form.dataset, ...button.dataset };
       const sent = [...(method === "DELETE" ? [] : fields), button.name].filter(Boolean);
       if (api) calls.push([method, api, sent]);
     }
   }
   const links = [...page.querySelectorAll("a[href], [hx-get]:not(form, [hx-include])")];
-  return { calls, links: links.map((one) => one.getAttribute("hx-get") ?? one.getAttribute("href")) };
+  return { calls, links: links.map((link) => link.getAttribute("hx-get") ?? link.getAttribute("href")) };
 }"""
-PAGES_OF_A_KIND = 2
-EVERY_SKILL = ("rollouts/<", "changes/<")  # their forms depend on the state of the rollout
+MAX_PAGES_PER_ROUTE = 2
+ROUTES_VISITED_IN_FULL = ("rollouts/<", "changes/<")  # their forms depend on the state of the rollout
 
 
 def refusal(method, address, fields=()):
+    """Return why the API would refuse this request's parameter or field names, or None."""
     factory = RequestFactory()
     request = factory.get(address) if method == "GET" else factory.post(address, dict.fromkeys(fields, ""))
     request.method = method
@@ -44,28 +45,30 @@ def refusal(method, address, fields=()):
 
 
 def test_links_and_forms_name_only_what_is_known(demo_server, new_page):
-    reader, client = new_page(), demo_server.signed_in()
-    waiting, opened, kinds, refused, forms = ["/p/demo-shop"], set(), Counter(), set(), set()
-    while waiting:
-        address = waiting.pop(0)
+    parser_page, client = new_page(), demo_server.signed_in()
+    to_visit, visited, visit_counts, refusals, form_routes = ["/p/demo-shop"], set(), Counter(), set(), set()
+    while to_visit:
+        address = to_visit.pop(0)
         parts = urlsplit(address)
         route = resolve(parts.path).route
-        names = {(route, name) for name in parse_qs(parts.query)}
-        if names:
-            is_new = not names <= set(kinds)
+        route_params = {(route, name) for name in parse_qs(parts.query)}
+        if route_params:
+            is_new = not route_params <= set(visit_counts)
         else:
-            is_new = kinds[route] < PAGES_OF_A_KIND or any(one in route for one in EVERY_SKILL)
-        if address in opened or not is_new:
+            is_new = visit_counts[route] < MAX_PAGES_PER_ROUTE or any(
+                prefix in route for prefix in ROUTES_VISITED_IN_FULL
+            )
+        if address in visited or not is_new:
             continue
-        opened.add(address)
-        kinds.update(names or [route])
-        answer = client.get(address, follow_redirects=True)
-        assert answer.status_code == 200, address
-        found = reader.evaluate(READ_PAGE, answer.text)
-        links = [urljoin(address, link).partition("#")[0] for link in found["links"]]
-        waiting += [link for link in links if link.startswith("/p/demo-shop")]
-        refused |= {refusal("GET", link) for link in links if link.startswith("/api/v1/")}
-        refused |= {refusal(*call) for call in found["calls"]}
-        forms |= {resolve(urlsplit(call[1]).path).route for call in found["calls"]}
-    assert refused == {None}
-    assert len(forms) > 30
+        visited.add(address)
+        visit_counts.update(route_params or [route])
+        response = client.get(address, follow_redirects=True)
+        assert response.status_code == 200, address
+        page_contents = parser_page.evaluate(READ_PAGE, response.text)
+        links = [urljoin(address, link).partition("#")[0] for link in page_contents["links"]]
+        to_visit += [link for link in links if link.startswith("/p/demo-shop")]
+        refusals |= {refusal("GET", link) for link in links if link.startswith("/api/v1/")}
+        refusals |= {refusal(*call) for call in page_contents["calls"]}
+        form_routes |= {resolve(urlsplit(call[1]).path).route for call in page_contents["calls"]}
+    assert refusals == {None}
+    assert len(form_routes) > 30

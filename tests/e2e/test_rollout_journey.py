@@ -71,5 +71,8 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
 
     ann.reload()
     expect(ann.get_by_role("region", name="Guard")).to_contain_text("was rolled back automatically")
-    [entry] = ann_api.read("audit", action="skill.rolled_back")["results"]
-    assert (entry["actor"], entry["details"]["guard"]["candidate"]["failed_users"]) == ("(guard)", 12)
+    [audit_entry] = ann_api.read("audit", action="skill.rolled_back")["results"]
+    assert (audit_entry["actor"], audit_entry["details"]["guard"]["candidate"]["failed_users"]) == (
+        "(guard)",
+        12,
+    )

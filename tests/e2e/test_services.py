@@ -1,4 +1,4 @@
-"""The compose file, a cluster's schema, and what separate programs need. test_faults.py runs them all."""
+"""The compose file, a ClickHouse cluster's schema, and the settings that separate programs need."""
 
 import json
 import os
@@ -33,11 +33,14 @@ def test_the_compose_file_needs_its_secrets_and_publishes_only_the_web_port(tmp_
     assert "run make .env" in config().stderr
     subprocess.run(["make", ".env"], cwd=tmp_path, check=True)
     assert len({line.partition("=")[2] for line in (tmp_path / ".env").read_text().split()}) == 4
-    found = json.loads(config().stdout)["services"]
-    assert [name for name, service in found.items() if "ports" in service] == ["web"]
-    assert [name for name, service in found.items() if "healthcheck" not in service] == ["prepare"]
+    compose_services = json.loads(config().stdout)["services"]
+    assert [name for name, service in compose_services.items() if "ports" in service] == ["web"]
+    assert [name for name, service in compose_services.items() if "healthcheck" not in service] == ["prepare"]
     for name in ("clickhouse", "postgres", "redis"):
-        assert found[name]["volumes"] and found[name]["image"].partition(":")[2].count(".") >= 1
+        assert (
+            compose_services[name]["volumes"]
+            and compose_services[name]["image"].partition(":")[2].count(".") >= 1
+        )
 
 
 @pytest.fixture(scope="module")
@@ -47,37 +50,39 @@ def shards():
 
 
 @pytest.fixture
-def use(shards, settings, request):
-    """use("main") points this process at a cluster, and at a database of the test's own."""
+def use_cluster(shards, settings, request):
+    """Return a function that points this process at the named cluster, and at a database for this test."""
 
-    def point(cluster):
+    def point_at(cluster):
         settings.CLICKHOUSE_URL = f"{shards[0].url}_{abs(hash(request.node.name))}"
         settings.CLICKHOUSE_CLUSTER = cluster
 
-    return point
+    return point_at
 
 
-def test_a_trace_stays_on_one_shard_and_the_shards_cannot_change(use):
-    use("main")
+def test_a_trace_stays_on_one_shard_and_the_shards_cannot_change(use_cluster):
+    use_cluster("main")
     migrations.migrate()
     migrations.migrate()
     for span_id in "12":
         writer.write(1, [Span(f"t{number}", span_id, int(span_id) * 10**15) for number in range(20)])
-    held = client.on_every_node(1, "SELECT uniqExact(trace_id), count() FROM spans")
-    assert sum(traces for traces, _ in held) == 20 and all(0 < 2 * traces == n for traces, n in held)
+    counts_by_shard = client.on_every_node(1, "SELECT uniqExact(trace_id), count() FROM spans")
+    assert sum(traces for traces, _ in counts_by_shard) == 20 and all(
+        0 < 2 * traces == span_count for traces, span_count in counts_by_shard
+    )
 
-    use("first_only")
+    use_cluster("first_only")
     with pytest.raises(Conflict, match="was shard 1 of 2 and is now shard 1 of 1"):
         migrations.migrate()
-    use("")
+    use_cluster("")
     with pytest.raises(Conflict, match="was made with SKILLOPS_CLICKHOUSE_CLUSTER"):
         migrations.migrate()
 
 
-def test_a_single_servers_tables_are_never_replaced_by_distributed_ones(use):
-    use("")
+def test_a_single_servers_tables_are_never_replaced_by_distributed_ones(use_cluster):
+    use_cluster("")
     migrations.migrate()
-    use("main")
+    use_cluster("main")
     with pytest.raises(Conflict, match="was made without"):
         migrations.migrate()
 
@@ -85,14 +90,14 @@ def test_a_single_servers_tables_are_never_replaced_by_distributed_ones(use):
 @pytest.mark.parametrize(
     ("cluster", "message"), [("mirrored", "has no Keeper"), ("typo", "no cluster named")]
 )
-def test_an_unusable_cluster_is_refused(use, cluster, message):
-    use(cluster)
+def test_an_unusable_cluster_is_refused(use_cluster, cluster, message):
+    use_cluster(cluster)
     with pytest.raises(Conflict, match=message):
         migrations.migrate()
 
 
-def test_no_server_starts_on_an_interrupted_restore(use):
-    use("")
+def test_no_server_starts_on_an_interrupted_restore(use_cluster):
+    use_cluster("")
     with pytest.raises(KeyboardInterrupt), migrations.recreate_for_restore(migrations.available()[:1]):
         raise KeyboardInterrupt
     with pytest.raises(Conflict, match="a restore did not finish"):
@@ -107,26 +112,24 @@ def test_no_server_starts_on_an_interrupted_restore(use):
     ],
 )
 def test_a_separate_program_names_what_it_lacks(tmp_path, env, message):
-    said = Server(tmp_path).run("worker", check=False, **env).stderr
-    assert message in said and "hunter2" not in said and "Traceback" not in said
+    stderr = Server(tmp_path).run("worker", check=False, **env).stderr
+    assert message in stderr and "hunter2" not in stderr and "Traceback" not in stderr
 
 
-TAKING_TURNS = """
+LOCK_SCRIPT = """
 from concurrent.futures import ThreadPoolExecutor
 from skillops.core import locks
 
-def free():
+def is_free():
     with locks.exclusive("job", wait=False) as taken:
         return taken
 
-with ThreadPoolExecutor(1) as other:
+with ThreadPoolExecutor(1) as other_thread:
     with locks.exclusive("job", wait=True):
-        print(other.submit(free).result())
-    print(other.submit(free).result())
+        print(other_thread.submit(is_free).result())
+    print(other_thread.submit(is_free).result())
 """
 
 
 def test_a_lock_on_postgresql_has_one_holder(tmp_path, postgres_url):
-    assert (
-        Server(tmp_path, env={"SKILLOPS_DATABASE_URL": postgres_url}).shell(TAKING_TURNS) == "False\nTrue\n"
-    )
+    assert Server(tmp_path, env={"SKILLOPS_DATABASE_URL": postgres_url}).shell(LOCK_SCRIPT) == "False\nTrue\n"

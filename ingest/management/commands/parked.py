@@ -16,12 +16,12 @@ class Command(BaseCommand):
         parser.add_argument("--project", default=projects.DEFAULT)
         parser.add_argument("--replay", action="store_true", help="queue them all again")
 
-    def handle(self, *, project: str, replay: bool, **options: Any) -> None:
+    def handle(self, *, replay: bool, **options: Any) -> None:
         relational.migrate()
-        chosen = projects.named(project)
+        project = projects.named(options["project"])
         if replay:
-            self.stdout.write(f"Batches queued again: {pipeline.replay_parked(chosen, audit.COMMAND_LINE)}")
+            self.stdout.write(f"Batches queued again: {pipeline.replay_parked(project, audit.COMMAND_LINE)}")
             return
-        for batch in queue.get().parked(chosen.id):
-            accepted = to_datetime(batch.accepted_us).isoformat(timespec="seconds")
-            self.stdout.write(f"{batch.id}  {accepted}  {batch.span_count} spans  {batch.reason}")
+        for batch in queue.get().parked(project.id):
+            accepted_at = to_datetime(batch.accepted_us).isoformat(timespec="seconds")
+            self.stdout.write(f"{batch.id}  {accepted_at}  {batch.span_count} spans  {batch.reason}")

@@ -1,4 +1,4 @@
-"""What the checks of one trace share: its findings so far, masking notes and logged tool definitions."""
+"""What the checks of one trace share: its findings so far, masking notes, and spans' tool definitions."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from skillops.masking.masker import Masker
 from skillops.telemetry.rows import Call, FindingRow
 
 
-class TraceNotes:
+class TraceMaskingNotes:
     """What intake noted about a trace's calls before masking. The notes are taken out of `attributes`.
 
     A call's params and result may come from spans that were merged into it, each with its own note.
@@ -46,7 +46,7 @@ class FindingCollector(dict[str, FindingRow]):
     """The finding rows of one trace, by span id, and what the checks need to read its calls."""
 
     def __init__(self, tree: TraceTree, masker: Masker) -> None:
-        self.notes, self.logged_tools, self.masker = TraceNotes(tree), LoggedTools(tree), masker
+        self.masking_notes, self.span_tools, self.masker = TraceMaskingNotes(tree), SpanTools(tree), masker
 
     def blanked_text(self, text: str, length: int) -> str:
         """Return the start of a text, with "0" in place of each value that is masked or could be.
@@ -65,22 +65,22 @@ class FindingCollector(dict[str, FindingRow]):
             row.environment, row.skill, row.version = call.environment, call.skill, call.version
         return row
 
-    def flag(self, call: Call, kind: str, **figures: Any) -> None:
+    def flag(self, call: Call, kind: str, **details: Any) -> None:
         row = self.row(call)
         if kind not in row.kinds:
             row.kinds.append(kind)
-            row.figures.append(msgspec.json.encode(figures).decode())
+            row.figures.append(msgspec.json.encode(details).decode())
 
 
-class LoggedTools:
+class SpanTools:
     """The tool definitions that a trace's spans carry."""
 
     def __init__(self, tree: TraceTree) -> None:
         self._tree = tree
-        self._by_node: dict[Node | None, Tools] | None = None
+        self._by_node: dict[Node | None, Tools] | None = None  # the key None holds the whole trace's tools
 
     def tools_for(self, node: Node) -> Tools:
-        """Prefer those on the call, then those on the model call that chose it, then any in the trace."""
+        """Return the definitions on the call, else on the model call that chose it, else in the trace."""
         if self._by_node is None:
             self._by_node = {None: {}}
             for source_node in self._tree.in_start_order:

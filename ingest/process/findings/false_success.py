@@ -13,20 +13,20 @@ from skillops.core.escaped_json import readable
 from skillops.telemetry.rows import Call
 
 MAX_REPLY_LENGTH = 4000
-MAX_SKILLS = 50
-_WRITES = {"send", "create", "update", "delete", "cancel", "save"}
+MAX_SKILLS = 50  # how many failed skills, and how many successful ones, are compared with the reply
+_WRITE_ACTIONS = {"send", "create", "update", "delete", "cancel", "save"}
 
 
 class Claim(NamedTuple):
     """A part of the reply that says something was done."""
 
     sentence: str
-    concepts_used: frozenset[str]
-    is_general: bool  # it does not name the action, as in "all set"
+    concepts_used: frozenset[str]  # the actions and things that it mentions; see `vocabulary.concepts`
+    is_general: bool  # the claim does not name the action, as in "all set"
 
 
 def check(findings: FindingCollector, tree: TraceTree) -> None:
-    # A nested failure is its caller's to handle or to pass up.
+    # Only top-level calls count: the caller of a nested call handles its failure, or fails too.
     calls = [call for node, call in tree.calls if node.enclosing_call is None]
     failures = _unrescued_failures(calls)
     if not failures or not (original_reply := readable(final_reply(tree))):
@@ -36,15 +36,15 @@ def check(findings: FindingCollector, tree: TraceTree) -> None:
     if len(failures) == 1 and vocabulary.ADMISSION.search(_without_asides(reply)):
         return
     claims, admissions = _claims_and_admissions(reply)
-    succeeded = [concepts(skill) for skill in {call.skill: 0 for call in calls if call.status == "success"}]
+    successes = [concepts(skill) for skill in {call.skill: 0 for call in calls if call.status == "success"}]
     failures = failures[:MAX_SKILLS]
     concepts_by_skill = {call.skill: concepts(call.skill) for call in failures}
     for call in failures:
-        own = concepts_by_skill[call.skill]
-        others = frozenset().union(*concepts_by_skill.values()) - own
-        if any(admitted & own or not admitted & others for admitted in admissions):
+        skill_concepts = concepts_by_skill[call.skill]
+        other_concepts = frozenset().union(*concepts_by_skill.values()) - skill_concepts
+        if any(admission & skill_concepts or not admission & other_concepts for admission in admissions):
             continue
-        claim = next((each for each in claims if _is_about(each, own, succeeded[-MAX_SKILLS:])), None)
+        claim = next((c for c in claims if _is_about(c, skill_concepts, successes[-MAX_SKILLS:])), None)
         if claim is None:
             continue
         error = findings.blanked_text(call.error_message, MAX_QUOTE_LENGTH)
@@ -54,22 +54,22 @@ def check(findings: FindingCollector, tree: TraceTree) -> None:
 
 
 def _unrescued_failures(calls: list[Call]) -> list[Call]:
-    """Return each skill's last failure, unless a fallback or, for a look-up, any later call succeeded."""
-    rescued = {call.span_id for call in calls if call.outcome in ("retry", "alternate")}
-    seen: set[str] = set()
+    """Return each skill's last call if it failed with no rescue. Any later success rescues a look-up."""
+    rescued_ids = {call.span_id for call in calls if call.outcome in ("retry", "alternate")}
+    later_skills: set[str] = set()
     failures, later_success = [], False
     for call in reversed(calls):
-        if call.status == "failed" and call.skill not in seen:
-            is_rescued = call.span_id in rescued or call.fallback_of in rescued
+        if call.status == "failed" and call.skill not in later_skills:
+            is_rescued = call.span_id in rescued_ids or call.fallback_of in rescued_ids
             if not (is_rescued or (later_success and _only_reads(concepts(call.skill)))):
                 failures.append(call)
         later_success = later_success or call.status == "success"
-        seen.add(call.skill)
+        later_skills.add(call.skill)
     return failures
 
 
 def _only_reads(skill_concepts: frozenset[str]) -> bool:
-    return FIND in skill_concepts and not skill_concepts & _WRITES
+    return FIND in skill_concepts and not skill_concepts & _WRITE_ACTIONS
 
 
 def _without_asides(text: str) -> str:
@@ -79,10 +79,10 @@ def _without_asides(text: str) -> str:
 def _original_sentence(findings: FindingCollector, original_reply: str, sentence: str) -> str:
     """Find the sentence, which has its masks blanked out, as it stands in the stored reply."""
     reply = original_reply[:MAX_REPLY_LENGTH].replace("’", "'")
-    sentences = [each.strip() for each in vocabulary.SENTENCES.split(reply)]
+    sentences = [text.strip() for text in vocabulary.SENTENCES.split(reply)]
     if sentence in sentences:
         return sentence
-    matching = (each for each in sentences if findings.blanked_text(each, MAX_REPLY_LENGTH) == sentence)
+    matching = (text for text in sentences if findings.blanked_text(text, MAX_REPLY_LENGTH) == sentence)
     return next(matching, sentence)
 
 
@@ -98,7 +98,7 @@ def _claims_and_admissions(reply: str) -> tuple[list[Claim], list[frozenset[str]
                 if not any(map(vocabulary.CLAIM.search, parts)):
                     continue
                 claims += [
-                    Claim(sentence.strip(), concepts(part), bool(vocabulary.GENERAL.search(part)))
+                    Claim(sentence.strip(), concepts(part), bool(vocabulary.GENERAL_CLAIM.search(part)))
                     for part in parts
                     if " will " not in part or vocabulary.CLAIM.search(part)
                 ]
@@ -112,7 +112,7 @@ def _is_asserted(part: str) -> bool:
 def _is_about(claim: Claim, failed: frozenset[str], succeeded: list[frozenset[str]]) -> bool:
     """Whether the claim is about the failed skill, and not about one that succeeded.
 
-    Each skill is given as the `concepts` of its name.
+    `failed` and each item of `succeeded` are the `concepts` of a skill's name.
     """
     claimed_actions = claim.concepts_used & ACTIONS
     only_reads = _only_reads(failed)
@@ -120,17 +120,17 @@ def _is_about(claim: Claim, failed: frozenset[str], succeeded: list[frozenset[st
     if only_reads and succeeded:
         return False
     successful_writes = [skill for skill in succeeded if not _only_reads(skill)]
-    # Of two skills with one verb, the claim is about the one whose other words it uses.
+    # If two skills share a verb, the claim is about the skill whose other words it uses.
     for skill in successful_writes:
         if claimed_actions & skill:
-            names_failed = claimed_actions & actions & skill and claim.concepts_used & (failed - skill)
-            return bool(names_failed) and not claim.concepts_used & (skill - failed)
+            names_failure = claimed_actions & actions & skill and claim.concepts_used & (failed - skill)
+            return bool(names_failure) and not claim.concepts_used & (skill - failed)
     if claimed_actions & actions:
         return not (FIND in claimed_actions and not only_reads and len(successful_writes) < len(succeeded))
     if FIND in claimed_actions:
         return False
     if not actions:
-        # The name has no known verb, so its other words decide, or the lack of any other success.
+        # With no known verb in the name, go by its other words, or by there being no other success to claim.
         return not successful_writes and bool(
             claim.concepts_used & failed or claim.is_general or (claimed_actions and not succeeded)
         )

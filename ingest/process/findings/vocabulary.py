@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-FIND = "find"
+FIND = "find"  # the only action that changes nothing
 # English stems match at the start of a word.
 _ACTIONS = {
     FIND: "get|find|found|search|quer[yi]|look|fetch|retriev|locat|list|read|check|track|status"
@@ -40,20 +40,20 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[\u4e00-\u9fff]+")
 
 # "This change is allowed" states a rule, and not that something was done.
 _RULE = r"(?:allow|permitt|requir|need|limit|restrict|support|expect|suppos|recommend|bas|relat|associat)ed"
-_DONE = rf"(?!{_RULE})(?:\w{{2,}}ed|sent|done|made|paid|set|put|reset|found|written|bought)\b"
+_PAST_VERB = rf"(?!{_RULE})(?:\w{{2,}}ed|sent|done|made|paid|set|put|reset|found|written|bought)\b"
 _ADVERBS = r"(?:(?:now|just|already|also|all|successfully|gone ahead and) ){0,3}"
 # The agent says that something has been done.
 CLAIM = re.compile(
-    rf"\b(?:i|we)(?:'ve| have)? {_ADVERBS}(?!tried|attempted|need|noticed|wanted|received){_DONE}"
-    rf"|(?:\b(?:has|have)|'s) {_ADVERBS}been {_ADVERBS}{_DONE}"
-    rf"|(?:\b(?:is|are|was|were)|'s|'re) {_ADVERBS}(?:{_DONE}|complete\b|successful)"
+    rf"\b(?:i|we)(?:'ve| have)? {_ADVERBS}(?!tried|attempted|need|noticed|wanted|received){_PAST_VERB}"
+    rf"|(?:\b(?:has|have)|'s) {_ADVERBS}been {_ADVERBS}{_PAST_VERB}"
+    rf"|(?:\b(?:is|are|was|were)|'s|'re) {_ADVERBS}(?:{_PAST_VERB}|complete\b|successful)"
     r"|\bsuccessfully\b|\bsucceeded\b|\b(?:went|gone) through\b|\bon its way\b|\ball set\b"
-    rf"|^\W*(?:\w+ ){{0,2}}(?:{_DONE}|complete|success(?:ful)?)\W*$"
+    rf"|^\W*(?:\w+ ){{0,2}}(?:{_PAST_VERB}|complete|success(?:ful)?)\W*$"
     r"|^\W*(?:\w+ )?sent to\b"
     r"|已(?!知|有|超|过期|满)|成功|[好完]了|搞定|完成|完毕|查到|[帮给为替][您你]\w{1,6}了"
 )
-# The agent says so without naming the action.
-GENERAL = re.compile(
+# The agent claims success without naming the action.
+GENERAL_CLAIM = re.compile(
     r"\b(?:done|all set|complete|success|succeeded|processed|submitted|confirmed|(?:went|gone) through"
     r"|taken care|handled|worked)|成功|搞定|完成|完毕|办[理好妥]|处理|提交|好了"
 )
@@ -94,6 +94,6 @@ def concepts(text: str) -> frozenset[str]:
 
 @lru_cache(maxsize=8192)
 def _word_concepts(word: str) -> frozenset[str]:
-    test = re.Pattern.match if word.isascii() else re.Pattern.search
-    known = frozenset(concept for concept, pattern in _PATTERNS.items() if test(pattern, word))
-    return known or frozenset([word.removesuffix("s")] if len(word) > 3 else [])
+    matches = re.Pattern.match if word.isascii() else re.Pattern.search
+    listed_concepts = frozenset(concept for concept, pattern in _PATTERNS.items() if matches(pattern, word))
+    return listed_concepts or frozenset([word.removesuffix("s")] if len(word) > 3 else [])

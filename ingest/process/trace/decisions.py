@@ -29,7 +29,7 @@ DeciderKey = tuple[Node | None, Node | None]
 def link(tree: TraceTree) -> None:
     deciders: dict[DeciderKey | Node | None, list[Node]] = defaultdict(list)
     by_call_id: dict[str, Node] = {}
-    asked_for: dict[Node, set[str]] = {}
+    requested_names: dict[Node, set[str]] = {}
     request = ""
     for node in tree.in_start_order:
         span = node.span
@@ -38,7 +38,7 @@ def link(tree: TraceTree) -> None:
             deciders[node.enclosing_call, node.agent].append(node)
             deciders[node.enclosing_call].append(node)
             if span.requested:
-                names = asked_for[node] = set()
+                names = requested_names[node] = set()
                 for call_id, name in _decode_requested(span.requested):
                     names.add(name)
                     if call_id:
@@ -47,8 +47,8 @@ def link(tree: TraceTree) -> None:
             chooser = by_call_id.get(span.call_id)
             # The model did not choose a fallback that the runtime made, unless the call id says so.
             if not (chooser or call.fallback):
-                earlier = deciders[node.enclosing_call, node.agent] or deciders[node.enclosing_call]
-                chooser = _find_chooser(node, earlier, asked_for)
+                earlier_deciders = deciders[node.enclosing_call, node.agent] or deciders[node.enclosing_call]
+                chooser = _find_chooser(node, earlier_deciders, requested_names)
             if chooser:
                 node.chosen_by, call.chosen_by = chooser, chooser.span.span_id
                 chooser.chosen_calls.append(call)
@@ -65,41 +65,41 @@ def link(tree: TraceTree) -> None:
                 or request
             )
     for node, call in tree.calls:
-        is_stated = call.next_action or call.next_text or call.next_skill
-        if call.status in ("success", "failed") and not is_stated:
-            nearby = deciders[node.enclosing_call, node.agent] or deciders[node.enclosing_call]
-            _set_next_decision(node, call, nearby)
+        sender_gave_next = call.next_action or call.next_text or call.next_skill
+        if call.status in ("success", "failed") and not sender_gave_next:
+            nearby_deciders = deciders[node.enclosing_call, node.agent] or deciders[node.enclosing_call]
+            _set_next_decision(node, call, nearby_deciders)
 
 
-def _find_chooser(node: Node, earlier: list[Node], asked_for: dict[Node, set[str]]) -> Node | None:
-    """Find the decider that chose a call, when no call id links them."""
+def _find_chooser(node: Node, deciders: list[Node], requested_names: dict[Node, set[str]]) -> Node | None:
+    """Find which of the earlier `deciders` chose a call, when no call id links them."""
     span, parent = node.span, node.parent
     if parent and parent.span.kind in ("llm", "route"):
-        # A parent that runs a loop holds many model calls, and the latest is the one that chose.
-        return earlier[-1] if earlier and earlier[-1].parent is parent else parent
-    recent = earlier[: -MAX_DECIDERS_TRIED - 1 : -1]
-    for candidate in recent:
-        if candidate.span.next_skill == span.name and not candidate.span.requested:
-            return candidate
-        if candidate.span.requested:
-            if span.name in asked_for[candidate]:
-                return candidate
-        elif not candidate.span.next_skill and candidate.span.end_us <= span.start_us + CLOCK_SLACK_US:
-            return candidate
+        # A parent that runs a loop holds many model calls, and the latest of them chose this call.
+        return deciders[-1] if deciders and deciders[-1].parent is parent else parent
+    recent = deciders[: -MAX_DECIDERS_TRIED - 1 : -1]
+    for decider in recent:
+        if decider.span.next_skill == span.name and not decider.span.requested:
+            return decider
+        if decider.span.requested:
+            if span.name in requested_names[decider]:
+                return decider
+        elif not decider.span.next_skill and decider.span.end_us <= span.start_us + CLOCK_SLACK_US:
+            return decider
     # Nothing says what the model asked for, so take the latest decider.
     return recent[0] if recent and not (recent[0].span.requested or recent[0].span.next_skill) else None
 
 
 def _set_next_decision(node: Node, call: Call, deciders: list[Node]) -> None:
     start_us, nearly_end_us = node.span.start_us, node.span.end_us - CLOCK_SLACK_US
-    first = bisect_left(deciders, nearly_end_us if nearly_end_us > start_us else start_us, key=_start_us)
-    following = deciders[first : first + MAX_DECIDERS_TRIED]
+    index = bisect_left(deciders, nearly_end_us if nearly_end_us > start_us else start_us, key=_start_us)
+    following = deciders[index : index + MAX_DECIDERS_TRIED]
     for decider in following:
         span = decider.span
         if decider is node.chosen_by or span.status in ("failed", "cancelled"):
             continue
         if not _has_decision(decider):
-            decider = _better_informed(decider, following)
+            decider = _child_with_decision(decider, following)
             span = decider.span
         skill = decider.chosen_calls[0].skill if decider.chosen_calls else span.next_skill
         if skill and span.next_action in ("", "respond", "call_skill"):
@@ -116,8 +116,8 @@ def _set_next_decision(node: Node, call: Call, deciders: list[Node]) -> None:
         return
 
 
-def _better_informed(decider: Node, following: list[Node]) -> Node:
-    """Prefer a child that has the decision: another instrumentation's span, or a router's model call."""
+def _child_with_decision(decider: Node, following: list[Node]) -> Node:
+    """Return the child (such as a router's model call) that holds the decision, or else the decider."""
     return next((node for node in following if node.parent is decider and _has_decision(node)), decider)
 
 
@@ -134,12 +134,12 @@ def reply_text(span: Span) -> str:
 
 def final_reply(tree: TraceTree) -> str:
     """Return what the user was told: by the agent, or else by the last span that said anything."""
-    last = ""
+    last_text = ""
     for node in tree.in_start_order:
         span = node.span
         is_to_user = node.enclosing_call is None and span.next_action not in ("call_skill", "retry")
         if is_to_user and (text := reply_text(span)):
             if span.kind == "agent":
                 return text
-            last = text
-    return last
+            last_text = text
+    return last_text

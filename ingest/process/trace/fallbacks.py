@@ -27,7 +27,7 @@ _PARAM_ERROR_TEXT = re.compile(
 class Attempt(NamedTuple):
     node: Node
     call: Call
-    first: Call  # the first attempt of the same request, which may be this one
+    first: Call  # the first attempt of the same request, which may be `call` itself
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Streak:
     """Consecutive calls of one skill, inside one enclosing call."""
 
     latest: Attempt
-    by_request: dict[bytes, Attempt] = field(default_factory=dict)  # the latest attempt at each
+    by_request: dict[bytes, Attempt] = field(default_factory=dict)  # the latest attempt, by `_request_key`
 
 
 def same_request(failure: Call, later: Call) -> bool:
@@ -57,22 +57,22 @@ def link(tree: TraceTree) -> None:
     for _, call in tree.calls:
         call.outcome = "" if call.fallback else "direct" if call.status == "success" else call.status
     for node in tree.top_down:
-        if (node.call or node.span).fallback and _marker(node):  # the first test spares most spans the call
+        if (node.call or node.span).fallback and _marker(node):  # the first test is only a shortcut
             _follow_markers(tree)
             return
     for first, retry in _infer_retries(tree):
         retry.fallback, retry.outcome = "retry", ""
         retry.fallback_inferred = first.fallback_inferred = True
-        _attach(first, retry)
+        _link_fallback(first, retry)
 
 
 def _infer_retries(tree: TraceTree) -> Iterator[tuple[Call, Call]]:
     """Yield (first attempt, retry) for each retry, in order of start."""
-    if not (failing := {call.skill for _, call in tree.calls if call.status == "failed"}):
+    if not (failed_skills := {call.skill for _, call in tree.calls if call.status == "failed"}):
         return
     streaks: dict[Node | None, Streak] = {}
     for node, call in tree.calls:
-        if call.skill not in failing:
+        if call.skill not in failed_skills:
             streaks.pop(node.enclosing_call, None)
             continue
         attempt, request = Attempt(node, call, call), _request_key(call)
@@ -98,18 +98,18 @@ def _params_at_fault(failure: Call) -> bool:
 
 def _is_retry(node: Node, call: Call, previous: Attempt) -> bool:
     """Whether the call repeats a failed request. Calls chosen together, or that overlap, are not retries."""
-    before, status = previous.node, previous.call.status
-    # A retry that paused for a person goes on in the next call.
+    earlier, status = previous.node, previous.call.status
+    # A call after a failure may be a retry. So may a call after a retry that paused for a person.
     if not (status == "failed" or (status == "paused" and previous.first is not previous.call)):
         return False
-    if node.chosen_by and node.chosen_by is before.chosen_by and node.span.call_id != before.span.call_id:
+    if node.chosen_by and node.chosen_by is earlier.chosen_by and node.span.call_id != earlier.span.call_id:
         return False
-    return node.span.start_us >= before.span.end_us - CLOCK_SLACK_US and same_request(previous.call, call)
+    return node.span.start_us >= earlier.span.end_us - CLOCK_SLACK_US and same_request(previous.call, call)
 
 
 @lru_cache(maxsize=4)  # many failures may be compared with one later call
-def _request_params(stored: str) -> object:
-    params = payloads.parse(stored)
+def _request_params(params_json: str) -> object:
+    params = payloads.parse(params_json)
     if not isinstance(params, dict):
         return params
     return {name: value for name, value in params.items() if not _ATTEMPT_PARAMS.search(name)}
@@ -121,7 +121,7 @@ def _request_key(call: Call) -> bytes:
 
 
 def _marker(node: Node) -> str:
-    """Return the span's fallback marker. That of a model call is ignored, as it is not about a skill."""
+    """Return the span's fallback marker. A span that is not a call can only say "exhausted"."""
     if node.call:
         return node.call.fallback
     return "exhausted" if node.span.fallback == "exhausted" else ""
@@ -129,7 +129,7 @@ def _marker(node: Node) -> str:
 
 def _follow_markers(tree: TraceTree) -> None:
     first_attempts = {call.span_id: call for _, call in tree.calls if not call.fallback}
-    last_failed: dict[tuple[Node | None, str], Call] = {}
+    last_failed: dict[tuple[Node | None, str], Call] = {}  # by enclosing call and skill; "" is any skill
     for node in tree.in_start_order:
         span, call, marker = node.span, node.call, _marker(node)
         if not marker:
@@ -143,10 +143,10 @@ def _follow_markers(tree: TraceTree) -> None:
         if first:
             # Some runtimes put the previous attempt in `fallback_of`, and not the first.
             first_attempts[span.span_id] = first
-            _attach(first, call)
+            _link_fallback(first, call)
 
 
-def _attach(first: Call, fallback: Call | None) -> None:
+def _link_fallback(first: Call, fallback: Call | None) -> None:
     """Link a fallback to its first attempt. `fallback` is None for an `exhausted` marker."""
     if fallback:
         fallback.fallback_of = first.span_id

@@ -1,4 +1,4 @@
-"""Lineage: which skill called each call, which came before it, and where its failure started."""
+"""Lineage: for each call, which skill called it, which skill came before it, and where its failure began."""
 
 from collections import defaultdict
 
@@ -11,57 +11,57 @@ MAX_COMPARED_LENGTH = 1000  # of an error message
 
 
 def link(tree: TraceTree) -> None:
-    latest: dict[Node | None, Call] = {}
+    latest_sibling: dict[Node | None, Call] = {}
     busy_until: dict[Node, int] = {}
     for node, call in tree.calls:
-        # A fallback is another attempt at the same step, and not the next step.
-        if not call.fallback and (previous := latest.get(node.enclosing_call)):
+        # A fallback repeats its first attempt, so it does not count as coming after that attempt.
+        if not call.fallback and (previous := latest_sibling.get(node.enclosing_call)):
             call.came_after = previous.skill
-        latest[node.enclosing_call] = call
-        if (outer := node.enclosing_call) and outer.call:
-            call.called_by = outer.call.skill
+        latest_sibling[node.enclosing_call] = call
+        if (enclosing := node.enclosing_call) and enclosing.call:
+            call.called_by = enclosing.call.skill
             # Nested calls that overlap count that time once.
-            start_us, end_us = max(call.start_us, busy_until.get(outer, 0)), node.span.end_us
+            start_us, end_us = max(call.start_us, busy_until.get(enclosing, 0)), node.span.end_us
             if end_us > start_us:
-                outer.call.nested_ms += (end_us - start_us) / 1000
-                busy_until[outer] = end_us
+                enclosing.call.nested_ms += (end_us - start_us) / 1000
+                busy_until[enclosing] = end_us
 
 
 def find_failure_causes(tree: TraceTree) -> None:
-    """Find the one nested failure, if any, that each failed call passed up."""
-    nested: dict[Node, list[tuple[Node, Call]]] = defaultdict(list)
+    """For each failed call, find the nested call, if any, whose failure made it fail."""
+    nested_calls: dict[Node, list[tuple[Node, Call]]] = defaultdict(list)
     for node, call in tree.calls:
-        if (outer := node.enclosing_call) and outer.call and outer.call.status == "failed":
-            nested[outer].append((node, call))
-    if not nested:
+        if (caller := node.enclosing_call) and caller.call and caller.call.status == "failed":
+            nested_calls[caller].append((node, call))
+    if not nested_calls:
         return
     # From the bottom up, so that a nested call already knows where its own failure started.
     for node in tree.top_down[::-1]:
-        if node.call and node in nested and (cause := _cause(node.call, nested[node])):
+        if node.call and node in nested_calls and (cause := _cause(node.call, nested_calls[node])):
             cause.reached_caller = True
-            node.call.failed_below = cause.failed_below or cause.skill
+            node.call.failed_below = cause.failed_below or cause.skill  # the skill where the failure began
 
 
 def _cause(caller: Call, nested: list[tuple[Node, Call]]) -> Call | None:
     """Pick the cause among the nested failures that were not rescued.
 
-    It is the one that the caller's error repeats, or else the first: a later one is usually a clean-up, or
-    another effect of the same fault.
+    Pick the failure that the caller's error repeats, or else the first failure: a later failure is usually
+    a clean-up, or another effect of the same fault.
     """
     caller_message = _message(caller)
-    overlap: dict[str, int] = defaultdict(int)  # by first attempt
-    last_success: dict[str, int] = {}  # by skill
+    overlap: dict[str, int] = defaultdict(int)  # `_error_overlap`, by the first attempt's span id
+    last_success_us: dict[str, int] = {}  # by skill
     for _, call in nested:
         if call.status == "failed":
-            first = call.fallback_of or call.span_id
-            overlap[first] = max(overlap[first], _error_overlap(call, caller, caller_message))
+            first_id = call.fallback_of or call.span_id
+            overlap[first_id] = max(overlap[first_id], _error_overlap(call, caller, caller_message))
         elif call.status == "success":
-            last_success[call.skill] = call.start_us
+            last_success_us[call.skill] = call.start_us
 
     def rank(entry: tuple[Node, Call]) -> tuple[int, bool, int]:
         node, call = entry
         # A caller that went on to another item with the same skill has dealt with the failure.
-        dealt_with = last_success.get(call.skill, 0) > call.start_us
+        dealt_with = last_success_us.get(call.skill, 0) > call.start_us
         return -overlap[call.span_id], dealt_with, node.span.end_us
 
     unrescued = [entry for entry in nested if entry[1].outcome in ("failed", "lost")]

@@ -14,7 +14,7 @@ CLOCK_SLACK_US = 2000
 # How long a span that timed out may take to end after it has cancelled the work inside it.
 MAX_UNWIND_US = 1_000_000
 
-# Fields that an inner span of the same call fills in, if the outer one lacks them.
+# Fields that an inner span of the same call fills in, if the outer span lacks them.
 _MERGED_FIELDS = (
     *("params", "raw_params", "result", "version", "context", "confidence", "candidates", "confirmed"),
     *("permission", "retryable", "external_ms", "fallback", "fallback_of"),
@@ -40,7 +40,7 @@ class Node(msgspec.Struct, eq=False):
 
 
 class TraceTree:
-    """A trace's nodes and calls. A span that lacks a user or session gets those of the rest of the trace."""
+    """A trace's nodes and calls. A span without a user or session takes them from the rest of the trace."""
 
     def __init__(self, copies: Sequence[Span], classifier: failures.ErrorClassifier) -> None:
         tree = SpanTree(copies)
@@ -48,7 +48,7 @@ class TraceTree:
         self.top_down = list(nodes.values())
         self.caller = NO_CALLER
         for node in self.top_down:
-            if node.caller != self.caller:  # rarely, and comparing is faster than filling
+            if node.caller != self.caller:  # seldom true, and comparing is faster than filling
                 self.caller = _fill_gaps(self.caller, node.caller)
         self.in_start_order: list[Node] = []
         self.calls: list[tuple[Node, Call]] = []
@@ -70,7 +70,7 @@ class TraceTree:
 
 
 def _read_cancellation(node: Node, call: Call, classifier: failures.ErrorClassifier) -> None:
-    """Tell a call that was cancelled from one that was interrupted because time ran out."""
+    """Set an interrupted call's status: failed if time ran out, and otherwise cancelled."""
     if call.status == "paused" or not cancellation.was_interrupted(call.error_code, call.error_message):
         return
     if call.status == "failed" and classifier.has_rule_for(call.error_code):
@@ -81,8 +81,8 @@ def _read_cancellation(node: Node, call: Call, classifier: failures.ErrorClassif
     if call.status == "cancelled" and outer and abs(outer.end_us - node.span.end_us) <= MAX_UNWIND_US:
         call.status, call.error_code, call.error_message = "failed", outer.error_code, outer.error_message
     if call.status == "failed" and not call.error_class:
-        found = classifier.classify(call.error_code, call.error_message)
-        call.error_class = "system" if found == "unknown" else found
+        error_class = classifier.classify(call.error_code, call.error_message)
+        call.error_class = "system" if error_class == "unknown" else error_class
 
 
 def _timed_out(span: Span) -> bool:
@@ -93,7 +93,7 @@ def _timed_out(span: Span) -> bool:
 def _build_nodes(tree: SpanTree) -> dict[str, Node]:
     """Return the nodes by span id, from the top down."""
     nodes: dict[str, Node] = {}
-    innermost: dict[Node, Span] = {}
+    innermost: dict[Node, Span] = {}  # for each call, the span that was merged into it last
     for span in tree.top_down:
         caller = (span.user_id, span.session_id, span.channel, span.environment)
         if span.span_id in tree.parents:
@@ -121,12 +121,12 @@ def _build_nodes(tree: SpanTree) -> dict[str, Node]:
     return nodes
 
 
-def _fill_gaps(own: Caller, other: Caller) -> Caller:
-    return own[0] or other[0], own[1] or other[1], own[2] or other[2], own[3] or other[3]
+def _fill_gaps(caller: Caller, source: Caller) -> Caller:
+    return caller[0] or source[0], caller[1] or source[1], caller[2] or source[2], caller[3] or source[3]
 
 
 def _is_same_call(outer: Span, inner: Span) -> bool:
-    """Whether a skill span records the same call as the one around it, such as its MCP client or server.
+    """Whether a skill span records the same call as the span around it, as MCP clients and servers do.
 
     An MCP server that calls another server starts a new call.
     """
@@ -141,7 +141,7 @@ def _is_same_call(outer: Span, inner: Span) -> bool:
 
 
 def _merge(call: Call, outer: Span, previous: Span, inner: Span) -> None:
-    """Merge an inner span into its call. It fills the call's gaps, and knows more about a failure.
+    """Merge an inner span into its call. The span fills the call's gaps, and its error replaces the call's.
 
     `outer` is the call's own span, and `previous` is the span that was merged last, or else `outer`.
     """

@@ -23,13 +23,13 @@ MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
 
 
 def _custom_keys(*subjects: str) -> list[str]:
-    """Return the likely keys for these ids, under prefixes where the application chooses the last part."""
+    """Return likely keys for `SUBJECT_id`, in the formats that let an application name its own metadata."""
     prefixes = ("traceloop.association.properties", "ai.telemetry.metadata", "ai.settings.context")
     names = [name for subject in subjects for name in (f"{subject}_id", f"{subject}Id")]
     return [f"{prefix}.{name}" for name in names for prefix in prefixes]
 
 
-# Any span may carry these. Not `mcp.session.id`, which identifies a connection and not a conversation.
+# Any span may carry these keys. `mcp.session.id` is left out: it names a connection, not a conversation.
 SESSION_KEYS = ["session.id", "gen_ai.conversation.id", "langfuse.session.id"]
 SESSION_KEYS += _custom_keys("session", "conversation", "chat", "thread")
 USER_KEYS = ["user.id", "enduser.id", "langfuse.user.id", *_custom_keys("user", "customer")]
@@ -42,14 +42,14 @@ def apply(builder: SpanBuilder) -> None:
         if key in attributes:
             read(builder)
     if not _ID_KEYS.isdisjoint(attributes):  # most spans have none, and this saves a look-up for each key
-        builder.take_label("session_id", *SESSION_KEYS)
-        builder.take_label("user_id", *USER_KEYS)
+        builder.take_short_text("session_id", *SESSION_KEYS)
+        builder.take_short_text("user_id", *USER_KEYS)
     if builder.span.cached_input_tokens or builder.span.cache_write_tokens:
-        _include_cache(builder.span)
+        _add_cached_input_tokens(builder.span)
 
 
-def _include_cache(span: Span) -> None:
-    """Add cached tokens to an input count that is below them. Anthropic's count leaves them out."""
-    cache = (span.cached_input_tokens or 0) + (span.cache_write_tokens or 0)
-    if span.input_tokens is not None and span.input_tokens < cache:
-        span.input_tokens = min(span.input_tokens + cache, MAX_TOKENS)
+def _add_cached_input_tokens(span: Span) -> None:
+    """Add the cached tokens to an input count that is too low to include them, as Anthropic's can be."""
+    cached_tokens = (span.cached_input_tokens or 0) + (span.cache_write_tokens or 0)
+    if span.input_tokens is not None and span.input_tokens < cached_tokens:
+        span.input_tokens = min(span.input_tokens + cached_tokens, MAX_TOKENS)

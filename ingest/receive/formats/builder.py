@@ -14,14 +14,14 @@ MAX_CONTEXT_LENGTH = 4000
 class SpanBuilder:
     """A span that the formats fill in.
 
-    No method overwrites a field that has a value. A `take_` method removes the attribute that it has stored
+    No setter overwrites a field that has a value. A `take_` method removes the attribute that it has stored
     in full, so that the value is not stored twice.
     """
 
     def __init__(self, otel: OtelSpan, span: Span, encoder: json_text.FieldEncoder) -> None:
         self.otel, self.span, self.encoder = otel, span, encoder
         self.attributes = otel.attributes
-        self.result: Any = None
+        self.result: Any = None  # `span.result` before it was encoded
 
     def set_kind(self, kind: str | None, source: str) -> str:
         """Set the span's kind, unless an earlier mapping has. Return the kind that it has now."""
@@ -34,17 +34,17 @@ class SpanBuilder:
         """Return an attribute if it is a string, else ""."""
         return value if isinstance(value := self.attributes.get(key), str) else ""
 
-    def take_label(self, field: str, *keys: str) -> None:
+    def take_short_text(self, field: str, *keys: str) -> None:
         for key in keys:
             if key in self.attributes and (value := self.attributes[key]) and type(value) in (str, int):
                 if not getattr(self.span, field):
-                    if len(text := str(value)) <= values.MAX_LABEL:
+                    if len(text := str(value)) <= values.MAX_SHORT_TEXT:
                         del self.attributes[key]
-                    setattr(self.span, field, text[: values.MAX_LABEL])
+                    setattr(self.span, field, text[: values.MAX_SHORT_TEXT])
                 return
 
     def take_count(self, field: str, *keys: str) -> None:
-        """Set a count from the first usable key. The keys are synonyms, so their values are never added."""
+        """Set a count from the first usable key. The keys are synonyms, so their values are not summed."""
         for key in keys:
             if key in self.attributes and self.set_count(field, self.attributes[key]):
                 del self.attributes[key]

@@ -8,7 +8,7 @@ from ingest.receive.formats.builder import SpanBuilder, dig
 from ingest.receive.otel import SERVER
 
 INPUT_MESSAGES, OUTPUT_MESSAGES = "gen_ai.input.messages", "gen_ai.output.messages"
-KINDS = {
+KIND_BY_OPERATION = {
     "execute_tool": "skill",
     "chat": "llm",
     "generate_content": "llm",
@@ -21,12 +21,12 @@ KINDS = {
 
 def read(builder: SpanBuilder) -> None:
     operation = builder.string("gen_ai.operation.name")
-    kind = builder.set_kind(KINDS.get(operation), "genai")
+    kind = builder.set_kind(KIND_BY_OPERATION.get(operation), "genai")
     if kind == "skill":
         read_tool(builder)
     elif kind != "other":
         builder.set_conversation(builder.parsed(INPUT_MESSAGES), builder.parsed(OUTPUT_MESSAGES))
-        # Only model calls: agent spans repeat their totals under the same keys.
+        # Read usage only from model calls: an agent span repeats their totals under the same keys.
         if kind == "llm":
             read_model_call(builder)
             if operation == "embeddings":
@@ -34,15 +34,15 @@ def read(builder: SpanBuilder) -> None:
 
 
 def read_tool(builder: SpanBuilder) -> None:
-    builder.take_label("name", "gen_ai.tool.name")
+    builder.take_short_text("name", "gen_ai.tool.name")
     builder.span.name = builder.span.name or builder.otel.name.removeprefix("execute_tool ")[:256]
-    builder.take_label("call_id", "gen_ai.tool.call.id")
+    builder.take_short_text("call_id", "gen_ai.tool.call.id")
     builder.take_params("gen_ai.tool.call.arguments")
     builder.take_result("gen_ai.tool.call.result")
 
 
 def read_model_call(builder: SpanBuilder) -> None:
-    builder.take_label("model", "gen_ai.response.model", "gen_ai.request.model")
+    builder.take_short_text("model", "gen_ai.response.model", "gen_ai.request.model")
     builder.take_count("input_tokens", "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
     builder.take_count("output_tokens", "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
     builder.take_count(
@@ -60,11 +60,11 @@ def read_model_call(builder: SpanBuilder) -> None:
 
 
 def read_agent_skill(builder: SpanBuilder) -> None:
-    """An Agent Skill, a SKILL.md folder, runs through a generic tool, so its name is in an attribute."""
+    """Read an Agent Skill (a SKILL.md folder). A generic tool runs it, so its name is in an attribute."""
     if builder.string("gen_ai.operation.name") not in ("", "execute_tool"):
         return
     builder.set_kind("skill", "agent-skills")
-    builder.take_label("name", "gen_ai.skill.name")
+    builder.take_short_text("name", "gen_ai.skill.name")
     read_tool(builder)
     exit_code = str(builder.attributes.get("process.exit.code") or 0)[:20]
     if exit_code != "0":
@@ -79,7 +79,7 @@ def read_mcp(builder: SpanBuilder) -> None:
     span, attributes = builder.span, builder.attributes
     builder.set_kind("skill", "mcp")
     span.role = "mcp_server" if builder.otel.kind == SERVER else "mcp_client"
-    builder.take_label("name", "gen_ai.tool.name")
+    builder.take_short_text("name", "gen_ai.tool.name")
     span.name = span.name or builder.otel.name.strip().rpartition(" ")[2][:256]
     read_tool(builder)
     if dig(builder.result, "isError") is True:
@@ -97,7 +97,7 @@ def read_strands(builder: SpanBuilder) -> None:
     otel = builder.otel
     if not otel.events:
         return
-    kind = KINDS.get(builder.string("gen_ai.operation.name"))
+    kind = KIND_BY_OPERATION.get(builder.string("gen_ai.operation.name"))
     choice = json_text.parse_if_json(otel.event("gen_ai.choice").get("message"))
     if kind == "skill":
         builder.set_params(json_text.parse_if_json(otel.event("gen_ai.tool.message").get("content")))

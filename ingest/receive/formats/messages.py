@@ -7,14 +7,14 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from ingest.common.values import MAX_LABEL
+from ingest.common.values import MAX_SHORT_TEXT
 
 USER_ROLES = ("user", "human")
 MODEL_ROLES = ("assistant", "model", None)
-TEXT_PARTS = ("text", "input_text", "output_text", None)
+TEXT_PART_TYPES = ("text", "input_text", "output_text", None)
 # Numbers count as text: a message that is only an order number has been parsed as JSON.
 TEXT_TYPES = (str, int, Decimal)
-CALL_PARTS = ("tool_call", "tool-call", "tool_use", "function_call", "function")
+CALL_PART_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function")
 
 _FLAT_KEY = re.compile(
     r"\.(\d{1,6})\.(?:message\.)?(?:(role|content)"
@@ -44,7 +44,7 @@ def parse_reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
             continue
         text = text_of(message) or text
         for part in [message, *_as_list(message.get("parts") or message.get("content"))]:
-            if isinstance(part, dict) and (part.get("toolUse") or part.get("type") in CALL_PARTS):
+            if isinstance(part, dict) and (part.get("toolUse") or part.get("type") in CALL_PART_TYPES):
                 _add_call(requested, part.get("toolUse") or part)
         for call in _as_list(message.get("tool_calls")):
             _add_call(requested, call)
@@ -56,7 +56,7 @@ def text_of(message: dict[str, Any]) -> str:
         return content
     texts = []
     for part in _as_list(message.get("parts") or content):
-        is_text = isinstance(part, dict) and part.get("type") in TEXT_PARTS
+        is_text = isinstance(part, dict) and part.get("type") in TEXT_PART_TYPES
         if is_text and isinstance(text := part.get("text") or part.get("content"), str):
             texts.append(text)
     return "\n".join(texts)
@@ -64,15 +64,15 @@ def text_of(message: dict[str, Any]) -> str:
 
 def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     """Rebuild messages from flat keys such as `PREFIX.0.message.tool_calls.0.tool_call.id`."""
-    found: dict[int, dict[str, Any]] = {}
+    by_index: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(prefix) and (match := _FLAT_KEY.fullmatch(key, len(prefix))):
-            index, field, call, call_field = match.groups()
-            message = found.setdefault(int(index), {"calls": {}, "blocks": []})
+            index, field, call_index, call_field = match.groups()
+            message = by_index.setdefault(int(index), {"calls": {}, "blocks": []})
             if field:
                 message[field] = value
-            elif call:
-                message["calls"].setdefault(int(call), {})[call_field] = value
+            elif call_index:
+                message["calls"].setdefault(int(call_index), {})[call_field] = value
             else:
                 message["blocks"].append({"text": value})
     return [
@@ -81,7 +81,7 @@ def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
             "content": message.get("content") or message["blocks"],
             "tool_calls": [*message["calls"].values()],
         }
-        for _, message in sorted(found.items())
+        for _, message in sorted(by_index.items())
     ]
 
 
@@ -106,4 +106,4 @@ def _add_call(requested: list[tuple[str, str]], call: Any) -> None:
     function = call["function"] if isinstance(call.get("function"), dict) else call
     if name := function.get("name") or call.get("toolName"):
         call_id = call.get("call_id") or call.get("id") or call.get("toolCallId") or call.get("toolUseId")
-        requested.append((str(call_id or "")[:MAX_LABEL], str(name)[:MAX_LABEL]))
+        requested.append((str(call_id or "")[:MAX_SHORT_TEXT], str(name)[:MAX_SHORT_TEXT]))

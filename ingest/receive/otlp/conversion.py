@@ -20,8 +20,7 @@ from skillops.telemetry.spans import Span
 
 Rejections = Counter[tuple[Reason, str]]  # of spans, by `InvalidInput.reason` and `example`
 
-
-_NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
+_ZERO_TRACE_ID, _ZERO_SPAN_ID = "0" * 32, "0" * 16
 # What LangGraph, pydantic-ai and Strands raise to wait for a person.
 _INTERRUPT = re.compile(
     r"(?:[\w.]*\.)?((?:Graph|Node)?Interrupt(?:Exception)?|ApprovalRequired|CallDeferred)\b"
@@ -34,8 +33,8 @@ _CANCELLED_STATUSES = (
     ("http.response.status_code", "499", "499"),
     ("http.status_code", "499", "499"),
 )
-PREFIX = "skillops."
-MAX_MESSAGES = 5
+PREFIX = "skillops."  # of the attributes that set an event's fields directly
+MAX_MESSAGES = 5  # in the response to one export
 # Each step runs over this many spans before the next step starts. Short loops suit the CPU's caches, which
 # saves about 5% of all the CPU time of ingest.
 CHUNK_SPANS = 64
@@ -65,7 +64,7 @@ def convert(groups: Iterable[SpanGroup], zone: tzinfo, expired_before_us: int = 
     fields, now = FieldSetter(zone, expired_before_us), now_us()
     for group in groups:
         size, count = len(json_text.dumps(group.resource)), group.span_count
-        # A group without spans counts as one, since it takes work too.
+        # An empty group counts as one span, since it takes work too.
         budget.spend(spans=count or 1, values=len(group.resource), characters=size)
         resource = fields.encoder.mapping(group.resource)
         defaults = {key: value for key, value in group.resource.items() if key.startswith(PREFIX)}
@@ -74,8 +73,8 @@ def convert(groups: Iterable[SpanGroup], zone: tzinfo, expired_before_us: int = 
         environment = _environment(group.resource)
         remaining = iter(group.spans)
         while chunk := list(islice(remaining, CHUNK_SPANS)):
-            mapped = [_apply_formats(otel, fields, now) for otel in chunk]
-            for otel, span in zip(chunk, mapped, strict=True):
+            spans_or_errors = [_apply_formats(otel, fields, now) for otel in chunk]
+            for otel, span in zip(chunk, spans_or_errors, strict=True):
                 if isinstance(span, InvalidInput):
                     result.reject(otel, span)
                     continue
@@ -91,7 +90,7 @@ def convert(groups: Iterable[SpanGroup], zone: tzinfo, expired_before_us: int = 
 
 def _environment(resource: dict[str, Any]) -> str:
     keys = ("deployment.environment.name", "deployment.environment", "langfuse.environment")
-    return next((str(resource[key])[: values.MAX_LABEL] for key in keys if resource.get(key)), "")
+    return next((str(resource[key])[: values.MAX_SHORT_TEXT] for key in keys if resource.get(key)), "")
 
 
 def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | InvalidInput:
@@ -99,7 +98,7 @@ def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | Inva
     if otel.error:
         return otel.error
     trace_id, span_id = otel.trace_id, otel.span_id
-    if len(trace_id) != 32 or len(span_id) != 16 or trace_id == _NO_TRACE or span_id == _NO_SPAN:
+    if len(trace_id) != 32 or len(span_id) != 16 or trace_id == _ZERO_TRACE_ID or span_id == _ZERO_SPAN_ID:
         return invalid_ids()
     span = Span(trace_id, span_id, otel.start_ns // 1000)
     span.kind, span.source = "other", "otel"  # faster than keyword arguments, with so many fields
@@ -113,7 +112,7 @@ def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | Inva
         formats.apply(builder)
     except InvalidInput as error:
         return error
-    span.name = span.name or otel.name[: values.MAX_LABEL] or "unnamed"
+    span.name = span.name or otel.name[: values.MAX_SHORT_TEXT] or "unnamed"
     if (
         otel.status_code == ERROR
         or span.status == "failed"
@@ -150,7 +149,7 @@ def _store_other_fields(
 
 
 def _ended_by_exception(otel: OtelSpan, span: Span) -> bool:
-    """Whether an exception ended a tool that has no error status. With a result, it was caught."""
+    """Whether an exception ended a tool that has no error status. A tool with a result has caught it."""
     if not (exception := otel.event("exception")):
         return False
     return (otel.status_code == UNSET and not span.result) or _is_interrupt(*_message_and_type(exception))
@@ -161,23 +160,23 @@ def _message_and_type(exception: dict[str, Any]) -> tuple[str, str]:
 
 
 def _is_interrupt(message: str, *types: str) -> bool:
-    found = _INTERRUPT.match(message)
-    return any(map(_INTERRUPT.match, types)) or bool(found and message[found.end() : found.end() + 1] in "(:")
+    match = _INTERRUPT.match(message)
+    return any(map(_INTERRUPT.match, types)) or bool(match and message[match.end() : match.end() + 1] in "(:")
 
 
 def _read_failure(builder: SpanBuilder) -> None:
     otel, span = builder.otel, builder.span
-    message, error_type = _message_and_type(otel.event("exception"))
-    named_type = str(otel.attributes.get("error.type") or "")
+    message, exception_type = _message_and_type(otel.event("exception"))
+    error_type = str(otel.attributes.get("error.type") or "")
     before, _, traceback = (message or otel.status_message or span.error_message).partition(_TRACEBACK)
     message = before.strip() or traceback.strip().rpartition("\n")[2]
-    if _is_interrupt(message, error_type, named_type):
+    if _is_interrupt(message, exception_type, error_type):
         span.status, span.error_message = "paused", ""
         return
     span.status = "failed"
-    is_generic = named_type in ("", "tool_error", "_OTHER")
-    code = span.error_code or (error_type if is_generic else "") or named_type or _cancelled_status(otel)
-    span.error_code = code[: values.MAX_LABEL]
+    is_generic = error_type in ("", "tool_error", "_OTHER")
+    code = span.error_code or (exception_type if is_generic else "") or error_type or _cancelled_status(otel)
+    span.error_code = code[: values.MAX_SHORT_TEXT]
     span.error_message = builder.encoder.text(message)
 
 
@@ -190,33 +189,33 @@ def _cancelled_status(otel: OtelSpan) -> str:
 def _read_skillops_attributes(
     span: Span, defaults: dict[str, Any], attributes: dict[str, Any], fields: FieldSetter
 ) -> Iterator[str]:
-    """Set fields from `skillops.FIELD` attributes. Yield a warning for each invalid one, which is kept."""
-    given = defaults | {key: value for key, value in attributes.items() if key.startswith(PREFIX)}
+    """Set fields from `skillops.FIELD` attributes. Keep an invalid attribute, and yield a warning for it."""
+    explicit = defaults | {key: value for key, value in attributes.items() if key.startswith(PREFIX)}
     # `skill` goes last, since what it means depends on the kind.
-    for key, value in sorted(given.items(), key=lambda item: item[0] == f"{PREFIX}skill"):
+    for key, value in sorted(explicit.items(), key=lambda item: item[0] == f"{PREFIX}skill"):
         name = key.removeprefix(PREFIX)
         if name in ("trace_id", "span_id", "start_time"):
             continue
-        name = next((path for path in (f"caller.{name}", f"usage.{name}") if path in fields.table), name)
+        name = next((path for path in (f"caller.{name}", f"usage.{name}") if path in fields.by_field), name)
         parsed = json_text.parse_if_structured(value) if name in (*OBJECT_FIELDS, "result") else value
-        unknown: dict[str, Any] = {}
+        unknown_fields: dict[str, Any] = {}
         try:
             if name == "skill":
-                _set_skill(span, values.label(value).strip(), kind_given=f"{PREFIX}kind" in given)
+                _set_skill(span, values.short_text(value).strip(), has_kind=f"{PREFIX}kind" in explicit)
             else:
-                fields.set(span, name, parsed if name in OBJECT_FIELDS else value, unknown)
-            if name == "result" and f"{PREFIX}status" not in given:
+                fields.set(span, name, parsed if name in OBJECT_FIELDS else value, unknown_fields)
+            if name == "result" and f"{PREFIX}status" not in explicit:
                 read_failure_from_result(span, parsed, fields.encoder, sets_status=span.status == "success")
         except InvalidInput as error:
             yield f"{key}, which {error}"
         else:
-            if not unknown:
+            if not unknown_fields:
                 attributes.pop(key, None)
 
 
-def _set_skill(span: Span, skill: str, *, kind_given: bool) -> None:
+def _set_skill(span: Span, skill: str, *, has_kind: bool) -> None:
     """Set the skill that the span ran or, on a model call or routing decision, the skill that it chose."""
-    if span.kind == "llm" or (kind_given and span.kind != "skill"):
+    if span.kind == "llm" or (has_kind and span.kind != "skill"):
         span.next_skill = skill or span.next_skill
     elif skill:
         span.kind, span.name = "skill", skill

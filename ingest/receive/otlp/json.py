@@ -20,8 +20,8 @@ CONTENT_TYPE = "application/json"
 _HEX = re.compile(r"[0-9a-f]*")
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 # The specification asks for numbers, but files written by protobuf's own printer have names.
-_ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2}
-_ENUMS |= {f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()}
+_ENUM_BY_NAME = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2}
+_ENUM_BY_NAME |= {f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()}
 # Each level of a structured value takes up to four levels of JSON, which must fit in MAX_PARSER_DEPTH.
 MAX_DEPTH = 100
 
@@ -29,7 +29,6 @@ MAX_DEPTH = 100
 def groups(body: bytes) -> Iterator[SpanGroup]:
     try:
         request = limits.parse_json(json_text.decode_utf8(body) or "{}")
-
     except InvalidInput as error:
         raise InvalidRequest(f"the body is {error}") from None
     if not isinstance(request, dict):
@@ -46,8 +45,8 @@ def groups(body: bytes) -> Iterator[SpanGroup]:
 
 
 def success(rejected: int, message: str) -> bytes:
-    partial = {"rejectedSpans": str(rejected), "errorMessage": message}
-    return msgspec.json.encode({"partialSuccess": partial} if message else {})
+    partial_success = {"rejectedSpans": str(rejected), "errorMessage": message}
+    return msgspec.json.encode({"partialSuccess": partial_success} if message else {})
 
 
 def failure(code: int, message: str) -> bytes:
@@ -55,7 +54,7 @@ def failure(code: int, message: str) -> bytes:
 
 
 def _span_or_error(span: dict[str, Any]) -> OtelSpan:
-    """Decode a span. A malformed one must not fail its batch, because exporters never resend after a 400."""
+    """Decode a span. A bad span must not fail the export, because exporters never resend after a 400."""
     try:
         return _span(span)
     except InvalidInput as error:
@@ -125,8 +124,9 @@ def _text(owner: dict[str, Any], key: str) -> str:
 
 
 def _enum(owner: dict[str, Any], key: str) -> int:
-    value = owner.get(key)
-    return _ENUMS.get(value, 0) if isinstance(value, str) and not value.isdecimal() else _integer(owner, key)
+    value: Any = owner.get(key)
+    is_name = isinstance(value, str) and not value.isdecimal()
+    return _ENUM_BY_NAME.get(value, 0) if is_name else _integer(owner, key)
 
 
 def _integer(owner: dict[str, Any], key: str) -> int:

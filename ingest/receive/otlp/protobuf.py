@@ -19,8 +19,7 @@ from ingest.receive import limits
 from ingest.receive.otel import OtelEvent, OtelSpan, SpanGroup, scope_attributes
 from skillops.core.errors import InvalidRequest
 
-_EXPORT = service.ExportTraceServiceRequest.DESCRIPTOR
-
+_EXPORT_DESCRIPTOR = service.ExportTraceServiceRequest.DESCRIPTOR
 CONTENT_TYPE = "application/x-protobuf"
 
 
@@ -50,19 +49,19 @@ def failure(code: int, message: str) -> bytes:
 
 
 def _repair_utf8(body: bytes) -> bytes:
-    """Replace invalid UTF-8 in an export's strings with U+FFFD. Raises DecodeError for other faults.
+    """Replace invalid UTF-8 in an export's strings with U+FFFD. Any other defect raises DecodeError.
 
     A sender that truncates a value at a byte limit can split a Chinese character. Protobuf would refuse the
     whole request, and the exporter would not send it again.
     """
     export = _export_with_byte_strings().FromString(body)
-    _repair_strings(export, _EXPORT)
+    _repair_strings(export, _EXPORT_DESCRIPTOR)
     return export.SerializeToString()
 
 
 def _repair_strings(message: Message, descriptor: Descriptor) -> None:
-    for present, value in message.ListFields():
-        field = descriptor.fields_by_number[present.number]
+    for raw_field, value in message.ListFields():
+        field = descriptor.fields_by_number[raw_field.number]
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
                 _repair_strings(inner, field.message_type)
@@ -91,7 +90,7 @@ def _export_with_byte_strings() -> type[Message]:
                 if field.type == FieldDescriptorProto.TYPE_STRING:
                     field.type = FieldDescriptorProto.TYPE_BYTES
         pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(_EXPORT.full_name))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(_EXPORT_DESCRIPTOR.full_name))
 
 
 def _parse(body: bytes) -> service.ExportTraceServiceRequest:
@@ -135,7 +134,7 @@ def _attributes(pairs: Any) -> dict[str, Any]:
 
 
 def _value(value: common_pb2.AnyValue) -> Any:
-    match which := value.WhichOneof("value"):
+    match field_name := value.WhichOneof("value"):
         case None:
             return None
         case "array_value":
@@ -145,4 +144,4 @@ def _value(value: common_pb2.AnyValue) -> Any:
         case "double_value" if not math.isfinite(value.double_value):
             return str(value.double_value).replace("nan", "NaN").replace("inf", "Infinity")
         case _:
-            return getattr(value, which)
+            return getattr(value, field_name)

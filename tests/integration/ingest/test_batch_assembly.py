@@ -1,4 +1,4 @@
-"""Traces that are assembled together, and the columns that are left out when their rows are written."""
+"""Assembling many traces at once, and storing rows whose columns are unknown or zero."""
 
 import random
 
@@ -14,22 +14,22 @@ from tests.support.assembly import tangled_trace
 
 def test_each_trace_gets_the_rows_that_it_gets_alone():
     traces = [tangled_trace(random.Random(seed)) for seed in range(2 * CHUNK_TRACES + 1)]
-    alone = TraceRows()
+    assembled_separately = TraceRows()
     for copies in traces:
-        own = assemble_all([copies], AssemblyRules())
+        trace_rows = assemble_all([copies], AssemblyRules())
         for table in ("calls", "model_calls", "findings", "summaries"):
-            getattr(alone, table).extend(getattr(own, table))
-    assert assemble_all(iter(traces), AssemblyRules()) == alone
+            getattr(assembled_separately, table).extend(getattr(trace_rows, table))
+    assert assemble_all(iter(traces), AssemblyRules()) == assembled_separately
 
 
 def test_unknown_and_zero_are_stored_as_they_are(project):
-    blank = [row_type("t", "s", 1) for row_type in (Span, Call, ModelCall, TraceSummary, FindingRow)]
-    zero = [
+    default_rows = [row_type("t", "s", 1) for row_type in (Span, Call, ModelCall, TraceSummary, FindingRow)]
+    zero_rows = [
         Span("zero", "s", 1, duration_ms=0, retryable=False, input_tokens=0, kind="", status=""),
         Call("zero", "s", 1, external_ms=0, confirmed=False),
         ModelCall("zero", "s", 1, input_tokens=0, cost_usd=0),
     ]
-    for row in blank + zero:
+    for row in default_rows + zero_rows:
         writer.write(project.id, [row])
         columns, table = rows.column_list(type(row)), rows.TABLE_NAMES[type(row)]
         sql = f"SELECT {columns} FROM {table} WHERE project = %(project)s"

@@ -1,4 +1,4 @@
-"""Fuzzing the decoders with valid input that is corrupted in a few places, so it passes the first check."""
+"""Fuzzing the decoders. Valid input is corrupted in only a few places, so that it gets deep into the code."""
 
 import gzip
 import io
@@ -27,7 +27,7 @@ from tests.support.paths import CAPTURES
 
 pytestmark = pytest.mark.slow
 
-SYNTAX = [
+SYNTAX_BYTES = [
     *(bytes([byte]) for byte in b"\"'\\,:[]{}\n\r\t\0\xff&*!|#-%"),
     b"\\ud83d",
     b"\xef\xbb\xbf",
@@ -118,40 +118,46 @@ CASE = {
     "candidates": ["refund"],
     "trace_id": 7,
 }
-TABLE = 'request,expected_skill,params,history,user_id\n"a, b",refund,"{""id"": 1}",[],="007"\nc,none,,,u2\n'
+CSV_TABLE = (
+    'request,expected_skill,params,history,user_id\n"a, b",refund,"{""id"": 1}",[],="007"\nc,none,,,u2\n'
+)
 
-# A generator of its own: Hypothesis would keep to the first few of each list for a run this short.
+# A true random generator: in a run this short, Hypothesis would pick only the first few items of each list.
 randoms = st.randoms(use_true_random=True)
 
 
-def spoilt(document, random):
+def with_bad_values(document, random):
     document = json.loads(json.dumps(document))
     for _ in range(random.randint(1, 3)):
-        if not (found := list(places(document))):
+        if not (slots := list(places(document))):
             break
-        (owner, key), (other, its_key) = random.choice(found), random.choice(found)
-        move = random.random()
-        if move < 0.1:
+        (owner, key), (source, source_key) = random.choice(slots), random.choice(slots)
+        roll = random.random()
+        if roll < 0.1:
             del owner[key]
-        elif move < 0.2:
-            owner[key] = json.loads(json.dumps(other[its_key]))
-        elif move < 0.3:
+        elif roll < 0.2:
+            owner[key] = json.loads(json.dumps(source[source_key]))
+        elif roll < 0.3:
             owner[key] = json.dumps(owner[key])
-        elif move < 0.35:
+        elif roll < 0.35:
             depth = random.choice([60, 190])
             owner[key] = json.loads("[" * depth + "]" * depth)
-        elif move < 0.45 and isinstance(owner, dict):
+        elif roll < 0.45 and isinstance(owner, dict):
             owner[random.choice(TEXTS)] = owner.pop(key)
         else:
-            alike = TEXTS if isinstance(owner[key], str) else NUMBERS
-            owner[key] = json.loads(json.dumps(random.choice(random.choice([alike, AWKWARD]))))
+            same_type_values = TEXTS if isinstance(owner[key], str) else NUMBERS
+            owner[key] = json.loads(json.dumps(random.choice(random.choice([same_type_values, AWKWARD]))))
     return document
 
 
-def damaged(data, random, chance=0.25):
+def with_bad_bytes(data, random, chance=0.25):
     while random.random() < chance:
         at = random.randrange(len(data) + 1)
-        data = data[:at] + random.choice([b"", *SYNTAX]) + data[at + random.choice([0, 0, 1, 1, 9, 10**6]) :]
+        data = (
+            data[:at]
+            + random.choice([b"", *SYNTAX_BYTES])
+            + data[at + random.choice([0, 0, 1, 1, 9, 10**6]) :]
+        )
     return data
 
 
@@ -159,11 +165,11 @@ def as_json(document, random):
     return json.dumps(document, ensure_ascii=random.random() < 0.7).encode(errors="surrogatepass")
 
 
-def spoilt_text(text, random):
-    """Formats keep most of their structure as JSON inside strings."""
+def with_bad_text(text, random):
+    """Corrupt the JSON inside a string, where formats keep most of their structure, or replace the string."""
     with suppress(ValueError):
         if isinstance(inner := json.loads(text), dict | list) and random.random() < 0.8:
-            return json.dumps(spoilt(inner, random))
+            return json.dumps(with_bad_values(inner, random))
     return random.choice(TEXTS).encode(errors="replace").decode()
 
 
@@ -173,7 +179,7 @@ def upload(member, path, name, content, filename="a.csv", **fields):
 
 @pytest.fixture
 def sender(admin):
-    """Whatever is accepted from this sender must then be stored, assembled, scanned and shown."""
+    """An admin. After the test, whatever it sent must be stored, assembled, scanned and shown."""
     GovernedSkill(admin).register("1", "high", parameters=SCHEMA, result_schema=SCHEMA)
     yield admin
     admin.wait_until_stored()
@@ -191,44 +197,54 @@ def test_events(sender):
     @given(randoms)
     def run(random):
         trace = {"trace_id": str(random.random())}
-        events = spoilt([one | trace for one in EVENTS], random)
-        lines = b"\n".join(as_json(one, random) for one in events)
+        events = with_bad_values([item | trace for item in EVENTS], random)
+        lines = b"\n".join(as_json(item, random) for item in events)
         body = random.choice([lines, as_json(events, random), as_json({"events": events}, random)])
-        assert sender.post("events", damaged(body, random)).status_code in (202, 400)
+        assert sender.post("events", with_bad_bytes(body, random)).status_code in (202, 400)
 
     run()
 
 
 def test_otlp_from_real_frameworks(sender):
     captures = [path.read_bytes() for path in sorted(CAPTURES.glob("*/*.pb"))]
-    own = otel.tool(attributes={f"skillops.{name}": "1" for name in ("version", "duration_ms", "candidates")})
+    tool_span = otel.tool(
+        attributes={f"skillops.{name}": "1" for name in ("version", "duration_ms", "candidates")}
+    )
 
     @unshrunk(25)
     @given(randoms)
     def run(random):
         export, trace_id = ExportTraceServiceRequest.FromString(random.choice(captures)), random.randbytes(16)
-        spans = [span for one in export.resource_spans for scope in one.scope_spans for span in scope.spans]
+        spans = [
+            span for group in export.resource_spans for scope in group.scope_spans for span in scope.spans
+        ]
         for span in spans:
             span.trace_id = trace_id
             if random.random() < 0.1:
                 span.parent_span_id = random.choice(spans).span_id
                 span.end_time_unix_nano = random.choice([0, 2**63, 2**64 - 1])
             for pair in random.sample(list(span.attributes), min(2, len(span.attributes))):
-                if (move := random.random()) < 0.7:
-                    pair.value.string_value = spoilt_text(pair.value.string_value, random)
-                elif move < 0.85:
+                if (roll := random.random()) < 0.7:
+                    pair.value.string_value = with_bad_text(pair.value.string_value, random)
+                elif roll < 0.85:
                     pair.value.int_value = random.choice([-1, 2**32 - 1, 2**32, 2**63 - 1])
                 else:
                     pair.value.double_value = float(random.choice(["nan", "-inf", "1e308", "0.5"]))
-        limits._walk(whole := export.SerializeToString())  # it must follow whatever the parser can
-        body = damaged(whole, random)
-        answer = sender.api.post("/v1/traces", body, otel.PROTOBUF)
-        assert answer.status_code in ((200,) if body == whole else (200, 400))
+        limits._check_counts(intact_body := export.SerializeToString())  # must accept all valid protobuf
+        body = with_bad_bytes(intact_body, random)
+        response = sender.api.post("/v1/traces", body, otel.PROTOBUF)
+        assert response.status_code in ((200,) if body == intact_body else (200, 400))
 
-        spans = [own, otel.chat(5, 1, {"a": {"b": [1.5, True]}}, id=2, events={"exception": {"a": "b"}})]
+        spans = [
+            tool_span,
+            otel.chat(5, 1, {"a": {"b": [1.5, True]}}, id=2, events={"exception": {"a": "b"}}),
+        ]
         spans = [span | {"traceId": random.randbytes(16).hex(), "status": {"code": 2}} for span in spans]
-        body = as_json(spoilt(otel.request(*spans, resource={"service.name": "a"}), random), random)
-        assert sender.api.post("/v1/traces", damaged(body, random), otel.JSON).status_code in (200, 400)
+        body = as_json(with_bad_values(otel.request(*spans, resource={"service.name": "a"}), random), random)
+        assert sender.api.post("/v1/traces", with_bad_bytes(body, random), otel.JSON).status_code in (
+            200,
+            400,
+        )
 
     run()
 
@@ -236,29 +252,32 @@ def test_otlp_from_real_frameworks(sender):
 def test_imported_files(sender):
     converter = ChatConverter(re.compile(DEFAULT_ERROR_PATTERN))
 
-    def items(place, record):
+    def outgoing_spans(location, record):
         match files.format_of(record):
             case files.Format.CONVERSATION:
-                return senders.event_spans(place, converter.events(chat_logs.read(record)))
+                return senders.event_spans(location, converter.events(chat_logs.read(record)))
             case files.Format.OTLP:
-                assert all(item.body.encode() for item in senders.otlp_spans(place, record))
+                assert all(item.body.encode() for item in senders.otlp_spans(location, record))
         return []
 
     @unshrunk(30)
     @given(randoms)
     def run(random):
         logs = [
-            spoilt(CHAT | {"id": str(random.random())}, random),
-            spoilt(otel.request(otel.tool()), random),
+            with_bad_values(CHAT | {"id": str(random.random())}, random),
+            with_bad_values(otel.request(otel.tool()), random),
         ]
         lines = b"\n".join(as_json(log, random) for log in logs)
-        data, name = damaged(random.choice([lines, json.dumps(logs, indent=1).encode()]), random), "a.json"
+        data, name = (
+            with_bad_bytes(random.choice([lines, json.dumps(logs, indent=1).encode()]), random),
+            "a.json",
+        )
         if random.random() < 0.2:
-            data, name = damaged(gzip.compress(data, mtime=0), random), "a.json.gz"
+            data, name = with_bad_bytes(gzip.compress(data, mtime=0), random), "a.json.gz"
         for value in files.read_values(io.BytesIO(data), name):
-            for place, record in files.split_records(value, name):
+            for location, record in files.split_records(value, name):
                 with suppress(InvalidRequest):
-                    body = f"[{','.join(item.body for item in items(place, record))}]"
+                    body = f"[{','.join(item.body for item in outgoing_spans(location, record))}]"
                     assert sender.post("events", body).status_code in (202, 400)
 
     run()
@@ -267,15 +286,15 @@ def test_imported_files(sender):
 def test_definitions(admin):
     GovernedSkill(admin).register("1", "low", parameters=SCHEMA)
     statuses = set()
-    for name, good in (("skill.json", MANIFEST), ("tools.json", TOOLS)):
-        answer = upload(admin, "registry/push", "files", json.dumps(good).encode(), name, dry_run=True)
-        assert answer.status_code == 200, answer.json()["detail"]
+    for name, document in (("skill.json", MANIFEST), ("tools.json", TOOLS)):
+        response = upload(admin, "registry/push", "files", json.dumps(document).encode(), name, dry_run=True)
+        assert response.status_code == 200, response.json()["detail"]
 
     @unshrunk(25)
     @given(randoms)
     def run(random):
         name = random.choice(["skill.yaml", "skill.json", "SKILL.md", "tools.json"])
-        document = spoilt(
+        document = with_bad_values(
             TOOLS if name == "tools.json" else MANIFEST | {"version": str(random.random())}, random
         )
         content = as_json(document, random)
@@ -283,9 +302,9 @@ def test_definitions(admin):
             with suppress(UnicodeError):
                 content = yaml_json.to_yaml(document).encode()
             content = b"---\n" + content + b"---\nSteps" if name == "SKILL.md" else content
-        answer = upload(admin, "registry/push", "files", damaged(content, random), name)
-        statuses.add(answer.status_code)
-        for pushed in answer.json().get("results", [])[:1]:
+        response = upload(admin, "registry/push", "files", with_bad_bytes(content, random), name)
+        statuses.add(response.status_code)
+        for pushed in response.json().get("results", [])[:1]:
             admin.get(f"skills/{pushed['name']}/diff", to=pushed["version"])
             version = admin.project.skills.get(name=pushed["name"]).versions.latest("id")
             assert version.behaviour.digest == version.digest
@@ -295,50 +314,55 @@ def test_definitions(admin):
 
 
 def test_whitelists_and_case_files(admin):
-    book = oversized_bodies.workbook_with(oversized_bodies.SHEET, b"</row>", b"", 0)
+    plain_workbook = oversized_bodies.workbook_with(oversized_bodies.SHEET, b"</row>", b"", 0)
     statuses = set()
 
     @unshrunk(40)
     @given(randoms)
     def run(random):
         cell = random.choice(TEXTS).encode(errors="surrogatepass")
-        table = TABLE.encode().replace(random.choice([b"u2", b"none", b"[]", b"params"]), cell)
+        table = CSV_TABLE.encode().replace(random.choice([b"u2", b"none", b"[]", b"params"]), cell)
         xml = b'<row><c t="%s"><v>%s</v></c></row>' % (random.choice([b"n", b"s", b"d", b"b", b"str"]), cell)
         workbook = (
             oversized_bodies.workbook_with(oversized_bodies.SHEET, b"</row>", xml, 1)
             if random.random() < 0.2
-            else book
+            else plain_workbook
         )
-        ids = random.choice([table, as_json(spoilt(["u1", 2], random), random), workbook])
+        ids = random.choice([table, as_json(with_bad_values(["u1", 2], random), random), workbook])
         column = random.choice(["", "", "*", "2", "²", "9" * 200, "user_id"])
-        cases = random.choice([table, as_json(spoilt(CASE, random), random), workbook])
-        for answer in (
+        cases = random.choice([table, as_json(with_bad_values(CASE, random), random), workbook])
+        for response in (
             upload(
-                admin, "whitelists/preview", "members", damaged(ids, random, 0.5), group="a", column=column
+                admin,
+                "whitelists/preview",
+                "members",
+                with_bad_bytes(ids, random, 0.5),
+                group="a",
+                column=column,
             ),
-            upload(admin, "cases/import", "file", damaged(cases, random, 0.5)),
+            upload(admin, "cases/import", "file", with_bad_bytes(cases, random, 0.5)),
         ):
-            statuses.add(answer.status_code)
+            statuses.add(response.status_code)
 
     run()
     assert {200, 400} <= statuses <= {200, 400, 413}
     if (exported := admin.api.get("/api/v1/cases.csv").content).count(b"\n") > 1:
-        again = upload(admin, "cases/import", "file", exported).json()
-        assert (again["added"], again["changed"]) == (0, 0)
+        reimport = upload(admin, "cases/import", "file", exported).json()
+        assert (reimport["added"], reimport["changed"]) == (0, 0)
 
 
 @examples(100)
 @given(
     st.lists(st.sampled_from(["\\\\", "\\ud83d", "\\uDE00", "ud83d", "ude00", "\\n", "a"])), st.integers(1, 9)
 )
-def test_only_lone_surrogates_are_replaced_wherever_the_text_is_cut(parts, piece):
+def test_only_lone_surrogates_are_replaced_wherever_the_text_is_cut(parts, piece_length):
     text = f'"{"".join(parts)}"'
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_text, "SAFE_LENGTH", piece)
+        patch.setattr(json_text, "SAFE_LENGTH", piece_length)
         assert json_text.loads(text) == re.sub("[\ud800-\udfff]", "\ufffd", json.loads(text))
 
 
-SHAPES = {
+TRACE_SHAPES = {
     "spread over many partitions": lambda: [
         event(n, start_time=f"{2001 + n // 12}-{n % 12 + 1:02}-01T00:00:00Z")
         for n in range(120 if LONG else 3)
@@ -354,8 +378,8 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", TRACE_SHAPES)
 def test_a_trace_of_an_extreme_shape_is_not_parked(admin, shape):
-    events = SHAPES[shape]()
+    events = TRACE_SHAPES[shape]()
     admin.send(*events)
     assert admin.trace()["span_count"] == len(events)

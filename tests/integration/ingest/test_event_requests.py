@@ -1,4 +1,4 @@
-"""The bodies that POST /api/v1/events takes, its answers, and its limits."""
+"""The bodies that POST /api/v1/events takes, its responses, and its limits."""
 
 import gzip
 import json
@@ -11,52 +11,52 @@ from hypothesis import strategies as st
 from ingest.common import json_text
 from tests.support.members import event
 
-TWO = [event("a", context="你好\u2028世界"), event("b")]
-LINES = [json.dumps(one, ensure_ascii=False) for one in TWO]
+TWO_EVENTS = [event("a", context="你好\u2028世界"), event("b")]
+EVENT_LINES = [json.dumps(item, ensure_ascii=False) for item in TWO_EVENTS]
 
 
 def post(member, body, **headers):
     return member.api.post("/api/v1/events", body, content_type="application/json", headers=headers)
 
 
-def nested(depth):
+def nested_list(depth):
     return "[" * depth + "]" * depth
 
 
-def with_raw(field, text, span_id="raw"):
+def event_with_raw_json(field, text, span_id="raw"):
     return json.dumps(event(span_id, **{field: "HERE"})).replace('"HERE"', text)
 
 
 @pytest.mark.parametrize(
     "body",
     [
-        pytest.param(json.dumps(TWO), id="array"),
-        pytest.param(json.dumps({"events": TWO}, indent=2), id="object"),
-        pytest.param("\n".join(LINES), id="lines"),
-        pytest.param("\ufeff" + "\r\n\r\n".join(LINES) + "\r\n", id="lines saved on Windows"),
+        pytest.param(json.dumps(TWO_EVENTS), id="array"),
+        pytest.param(json.dumps({"events": TWO_EVENTS}, indent=2), id="object"),
+        pytest.param("\n".join(EVENT_LINES), id="lines"),
+        pytest.param("\ufeff" + "\r\n\r\n".join(EVENT_LINES) + "\r\n", id="lines saved on Windows"),
     ],
 )
 def test_each_shape_of_body_gives_the_same_events(admin, body):
-    answer = post(admin, body)
+    response = post(admin, body)
     admin.wait_until_stored()
 
-    assert (answer.status_code, answer.json()) == (202, {"accepted": 2, "rejected": []})
+    assert (response.status_code, response.json()) == (202, {"accepted": 2, "rejected": []})
     assert (list(admin.calls()), admin.calls()["a"]["context"]) == (["a", "b"], "你好\u2028世界")
 
 
 def test_the_content_type_does_not_matter(admin):
     # curl labels a body as a form unless told otherwise.
     for content_type in ("application/x-www-form-urlencoded", "application/x-ndjson", "text/plain"):
-        answer = admin.api.post("/api/v1/events", LINES[0], content_type=content_type)
-        assert answer.json() == {"accepted": 1, "rejected": []}
+        response = admin.api.post("/api/v1/events", EVENT_LINES[0], content_type=content_type)
+        assert response.json() == {"accepted": 1, "rejected": []}
 
 
 def test_one_bad_event_does_not_sink_its_batch(admin):
-    answer = admin.post("events", [event("a"), event("b", confidence=2), "text", event("d")])
+    response = admin.post("events", [event("a"), event("b", confidence=2), "text", event("d")])
     admin.wait_until_stored()
 
-    assert answer.status_code == 202
-    assert answer.json() == {
+    assert response.status_code == 202
+    assert response.json() == {
         "accepted": 2,
         "rejected": [
             {"index": 1, "field": "confidence", "message": "confidence must be a number from 0 to 1, not 2"},
@@ -67,14 +67,17 @@ def test_one_bad_event_does_not_sink_its_batch(admin):
 
 
 @pytest.mark.parametrize("position", [0, 1, 2])
-@pytest.mark.parametrize("bad", [b'{"trace_id": "t', b"INFO started", '"北京"'.encode("gbk")])
-def test_one_bad_line_does_not_sink_the_others(admin, position, bad):
-    lines = [line.encode() for line in LINES]
-    lines.insert(position, bad)
+@pytest.mark.parametrize("bad_line", [b'{"trace_id": "t', b"INFO started", '"北京"'.encode("gbk")])
+def test_one_bad_line_does_not_sink_the_others(admin, position, bad_line):
+    lines = [line.encode() for line in EVENT_LINES]
+    lines.insert(position, bad_line)
 
-    answer = post(admin, b"\n".join(lines)).json()
+    response = post(admin, b"\n".join(lines)).json()
 
-    assert (answer.get("accepted"), [entry["index"] for entry in answer["rejected"]]) == (2, [position])
+    assert (response.get("accepted"), [rejection["index"] for rejection in response["rejected"]]) == (
+        2,
+        [position],
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,20 +85,20 @@ def test_one_bad_line_does_not_sink_the_others(admin, position, bad):
     [
         (" \n", "the body is empty"),
         ("{'trace_id': 1}", "not valid JSON"),
-        (json.dumps(TWO, indent=2)[:-20], "of line"),
+        (json.dumps(TWO_EVENTS, indent=2)[:-20], "of line"),
         # Its last event is a line of JSON by itself, and must not be taken as the whole batch.
-        (f"[\n{LINES[0]},\n{LINES[1]}\n", "not valid JSON"),
-        (LINES[0].encode("gbk", "ignore"), "not UTF-8"),
+        (f"[\n{EVENT_LINES[0]},\n{EVENT_LINES[1]}\n", "not valid JSON"),
+        (EVENT_LINES[0].encode("gbk", "ignore"), "not UTF-8"),
         (json.dumps([{}, {}]), "No event is usable: trace_id is required"),
-        (json.dumps([{}] * 10_001 + TWO), "more than 10000 events are unusable"),
+        (json.dumps([{}] * 10_001 + TWO_EVENTS), "more than 10000 events are unusable"),
     ],
     ids=range(7),
 )
 def test_a_body_with_nothing_usable_gets_400_and_the_reason(admin, body, reason):
-    answer = post(admin, body)
+    response = post(admin, body)
 
-    assert answer.status_code == 400
-    assert reason in answer.json()["detail"]
+    assert response.status_code == 400
+    assert reason in response.json()["detail"]
     assert admin.get("status")["pending"] == 0
 
 
@@ -104,25 +107,25 @@ def test_an_empty_batch_is_accepted(admin):
 
 
 def test_compressed_bodies(admin):
-    body = "\n".join(LINES).encode()
+    body = "\n".join(EVENT_LINES).encode()
     in_two_members = gzip.compress(body[:50]) + gzip.compress(body[50:])
 
     assert post(admin, in_two_members, content_encoding="gzip").json()["accepted"] == 2
     assert post(admin, zlib.compress(body), content_encoding="deflate").json()["accepted"] == 2
     assert post(admin, body, content_encoding="br").status_code == 415
-    for encoding, broken in [
+    for encoding, broken_body in [
         ("gzip", body),
         ("gzip", gzip.compress(body)[:-10]),
         ("deflate", zlib.compress(body)[:-10]),
     ]:
-        assert f"not valid {encoding}" in post(admin, broken, content_encoding=encoding).json()["detail"]
+        assert f"not valid {encoding}" in post(admin, broken_body, content_encoding=encoding).json()["detail"]
 
 
 def test_gzip_without_its_header_gets_a_hint(admin):
-    answer = post(admin, gzip.compress("\n".join(LINES).encode()))
+    response = post(admin, gzip.compress("\n".join(EVENT_LINES).encode()))
 
-    assert answer.status_code == 400
-    assert "Content-Encoding: gzip" in answer.json()["detail"]
+    assert response.status_code == 400
+    assert "Content-Encoding: gzip" in response.json()["detail"]
 
 
 def test_the_limits_have_their_documented_defaults(settings):
@@ -132,28 +135,28 @@ def test_the_limits_have_their_documented_defaults(settings):
 
 def test_a_request_is_limited_by_its_size_after_decompression(admin, settings):
     settings.MAX_REQUEST_BYTES = 5000
-    fits = LINES[1].encode().ljust(5000)
+    largest_body = EVENT_LINES[1].encode().ljust(5000)
 
-    assert post(admin, fits).status_code == 202
-    assert post(admin, gzip.compress(fits), content_encoding="gzip").status_code == 202
-    for answer in (
-        post(admin, fits + b" "),
-        post(admin, gzip.compress(fits + b" "), content_encoding="gzip"),
+    assert post(admin, largest_body).status_code == 202
+    assert post(admin, gzip.compress(largest_body), content_encoding="gzip").status_code == 202
+    for response in (
+        post(admin, largest_body + b" "),
+        post(admin, gzip.compress(largest_body + b" "), content_encoding="gzip"),
     ):
-        assert answer.status_code == 413
-        assert "5000 bytes" in answer.json()["detail"]
+        assert response.status_code == 413
+        assert "5000 bytes" in response.json()["detail"]
 
 
 @pytest.mark.parametrize("field", ["params", "context", "extra"])
 def test_a_value_nested_too_deep_rejects_only_its_event(admin, field):
     depths = [200, 201, 700, 100_000]
-    events = [with_raw(field, nested(depth), depth) for depth in depths]
+    events = [event_with_raw_json(field, nested_list(depth), depth) for depth in depths]
 
-    answer = post(admin, f"[{','.join(events)}]").json()
+    response = post(admin, f"[{','.join(events)}]").json()
     admin.wait_until_stored()
 
     assert list(admin.calls()) == ["200"]
-    assert answer["rejected"] == [
+    assert response["rejected"] == [
         {"index": index, "field": field, "message": f"{field} is nested more than 200 deep"}
         for index in (1, 2, 3)
     ]
@@ -163,26 +166,43 @@ def test_json_inside_a_string_has_the_same_limit_at_any_depth(admin):
     # These straddle the point at which Python's own parser gives up.
     depths = [200, 201, *range(800, 1010, 3), 100_000]
 
-    answer = admin.post("events", [event(depth, result=nested(depth)) for depth in depths]).json()
+    response = admin.post("events", [event(depth, result=nested_list(depth)) for depth in depths]).json()
 
-    assert answer["accepted"] == 1
-    assert {entry["message"] for entry in answer["rejected"]} == {"result is nested more than 200 deep"}
+    assert response["accepted"] == 1
+    assert {rejection["message"] for rejection in response["rejected"]} == {
+        "result is nested more than 200 deep"
+    }
 
 
 def test_a_long_text_field_is_cut_and_marked(admin, settings):
     settings.MAX_FIELD_BYTES = 1000
-    long = "长" * 400
+    long_text = "长" * 400
     admin.send(
         event("fits", context="x" * 1000, result="x" * 1000),
-        event("cut", context=long, params={"q": long}, result=long, next_decision=long, note=long, short=1),
+        event(
+            "cut",
+            context=long_text,
+            params={"q": long_text},
+            result=long_text,
+            next_decision=long_text,
+            note=long_text,
+            short=1,
+        ),
     )
 
-    fits, cut = admin.calls()["fits"], admin.calls()["cut"]
-    assert fits["context"] == fits["result"] == "x" * 1000
-    for text in (cut["context"], cut["result"], cut["next_decision"]["text"], cut["attributes"]["note"]):
+    whole_call, cut_call = admin.calls()["fits"], admin.calls()["cut"]
+    assert whole_call["context"] == whole_call["result"] == "x" * 1000
+    for text in (
+        cut_call["context"],
+        cut_call["result"],
+        cut_call["next_decision"]["text"],
+        cut_call["attributes"]["note"],
+    ):
         assert text == "长" * 325 + "…[cut from 1200 bytes]"
-    assert cut["params"].startswith('{"q":"长长') and cut["params"].endswith("…[cut from 1208 bytes]")
-    assert cut["attributes"]["short"] == 1
+    assert cut_call["params"].startswith('{"q":"长长') and cut_call["params"].endswith(
+        "…[cut from 1208 bytes]"
+    )
+    assert cut_call["attributes"]["short"] == 1
 
 
 def test_a_failure_is_still_read_from_a_result_that_is_cut(admin, settings):

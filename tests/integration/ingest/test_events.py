@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.members import T0, event
 
-FULL = {
+FULL_EVENT = {
     "trace_id": "req-8f3a",
     "span_id": "s2",
     "parent_span_id": "s1",
@@ -29,56 +29,60 @@ FULL = {
 }
 
 
-def stored(admin, variants):
-    """The calls that come back for one event per set of fields, each in a trace position of its own."""
+def stored_calls(admin, variants):
+    """Send one event for each set of fields, all in one trace, and return their calls in that order."""
     admin.send(*(event(f"s{n}", f"skill{n}", at=n, **fields) for n, fields in enumerate(variants)))
     return admin.trace()["calls"]
 
 
 def rejections(admin, *events):
-    answer = admin.post("events", [*events, event("good")])
-    assert (answer.status_code, answer.json()["accepted"]) == (202, 1), answer.json()
-    return [(entry["field"], entry["message"]) for entry in answer.json()["rejected"]]
+    response = admin.post("events", [*events, event("good")])
+    assert (response.status_code, response.json()["accepted"]) == (202, 1), response.json()
+    return [(rejection["field"], rejection["message"]) for rejection in response.json()["rejected"]]
 
 
 def test_a_full_event_comes_back_under_the_same_names(admin):
     usage = {"model": "gpt-4o-mini", "input_tokens": 300, "output_tokens": 20, "cached_input_tokens": 0}
-    admin.send({**FULL, "start_time": "2025-12-25T09:30:00.120+08:00", "usage": usage})
+    admin.send({**FULL_EVENT, "start_time": "2025-12-25T09:30:00.120+08:00", "usage": usage})
 
     trace = admin.trace("req-8f3a")
     [call] = trace["calls"]
-    assert {name: call[name] for name in FULL} == FULL
+    assert {name: call[name] for name in FULL_EVENT} == FULL_EVENT
     assert (call["start_time"], call["status"]) == ("2025-12-25T01:30:00.120000Z", "success")
     assert call["usage"] == {**usage, "cost_usd": pytest.approx((300 * 0.15 + 20 * 0.6) / 1e6)}
     assert (trace["session_id"], trace["user_id"], trace["span_count"]) == ("c7", "u42", 1)
 
 
 def test_absent_means_unknown_and_zero_means_zero(admin):
-    optional = [name for name in FULL if name not in ("trace_id", "span_id", "skill", "caller", "attributes")]
-    optional += ["usage", "retryable", "fallback", "error_class"]
+    optional_fields = [
+        name for name in FULL_EVENT if name not in ("trace_id", "span_id", "skill", "caller", "attributes")
+    ]
+    optional_fields += ["usage", "retryable", "fallback", "error_class"]
     zeros = {"duration_ms": 0, "confidence": 0, "external_ms": 0, "params": 0, "result": ""}
 
-    absent, null, zero = stored(admin, [{}, dict.fromkeys([*optional, "caller", "attributes"]), zeros])
+    absent, null, zero = stored_calls(
+        admin, [{}, dict.fromkeys([*optional_fields, "caller", "attributes"]), zeros]
+    )
 
     for call in (absent, null):
-        assert {name: call[name] for name in optional} == dict.fromkeys(optional)
+        assert {name: call[name] for name in optional_fields} == dict.fromkeys(optional_fields)
         assert call["attributes"] == {}
     assert {name: zero[name] for name in zeros} == zeros
 
 
 def test_required_fields(admin):
     names = ["trace_id", "span_id", "start_time", "skill"]
-    without = [{key: value for key, value in event().items() if key != name} for name in names]
-    empty = [event() | {name: ""} for name in names]
+    with_field_missing = [{key: value for key, value in event().items() if key != name} for name in names]
+    with_field_empty = [event() | {name: ""} for name in names]
 
-    found = rejections(admin, *without, *empty)
+    errors = rejections(admin, *with_field_missing, *with_field_empty)
 
-    assert [field for field, _ in found] == names * 2
-    assert all(message.startswith(f"{field} is required") for field, message in found)
+    assert [field for field, _ in errors] == names * 2
+    assert all(message.startswith(f"{field} is required") for field, message in errors)
 
 
 def test_a_value_of_the_wrong_kind_is_rejected_by_its_field(admin):
-    bad = [
+    bad_values = [
         ("trace_id", {"trace_id": "x" * 129}, "129 characters; the limit is 128"),
         ("trace_id", {"trace_id": 1.5}, "a string or a whole number"),
         ("trace_id", {"trace_id": True}, "a string"),
@@ -107,16 +111,18 @@ def test_a_value_of_the_wrong_kind_is_rejected_by_its_field(admin):
         ("skill", {"skill": "s" * 257}, "the limit is 256"),
     ]
 
-    found = rejections(admin, *(event() | fields for _, fields, _ in bad))
+    errors = rejections(admin, *(event() | fields for _, fields, _ in bad_values))
 
-    for (field, message), (expected, _, reason) in zip(found, bad, strict=True):
+    for (field, message), (expected, _, reason) in zip(errors, bad_values, strict=True):
         assert field == expected
         assert message.startswith(field) and reason in message
 
 
 def test_numbers_and_flags_may_be_written_as_text(admin):
     usage = {"input_tokens": "25", "output_tokens": 5.0}
-    [call] = stored(admin, [{"duration_ms": "12.5", "confirmed": "True", "status": "Paused", "usage": usage}])
+    [call] = stored_calls(
+        admin, [{"duration_ms": "12.5", "confirmed": "True", "status": "Paused", "usage": usage}]
+    )
 
     assert (call["duration_ms"], call["confirmed"], call["status"]) == (12.5, True, "paused")
     assert (call["usage"]["input_tokens"], call["usage"]["output_tokens"]) == (25, 5)
@@ -151,10 +157,10 @@ def test_hex_ids_are_the_same_in_either_case_wherever_they_are_named(admin):
     assert (calls["00f067aa0ba902b7"]["outcome"], calls["inner"]["called_by"]) == ("retry", "weather")
 
 
-@pytest.mark.parametrize("later_by", [60, -7200])
-def test_the_first_copy_of_a_span_wins_whatever_its_time(admin, later_by):
-    admin.send(event(result="first"), event(result="same batch", at=later_by))
-    admin.send(event(skill="other", result="next batch", at=later_by))
+@pytest.mark.parametrize("offset_s", [60, -7200])
+def test_the_first_copy_of_a_span_wins_whatever_its_time(admin, offset_s):
+    admin.send(event(result="first"), event(result="same batch", at=offset_s))
+    admin.send(event(skill="other", result="next batch", at=offset_s))
 
     assert [call["result"] for call in admin.trace()["calls"]] == ["first"]
     assert {skill: row["calls"] for skill, row in admin.skills().items()} == {"weather": 1}
@@ -176,14 +182,16 @@ def test_every_spelling_of_a_time_is_the_same_instant(admin):
         "1748741400250",
     ]
 
-    calls = stored(admin, [{"start_time": spelling} for spelling in spellings])
+    calls = stored_calls(admin, [{"start_time": spelling} for spelling in spellings])
 
     assert [call["start_time"] for call in calls] == ["2025-06-01T01:30:00.250000Z"] * len(spellings)
 
 
 def test_a_time_without_an_offset_is_in_the_projects_zone(member, make_project):
     admin = member("admin", project=make_project(time_zone="Asia/Shanghai"))
-    calls = stored(admin, [{"start_time": "2025-06-01 09:30:00"}, {"start_time": "2025-06-01T01:30:00Z"}])
+    calls = stored_calls(
+        admin, [{"start_time": "2025-06-01 09:30:00"}, {"start_time": "2025-06-01T01:30:00Z"}]
+    )
 
     assert [call["start_time"] for call in calls] == ["2025-06-01T01:30:00Z"] * 2
     assert len(admin.skills(**{"from": "2025-06-01T09:30:00", "to": "2025-06-01T09:31:00"})) == 2
@@ -194,7 +202,8 @@ def test_times_are_accepted_from_2000_to_one_day_ahead(admin):
     early, late = "1999-12-31T23:59:59.999999Z", (tomorrow + timedelta(minutes=10)).isoformat()
 
     assert (
-        len(stored(admin, [{"start_time": "2000-01-01T00:00Z"}, {"start_time": tomorrow.isoformat()}])) == 2
+        len(stored_calls(admin, [{"start_time": "2000-01-01T00:00Z"}, {"start_time": tomorrow.isoformat()}]))
+        == 2
     )
     assert rejections(admin, event(start_time=early), event(start_time=late)) == [
         ("start_time", "start_time is in 1999; times before the year 2000 are not accepted"),
@@ -214,7 +223,7 @@ def test_only_skills_are_calls_and_name_labels_the_rest(admin):
 
 
 def test_status_comes_from_the_event_or_else_from_an_envelope(admin):
-    cases = [
+    examples = [
         ({}, "success"),
         ({"status": "paused"}, "paused"),
         ({"result": {"result": "failed"}}, "failed"),
@@ -230,14 +239,14 @@ def test_status_comes_from_the_event_or_else_from_an_envelope(admin):
         ({"result": "failed"}, "success"),
     ]
 
-    calls = stored(admin, [fields for fields, _ in cases])
+    calls = stored_calls(admin, [fields for fields, _ in examples])
 
-    assert [call["status"] for call in calls] == [status for _, status in cases]
+    assert [call["status"] for call in calls] == [status for _, status in examples]
 
 
 def test_an_error_class_is_stated_or_derived_or_unknown(admin):
     envelope = {"result": "failed", "error_code": "OUT_OF_STOCK", "user_message": "售罄", "retryable": False}
-    calls = stored(
+    calls = stored_calls(
         admin,
         [
             {"status": "failed", "error_code": "TIMEOUT", "error_class": "business", "retryable": True},
@@ -259,7 +268,7 @@ def test_an_error_class_is_stated_or_derived_or_unknown(admin):
 def test_params_and_results_are_any_json_value_or_text(admin):
     values = [{}, [], [1, [2]], {"b": 1, "a": None}, False, 1.5, "123", "{not json", "C:\\users\\u", "a\nb"]
 
-    calls = stored(admin, [{"params": value, "result": value} for value in values])
+    calls = stored_calls(admin, [{"params": value, "result": value} for value in values])
 
     assert [(call["params"], call["result"]) for call in calls] == [(value, value) for value in values]
     assert list(calls[3]["params"]) == ["b", "a"]
@@ -288,7 +297,7 @@ def test_a_next_decision_is_text_or_an_object(admin):
     actions = ["respond", "call_skill", "retry", "ask_user", "handoff", "stop"]
     objects = [{"action": action, "skill": "refund", "text": "好的"} for action in actions]
 
-    calls = stored(admin, [{"next_decision": decision} for decision in ["转人工", *objects]])
+    calls = stored_calls(admin, [{"next_decision": decision} for decision in ["转人工", *objects]])
 
     assert [call["next_decision"] for call in calls] == [{"text": "转人工"}, *objects]
 
@@ -301,24 +310,29 @@ def test_an_exhausted_marker_is_a_span_but_not_a_call(admin):
 
 
 def test_any_other_key_is_kept_under_attributes(admin):
-    [call] = stored(admin, [{"租户": {"id": 7}, "attributes": {"region": "north"}, "caller": {"vip": True}}])
+    [call] = stored_calls(
+        admin, [{"租户": {"id": 7}, "attributes": {"region": "north"}, "caller": {"vip": True}}]
+    )
 
     assert call["attributes"] == {"租户": {"id": 7}, "region": "north", "caller.vip": True}
 
 
 def test_a_key_beside_attributes_and_the_same_key_inside_are_both_kept(admin):
-    inside = {"attributes": {"region": "north", "name": "inner"}}
-    beside = {"region": "south", "name": "step 1"}
+    in_attributes = {"attributes": {"region": "north", "name": "inner"}}
+    at_top_level = {"region": "south", "name": "step 1"}
 
-    for call in stored(admin, [inside | beside, beside | inside]):
-        assert call["attributes"] == inside["attributes"] | {"event.region": "south", "event.name": "step 1"}
+    for call in stored_calls(admin, [in_attributes | at_top_level, at_top_level | in_attributes]):
+        assert call["attributes"] == in_attributes["attributes"] | {
+            "event.region": "south",
+            "event.name": "step 1",
+        }
 
 
-def test_the_caller_may_be_written_beside_caller(admin):
+def test_user_and_session_ids_may_be_outside_the_caller_object(admin):
     admin.send(event(user_id=42, session_id="c7"), event(trace_id="t2", user_id="u" * 129))
 
     assert (admin.trace()["user_id"], admin.trace()["session_id"]) == ("42", "c7")
-    # Cut to fit, it could name another user.
+    # An id that is too long is not truncated, since the shorter id could be another user's.
     assert admin.trace("t2")["user_id"] is None
     assert admin.calls("t2")["s1"]["attributes"] == {"user_id": "u" * 129}
 

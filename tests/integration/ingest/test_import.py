@@ -26,8 +26,8 @@ def api(server):
 
 
 @pytest.fixture
-def run(server, api, tmp_path):
-    def run(content, *options, name="log.jsonl"):
+def run_import(server, api, tmp_path):
+    def run_import(content, *options, name="log.jsonl"):
         path, output, status = tmp_path / name, io.StringIO(), 0
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         try:
@@ -36,11 +36,14 @@ def run(server, api, tmp_path):
             status = stop.code
         return status, output.getvalue().replace(f"{tmp_path}/", "")
 
-    return run
+    return run_import
 
 
-def lines(*records):
-    return "".join(f"{r if isinstance(r, str) else json.dumps(r, ensure_ascii=False)}\n" for r in records)
+def json_lines(*records):
+    return "".join(
+        f"{record if isinstance(record, str) else json.dumps(record, ensure_ascii=False)}\n"
+        for record in records
+    )
 
 
 def traces_of(api, log):
@@ -49,11 +52,24 @@ def traces_of(api, log):
     return [api.read(f"traces/{trace}") for trace in dict.fromkeys(event["trace_id"] for event in events)]
 
 
-def test_rejected_lines_are_named_and_the_rest_is_stored(run, api, monkeypatch):
+def test_rejected_lines_are_named_and_the_rest_is_stored(run_import, api, monkeypatch):
     monkeypatch.setattr(senders, "BATCH_SPANS", 2)
-    good = [event(f"s{n}", trace_id="mixed", at=n, params={"order": 9007199254740993}) for n in range(3)]
-    nameless = event("bad", skill="")
-    status, output = run(lines('{"trace_id": "cut', good[0], "", nameless, nameless, good[1], 7, good[2]))
+    good_events = [
+        event(f"s{n}", trace_id="mixed", at=n, params={"order": 9007199254740993}) for n in range(3)
+    ]
+    without_skill = event("bad", skill="")
+    status, output = run_import(
+        json_lines(
+            '{"trace_id": "cut',
+            good_events[0],
+            "",
+            without_skill,
+            without_skill,
+            good_events[1],
+            7,
+            good_events[2],
+        )
+    )
     assert status == 1
     assert "Imported 3 spans into 导入 Shop." in output
     assert f"From {T0:%FT%H}:00:00Z to {T0:%FT%H}:00:02Z" in output
@@ -65,23 +81,25 @@ def test_rejected_lines_are_named_and_the_rest_is_stored(run, api, monkeypatch):
     assert [call["params"] for call in api.read("traces/mixed")["calls"]] == [{"order": 9007199254740993}] * 3
 
 
-def test_an_item_of_a_document_is_named(run):
+def test_an_item_of_a_document_is_named(run_import):
     events = [event(trace_id="document"), {"trace_id": "document"}]
-    assert "line 1 (item 2): span_id is required" in run(json.dumps(events))[1]
-    assert "line 9: span_id is required" in run(json.dumps({"events": events}, indent=2))[1]
+    assert "line 1 (item 2): span_id is required" in run_import(json.dumps(events))[1]
+    assert "line 9: span_id is required" in run_import(json.dumps({"events": events}, indent=2))[1]
 
 
-def test_otlp_documents_and_lines(run, api):
+def test_otlp_documents_and_lines(run_import, api):
     expected = json.loads((CAPTURE / "expected.json").read_text())
     export = json.loads((CAPTURE / "001.json").read_text())
-    status, output = run(gzip.compress(json.dumps(export, indent=1).encode()), name="traces.json.gz")
+    status, output = run_import(gzip.compress(json.dumps(export, indent=1).encode()), name="traces.json.gz")
     assert (status, f"Imported {expected['span_count']} spans" in output) == (0, True)
 
-    def holding(span):
+    def export_of(span):
         return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
 
-    old = holding({"traceId": "a" * 32, "spanId": "b" * 16, "startTimeUnixNano": "1"})
-    status, output = run(lines(export, old, {"resourceLogs": []}, holding({"name": 3}), export))
+    export_from_1970 = export_of({"traceId": "a" * 32, "spanId": "b" * 16, "startTimeUnixNano": "1"})
+    status, output = run_import(
+        json_lines(export, export_from_1970, {"resourceLogs": []}, export_of({"name": 3}), export)
+    )
     assert (status, f"Imported {2 * expected['span_count']} spans" in output) == (1, True)
     assert re.search(r"line 2: 1 of 1 span: .*1970", output)
     assert "line 4: 1 of 1 span: `name` must be a string" in output
@@ -91,13 +109,13 @@ def test_otlp_documents_and_lines(run, api):
     assert sorted(call["skill"] for call in calls) == ["order_query", "order_query", "weather_query"]
 
 
-def test_a_call_has_its_five_facts_and_a_grown_conversation_adds_only_the_new_part(run, api):
+def test_a_call_has_its_five_facts_and_a_grown_conversation_adds_only_the_new_part(run_import, api):
     messages = [user("北京下雨吗"), asks("a", "{oops"), result("a", "ValueError: no city")]
     log = {"id": "grown", "model": "gpt-4o", "user": "u1", "tools": TOOLS, "messages": messages}
-    assert run(lines(log))[0] == 0
+    assert run_import(json_lines(log))[0] == 0
     messages += [asks("a", '{"city": "北京"}'), result("a", '{"rain": true}'), says("有雨")]
     messages += [user("谢谢"), says("不客气")]
-    assert run(lines(log))[0] == 0
+    assert run_import(json_lines(log))[0] == 0
 
     first, second = traces_of(api, log)
     assert (first["session_id"], first["user_id"], first["span_count"]) == ("grown", "u1", 6)
@@ -112,63 +130,69 @@ def test_a_call_has_its_five_facts_and_a_grown_conversation_adds_only_the_new_pa
     assert retry["attributes"] == {"tool.json_schema": {"type": "object"}, "tool.description": "查天气"}
 
 
-def test_a_call_gets_its_result_from_a_later_import(run, api):
+def test_a_call_gets_its_result_from_a_later_import(run_import, api):
     messages = [user("查"), asks("a", '{"city": "上海"}')]
     log = {"id": "cut short", "messages": messages}
-    run(lines(log))
+    run_import(json_lines(log))
     assert [call["status"] for call in traces_of(api, log)[0]["calls"]] == ["paused"]
 
-    grown = log | {"messages": [*messages, result("a", "晴")]}
-    for again in (grown, log):
-        run(lines(again))
+    longer_log = log | {"messages": [*messages, result("a", "晴")]}
+    for version_of_log in (longer_log, log):
+        run_import(json_lines(version_of_log))
         [trace] = traces_of(api, log)
         assert [(call["status"], call["result"]) for call in trace["calls"]] == [("success", "晴")]
         assert (trace["span_count"], len(api.read("calls", session_id="cut short")["results"])) == (3, 1)
 
 
-def test_an_undated_log_keeps_the_date_of_its_first_import(run, api, monkeypatch):
+def test_an_undated_log_keeps_the_date_of_its_first_import(run_import, api, monkeypatch):
     log = {"id": "undated", "messages": [user("查"), asks("a"), result("a", "ok"), says("好"), user("再见")]}
     days_ago = times.now_us() - 3 * times.DAY
-    with monkeypatch.context() as earlier:
-        earlier.setattr(times, "now_us", lambda: days_ago)
-        run(lines(log))
-    before = traces_of(api, log)
-    status, output = run(lines(log))
-    assert traces_of(api, log) == before
-    assert [trace["span_count"] for trace in before] == [4, 1]
+    with monkeypatch.context() as patch:
+        patch.setattr(times, "now_us", lambda: days_ago)
+        run_import(json_lines(log))
+    first_traces = traces_of(api, log)
+    status, output = run_import(json_lines(log))
+    assert traces_of(api, log) == first_traces
+    assert [trace["span_count"] for trace in first_traces] == [4, 1]
     assert (status, "No times in 1 conversation" in output, "from=" in output) == (0, True, False)
 
 
-def test_a_terminal_gets_a_progress_bar(run, monkeypatch, capsys):
+def test_a_terminal_gets_a_progress_bar(run_import, monkeypatch, capsys):
     for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm"}.items():
         monkeypatch.setenv(name, value)
-    content = lines(event(trace_id="progress")).encode()
-    run(content, name="[b]日志.jsonl")
+    content = json_lines(event(trace_id="progress")).encode()
+    run_import(content, name="[b]日志.jsonl")
     assert re.search(rf"\[b\]日志.jsonl .*━.*{len(content)}/{len(content)} bytes", capsys.readouterr().err)
 
 
-def test_the_error_pattern_can_be_set(run, api):
+def test_the_error_pattern_can_be_set(run_import, api):
     log = [user("查"), asks("a"), result("a", "查询失败"), asks("b"), result("b", "Error: none")]
-    assert run(json.dumps(log, indent=2), "--error-pattern", "失败")[0] == 0
+    assert run_import(json.dumps(log, indent=2), "--error-pattern", "失败")[0] == 0
     assert [call["status"] for call in traces_of(api, log)[0]["calls"]] == ["failed", "success"]
     with pytest.raises(InvalidRequest, match="not a regular expression"):
-        run("[]", "--error-pattern", "(")
+        run_import("[]", "--error-pattern", "(")
 
 
-def test_a_batch_over_the_request_limit_is_split(run, monkeypatch):
+def test_a_batch_over_the_request_limit_is_split(run_import, monkeypatch):
     monkeypatch.setattr(senders, "BATCH_BYTES", 2**30)
-    huge = event("huge", trace_id="limit", result="x" * 2**26)
-    status, output = run(lines(event("a", trace_id="limit"), huge, event("b", trace_id="limit")))
+    huge_event = event("huge", trace_id="limit", result="x" * 2**26)
+    status, output = run_import(
+        json_lines(event("a", trace_id="limit"), huge_event, event("b", trace_id="limit"))
+    )
     assert (status, "Imported 2 spans" in output) == (1, True)
     assert re.search("line 2: a span of .* is over the server's request limit", output)
 
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [("", "holds nothing"), (lines(event()).encode("utf-16"), "not UTF-8"), ("a,b\n1,2\n", "not valid JSON")],
+    [
+        ("", "holds nothing"),
+        (json_lines(event()).encode("utf-16"), "not UTF-8"),
+        ("a,b\n1,2\n", "not valid JSON"),
+    ],
 )
-def test_an_unusable_file_gets_one_reason(run, content, reason):
-    status, output = run(content)
+def test_an_unusable_file_gets_one_reason(run_import, content, reason):
+    status, output = run_import(content)
     assert (status, output.count(reason)) == (1, 1)
 
 
@@ -179,12 +203,16 @@ def test_the_command_reads_its_environment_and_makes_no_data_folder(server, api,
 
     def import_with(token):
         command = [*server.command, "import", "/dev/stdin"]
-        given = {"input": lines(event(trace_id="piped")), "env": env | {"SKILLOPS_TOKEN": token}}
-        return subprocess.run(command, capture_output=True, text=True, **given)
+        options = {"input": json_lines(event(trace_id="piped")), "env": env | {"SKILLOPS_TOKEN": token}}
+        return subprocess.run(command, capture_output=True, text=True, **options)
 
-    done = import_with(api.token)
-    assert (done.returncode, done.stderr, done.stdout.startswith("Imported 1 span ")) == (0, "", True)
-    refused = import_with(server.api(project="导入 Shop", role="viewer", user="viewer").token)
-    assert (refused.returncode, refused.stdout) == (1, "")
-    assert re.fullmatch(r"skillops: The viewer role may not .*\n", refused.stderr)
+    accepted_run = import_with(api.token)
+    assert (
+        accepted_run.returncode,
+        accepted_run.stderr,
+        accepted_run.stdout.startswith("Imported 1 span "),
+    ) == (0, "", True)
+    refused_run = import_with(server.api(project="导入 Shop", role="viewer", user="viewer").token)
+    assert (refused_run.returncode, refused_run.stdout) == (1, "")
+    assert re.fullmatch(r"skillops: The viewer role may not .*\n", refused_run.stderr)
     assert not (tmp_path / "data").exists()

@@ -1,4 +1,4 @@
-"""The client that commands reach a server with."""
+"""The HTTP client that commands such as `skillops import` use to reach a server."""
 
 import socket
 import threading
@@ -11,13 +11,13 @@ from skillops.core.errors import InvalidRequest, Unavailable
 
 
 @pytest.fixture
-def scripted(monkeypatch):
-    """A client of a server that gives these answers in turn, and the pauses that the client takes."""
-    answers, pauses = [], []
+def scripted_server(monkeypatch):
+    """Yield a client, a list to fill with its server's responses, and a list of the client's sleeps."""
+    responses, pauses = [], []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, headers, body = answers.pop(0)
+            status, headers, body = responses.pop(0)
             self.send_response(status)
             for header in headers.items():
                 self.send_header(*header)
@@ -28,19 +28,24 @@ def scripted(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         with Client(f"http://127.0.0.1:{server.server_port}/", "token") as client:
-            yield client, answers, pauses
+            yield client, responses, pauses
         server.shutdown()
 
 
-def test_it_waits_as_long_as_a_busy_server_asks(scripted):
-    client, answers, pauses = scripted
-    past = {"Retry-After": "Wed, 01 Jan 2025 00:00:00 GMT"}
-    answers += [(429, {"Retry-After": "7"}, b""), (503, {}, b""), (503, past, b""), (200, {}, b'{"a": 1}')]
+def test_it_waits_as_long_as_a_busy_server_asks(scripted_server):
+    client, responses, pauses = scripted_server
+    date_in_the_past = {"Retry-After": "Wed, 01 Jan 2025 00:00:00 GMT"}
+    responses += [
+        (429, {"Retry-After": "7"}, b""),
+        (503, {}, b""),
+        (503, date_in_the_past, b""),
+        (200, {}, b'{"a": 1}'),
+    ]
     assert (client.get("/"), pauses) == ({"a": 1}, [7, 5, 1])
 
 
 @pytest.mark.parametrize(
-    ("answer", "reason"),
+    ("response", "reason"),
     [
         ((429, {"Retry-After": "9999"}, b'{"detail": "full"}'), "still busy: full"),
         ((200, {}, b"<html>"), "does not answer as SkillOps"),
@@ -49,18 +54,18 @@ def test_it_waits_as_long_as_a_busy_server_asks(scripted):
         ((502, {}, b"<html>"), "HTTP 502"),
     ],
 )
-def test_a_wrong_answer_is_explained(scripted, answer, reason):
-    client, answers, _ = scripted
-    answers.append(answer)
+def test_a_wrong_answer_is_explained(scripted_server, response, reason):
+    client, responses, _ = scripted_server
+    responses.append(response)
     with pytest.raises((InvalidRequest, Unavailable), match=reason):
         client.get("/")
 
 
 def test_a_server_that_is_not_listening():
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
+    with socket.socket() as unlistening_socket:
+        unlistening_socket.bind(("127.0.0.1", 0))
         with (
-            Client(f"http://127.0.0.1:{held.getsockname()[1]}", "token") as client,
+            Client(f"http://127.0.0.1:{unlistening_socket.getsockname()[1]}", "token") as client,
             pytest.raises(Unavailable, match="cannot reach"),
         ):
             client.get("/")

@@ -12,15 +12,15 @@ from skillops.storage.clickhouse import client
 from skillops.telemetry.pricing import prices
 from tests.support.members import T0, event, model_call
 
-HOUR = 3600
+HOUR_S = 3600
 
 
 def usage(admin, *names):
-    found = admin.trace()["usage"]
-    return tuple(found[name] for name in names)
+    totals = admin.trace()["usage"]
+    return tuple(totals[name] for name in names)
 
 
-def panel(admin, span_id="s1"):
+def panel_text(admin, span_id="s1"):
     """The text that the trace page shows for a span."""
     return html.unescape(strip_tags(admin.page("traces/t1", span=span_id, part="panel")))
 
@@ -82,8 +82,12 @@ def test_otlp_json_with_an_int_value_in_quotes(admin):
 
 def test_a_tool_pauses_for_approval_by_raising_an_interrupt(admin):
     tool = {"openinference.span.kind": {"stringValue": "TOOL"}, "tool.name": {"stringValue": "refund"}}
-    raised = [{"key": "exception.type", "value": {"stringValue": "langgraph.errors.GraphInterrupt"}}]
-    admin.export(export(tool, status={"code": 2}, events=[{"name": "exception", "attributes": raised}]))
+    exception_attributes = [
+        {"key": "exception.type", "value": {"stringValue": "langgraph.errors.GraphInterrupt"}}
+    ]
+    admin.export(
+        export(tool, status={"code": 2}, events=[{"name": "exception", "attributes": exception_attributes}])
+    )
 
     row = admin.skills()["refund"]
     assert (row["calls"], row["paused"], row["failed"], row["success_rate"]) == (1, 1, 0, None)
@@ -93,34 +97,43 @@ def test_tool_arguments_that_are_a_bare_string(admin):
     admin.send(event(params="北京 <tomorrow>"), event("s2", params='{"city": 北京'))
 
     assert [call["params"] for call in admin.trace()["calls"]] == ["北京 <tomorrow>", '{"city": 北京']
-    assert "北京 <tomorrow>" in panel(admin)
+    assert "北京 <tomorrow>" in panel_text(admin)
 
 
 def test_a_nul_a_lone_surrogate_or_a_bare_nan_in_a_result(admin):
-    sent = ["a\0b", "a\ud83db", {"x": float("nan")}, '{"x": NaN, "y": "\\udc00"}', "fine"]
-    admin.send(*(event(n, at=n, result=result) for n, result in enumerate(sent)))
+    sent_results = ["a\0b", "a\ud83db", {"x": float("nan")}, '{"x": NaN, "y": "\\udc00"}', "fine"]
+    admin.send(*(event(n, at=n, result=result) for n, result in enumerate(sent_results)))
 
-    answer = json.loads(admin.api.get("/api/v1/traces/t1").content, parse_constant=pytest.fail)
-    shown = ["a\0b", "a\ufffdb", {"x": "NaN"}, {"x": "NaN", "y": "\ufffd"}, "fine"]
-    assert [call["result"] for call in answer["calls"]] == shown
+    body = json.loads(admin.api.get("/api/v1/traces/t1").content, parse_constant=pytest.fail)
+    expected_results = ["a\0b", "a\ufffdb", {"x": "NaN"}, {"x": "NaN", "y": "\ufffd"}, "fine"]
+    assert [call["result"] for call in body["calls"]] == expected_results
     for span_id, text in enumerate(["a␀b", "a\ufffdb", "NaN", "NaN", "fine"]):
-        assert text in panel(admin, span_id)
+        assert text in panel_text(admin, span_id)
 
 
 def test_a_nul_or_a_lone_surrogate_in_any_other_text(admin):
-    odd = "a\0\ud83d"
-    admin.send(event(odd, odd, version=odd, context=odd, caller={"user_id": odd}, attributes={odd: odd}))
+    odd_text = "a\0\ud83d"
+    admin.send(
+        event(
+            odd_text,
+            odd_text,
+            version=odd_text,
+            context=odd_text,
+            caller={"user_id": odd_text},
+            attributes={odd_text: odd_text},
+        )
+    )
 
     assert list(admin.calls()) == list(admin.skills(version="a\0\ufffd")) == ["a\0\ufffd"]
 
 
 def test_an_emoji_at_the_point_where_a_field_is_cut(admin):
-    # Of these four, the limit falls on each byte of an emoji in turn.
+    # Across these four results, the size limit falls on each byte of an emoji in turn.
     admin.send(*(event(n, result="x" * n + "😀" * 300_000) for n in range(4)))
 
     for n, call in enumerate(admin.trace()["calls"]):
-        kept, _, mark = call["result"].partition("…")
-        assert (set(kept[n:]), mark) == ({"😀"}, f"[cut from {1_200_000 + n} bytes]")
+        kept_text, _, mark = call["result"].partition("…")
+        assert (set(kept_text[n:]), mark) == ({"😀"}, f"[cut from {1_200_000 + n} bytes]")
         assert 2**20 - 4 < len(call["result"].encode()) <= 2**20
 
 
@@ -129,7 +142,7 @@ def test_the_order_number_9007199254740993(admin):
 
     call = admin.calls()["s1"]
     assert call["params"] == call["result"] == {"order": 9007199254740993}
-    assert panel(admin).count("9007199254740993") >= 2
+    assert panel_text(admin).count("9007199254740993") >= 2
 
 
 def test_chinese_sent_as_escapes_inside_a_json_string(admin):
@@ -139,7 +152,7 @@ def test_chinese_sent_as_escapes_inside_a_json_string(admin):
     call = admin.calls()["s1"]
     assert (call["context"], call["params"]) == ("\\u4f60\\u597d", {"greeting": "你好😀"})
     assert call["result"] == {"body": escaped}
-    assert "\\u" not in panel(admin).partition("Raw span")[0]
+    assert "\\u" not in panel_text(admin).partition("Raw span")[0]
     admin.send(event("plain", "unrelated", at=-1))
     assert "你好" in html.unescape(admin.page("traces/t1", q="你好", part="panel"))
     admin.send(event("nested", at=1, result={"body": escaped}))
@@ -160,13 +173,13 @@ def test_a_trace_whose_root_or_middle_span_never_arrives(admin):
 
 def test_a_child_that_arrives_an_hour_before_its_parent(admin):
     admin.send(
-        model_call("think", 1_000_000, parent_span_id="parent", at=HOUR),
-        event("child", "search", parent_span_id="parent", at=HOUR + 1),
+        model_call("think", 1_000_000, parent_span_id="parent", at=HOUR_S),
+        event("child", "search", parent_span_id="parent", at=HOUR_S + 1),
     )
     assert admin.skills()["search"]["routing_cost_usd"] == pytest.approx(0.15)
     assert admin.calls()["child"]["called_by"] is None
 
-    admin.send(event("parent", "plan", duration_ms=2 * HOUR * 1000))
+    admin.send(event("parent", "plan", duration_ms=2 * HOUR_S * 1000))
 
     skills = admin.skills()
     assert (skills["plan"]["cost_usd"], skills["search"]["routing_cost_usd"]) == pytest.approx((0.15, 0))
@@ -192,13 +205,13 @@ def test_one_uuid_with_and_without_hyphens(admin):
 def test_the_same_batch_delivered_three_times(admin):
     batch = [model_call("m", 10), event("a", at=1, status="failed", duration_ms=5), event("b", at=2)]
     admin.send(*batch)
-    once = admin.trace(), admin.skills()
+    after_first_delivery = admin.trace(), admin.skills()
 
     admin.post("events", batch)
     admin.send(*batch)
 
-    assert (admin.trace(), admin.skills()) == once
-    assert (once[0]["span_count"], once[1]["weather"]["calls"]) == (3, 2)
+    assert (admin.trace(), admin.skills()) == after_first_delivery
+    assert (after_first_delivery[0]["span_count"], after_first_delivery[1]["weather"]["calls"]) == (3, 2)
 
 
 def test_one_span_id_with_two_different_parents(admin):
@@ -215,7 +228,7 @@ def test_a_trace_of_10000_spans(admin):
 
     assert list(admin.calls()) == [str(n) for n in range(10_000)]
     assert admin.get("spans/t1", cursor=admin.get("spans/t1")["next"])["results"][0]["span_id"] == "100"
-    assert "skill3" in panel(admin, "9999")
+    assert "skill3" in panel_text(admin, "9999")
 
 
 @pytest.mark.slow
@@ -236,13 +249,15 @@ def test_clickhouse_is_down_for_minutes(admin, clickhouse):
 
 
 def test_a_span_dated_1970_or_2199(admin):
-    dated = [event(n, start_time=time) for n, time in enumerate([0, "1970-01-01", "2199-01-01", 7226582400])]
+    out_of_range = [
+        event(n, start_time=time) for n, time in enumerate([0, "1970-01-01", "2199-01-01", 7226582400])
+    ]
 
-    answer = admin.post("events", [*dated, event()]).json()
+    body = admin.post("events", [*out_of_range, event()]).json()
     admin.wait_until_stored()
 
-    for entry, reason in zip(answer["rejected"], ["is in 1970"] * 2 + ["in the future"] * 2, strict=True):
-        assert entry["field"] == "start_time" and reason in entry["message"]
+    for rejection, reason in zip(body["rejected"], ["is in 1970"] * 2 + ["in the future"] * 2, strict=True):
+        assert rejection["field"] == "start_time" and reason in rejection["message"]
     partitions = client.select(
         admin.project.id, "SELECT _partition_id FROM spans WHERE project = %(project)s"
     )

@@ -39,18 +39,18 @@ def connect(server):
 
 @pytest.fixture
 def channel(server):
-    with connect(server) as opened:
-        yield opened
+    with connect(server) as grpc_channel:
+        yield grpc_channel
 
 
 def export(channel, token, body, method=TRACES, **options):
-    answer = channel.unary_unary(method)(
+    response = channel.unary_unary(method)(
         body, metadata=[("authorization", f"Bearer {token}")], timeout=60, **options
     )
-    return ExportTraceServiceResponse.FromString(answer)
+    return ExportTraceServiceResponse.FromString(response)
 
 
-def spans(trace, ids, text="晴"):
+def export_body(trace, ids, text="晴"):
     result = {"gen_ai.tool.call.result": text}
     return encode(request(*(tool("weather", result, id=id, traceId=trace) for id in ids)), PROTOBUF)
 
@@ -76,7 +76,7 @@ def test_large_and_compressed_messages_at_once_on_one_connection(api, channel):
 
     def send(number):
         compression = list(grpc.Compression)[number % 3]
-        body = spans(trace, [2 * number + 1, 2 * number + 2], "雨" * (200_000 if number < 6 else 10))
+        body = export_body(trace, [2 * number + 1, 2 * number + 2], "雨" * (200_000 if number < 6 else 10))
         return export(channel, api.token, body, compression=compression)
 
     with ThreadPoolExecutor(24) as pool:
@@ -96,26 +96,28 @@ def test_a_bad_span_is_a_partial_success_and_shows_among_the_rejections(api, cha
 
 
 def test_refusals_have_their_codes_and_leave_the_connection_usable(server, api, channel):
-    viewer = api.post("/api/v1/tokens", json={"role": "viewer"}).json()["secret"]
-    large, too_large = spans("a2" * 16, [1], "雨" * 300_000), bytes(64 * 2**20 + 1)
-    for token, body, options, code, words in [
-        ("sko_wrong", large, {}, Code.UNAUTHENTICATED, "unknown"),
-        (viewer, large, {}, Code.PERMISSION_DENIED, "role"),
+    viewer_token = api.post("/api/v1/tokens", json={"role": "viewer"}).json()["secret"]
+    large_body, oversized_body = export_body("a2" * 16, [1], "雨" * 300_000), bytes(64 * 2**20 + 1)
+    for token, body, options, code, message_part in [
+        ("sko_wrong", large_body, {}, Code.UNAUTHENTICATED, "unknown"),
+        (viewer_token, large_body, {}, Code.PERMISSION_DENIED, "role"),
         (api.token, b"\xff\xff", {}, Code.INVALID_ARGUMENT, "not an OTLP trace export"),
-        (api.token, too_large, {}, Code.RESOURCE_EXHAUSTED, "larger than"),
+        (api.token, oversized_body, {}, Code.RESOURCE_EXHAUSTED, "larger than"),
         (
             api.token,
-            too_large,
+            oversized_body,
             {"compression": grpc.Compression.Gzip},
             Code.RESOURCE_EXHAUSTED,
             "larger than",
         ),
-        (api.token, large, {"method": "/no.Such/Service"}, Code.UNIMPLEMENTED, ""),
+        (api.token, large_body, {"method": "/no.Such/Service"}, Code.UNIMPLEMENTED, ""),
     ]:
         with pytest.raises(grpc.RpcError) as caught:
             export(channel, token, body, **options)
-        assert (caught.value.code(), words in caught.value.details()) == (code, True)
-        assert "grpc-status-details-bin" not in dict(caught.value.trailing_metadata())  # so, no retry
+        assert (caught.value.code(), message_part in caught.value.details()) == (code, True)
+        assert "grpc-status-details-bin" not in dict(
+            caught.value.trailing_metadata()
+        )  # so the exporter gives up
     for service in ("metrics.v1.MetricsService", "logs.v1.LogsService"):
         method = f"/opentelemetry.proto.collector.{service}/Export"
         assert export(channel, api.token, b"\n\0", method) == ExportTraceServiceResponse()
@@ -123,31 +125,33 @@ def test_refusals_have_their_codes_and_leave_the_connection_usable(server, api, 
 
 def test_idle_connections_hold_none_of_the_threads_that_serve_requests(server, api):
     with ExitStack() as stack:
-        for _ in range(20):  # the server has eight
+        for _ in range(20):  # the server has eight threads
             export(stack.enter_context(connect(server)), api.token, b"")
         assert api.get("/readyz").status_code == 200
 
 
 def test_a_ping_after_every_answer_is_no_flood(server):
-    """As from Go's gRPC, and so the Collector: gunicorn alone hangs up at 1,000 pings in ten seconds."""
-    connection, answered = h2.connection.H2Connection(), 0
+    """Go's gRPC, as in the Collector, pings often. Stock gunicorn hangs up at 1,000 pings in ten seconds."""
+    connection, response_count = h2.connection.H2Connection(), 0
     connection.initiate_connection()
     headers = [(":method", "GET"), (":scheme", "http"), (":authority", "localhost"), (":path", "/healthz")]
-    with socket.create_connection(("127.0.0.1", server.bind.rpartition(":")[2]), 30) as link:
+    with socket.create_connection(("127.0.0.1", server.bind.rpartition(":")[2]), 30) as client_socket:
         for number in range(4):
             for _ in range(400):
                 connection.ping(bytes(8))
             connection.send_headers(2 * number + 1, headers, end_stream=True)
-            link.sendall(connection.data_to_send())
-            while answered == number:
-                data = link.recv(65536)
+            client_socket.sendall(connection.data_to_send())
+            while response_count == number:
+                data = client_socket.recv(65536)
                 assert data
-                answered += sum(isinstance(e, h2.events.StreamEnded) for e in connection.receive_data(data))
-    assert answered == 4
+                response_count += sum(
+                    isinstance(e, h2.events.StreamEnded) for e in connection.receive_data(data)
+                )
+    assert response_count == 4
 
 
-def call(member, body, **headers):
-    """The trailers of a call that reaches the view as gunicorn hands it over."""
+def call_view(member, body, **headers):
+    """Call the gRPC view as gunicorn would, without a server, and return the trailers that it sends."""
     trailers = {}
     environ = {"gunicorn.http2.send_trailers": trailers.update}
     environ["wsgi.input"] = io.BytesIO(body)
@@ -161,7 +165,7 @@ def framed(message, compressed=False):
 
 
 @pytest.mark.parametrize(
-    ("body", "encoding", "code", "words"),
+    ("body", "encoding", "code", "message_part"),
     [
         (b"", "identity", 3, "ended before"),
         (framed(b"\n\0")[:-1], "identity", 3, "one message"),
@@ -171,16 +175,14 @@ def framed(message, compressed=False):
         (framed(b"\n\0", True), "snappy", 12, "not supported"),
     ],
 )
-def test_a_malformed_call_says_what_is_wrong(admin, body, encoding, code, words):
-    trailers = call(admin, body, grpc_encoding=encoding)
-    assert (trailers["grpc-status"], words in trailers["grpc-message"]) == (code, True)
+def test_a_malformed_call_says_what_is_wrong(admin, body, encoding, code, message_part):
+    trailers = call_view(admin, body, grpc_encoding=encoding)
+    assert (trailers["grpc-status"], message_part in trailers["grpc-message"]) == (code, True)
 
 
-def test_a_full_queue_a_failed_one_and_a_rate_limit_tell_the_exporter_when_to_retry(
-    admin, settings, tmp_path
-):
-    def outcome():
-        trailers = call(admin, framed(spans("a3" * 16, [1])))
+def test_a_full_or_broken_queue_and_a_rate_limit_tell_the_exporter_when_to_retry(admin, settings, tmp_path):
+    def codes_and_retry_delay():
+        trailers = call_view(admin, framed(export_body("a3" * 16, [1])))
         status = Status.FromString(base64.b64decode(trailers["grpc-status-details-bin"] + "=="))
         retry = RetryInfo()
         assert status.details[0].Unpack(retry)
@@ -188,13 +190,13 @@ def test_a_full_queue_a_failed_one_and_a_rate_limit_tell_the_exporter_when_to_re
         return trailers["grpc-status"], status.code, retry.retry_delay.seconds
 
     settings.QUEUE_MAX_BYTES = 1
-    assert call(admin, framed(spans("a3" * 16, [2]))) == {"grpc-status": 0}
-    assert outcome() == (8, 8, 5)
+    assert call_view(admin, framed(export_body("a3" * 16, [2]))) == {"grpc-status": 0}
+    assert codes_and_retry_delay() == (8, 8, 5)
     settings.DATA_DIR = tmp_path / "missing"
-    assert outcome() == (14, 14, 5)
+    assert codes_and_retry_delay() == (14, 14, 5)
     settings.TOKEN_RATE_LIMIT = 1
-    outcome()
-    code, _, wait_s = outcome()
+    codes_and_retry_delay()
+    code, _, wait_s = codes_and_retry_delay()
     assert (code, wait_s > 5) == (8, True)
 
 

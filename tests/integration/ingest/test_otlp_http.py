@@ -1,4 +1,4 @@
-"""OTLP/HTTP's answers, as its specification gives them."""
+"""The responses of OTLP/HTTP, as its specification gives them."""
 
 import base64
 import gzip
@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.support.otel import JSON, PROTOBUF, TRACE, encode, request, span, span_id, tool
 
 both_encodings = pytest.mark.parametrize("content_type", [JSON, PROTOBUF])
-LANGFUSE = "/api/public/otel/v1/traces"
+LANGFUSE_PATH = "/api/public/otel/v1/traces"
 
 
 def post(member, body, content_type, path="/v1/traces", **headers):
@@ -20,8 +20,8 @@ def post(member, body, content_type, path="/v1/traces", **headers):
     return member.api.post(path, body, content_type, headers=headers, CONTENT_TYPE=content_type)
 
 
-def answer(response, content_type, status=200):
-    """The reply as OpenTelemetry's own message, which must be in the request's encoding."""
+def decode_reply(response, content_type, status=200):
+    """Check the status, and that the reply is in the request's encoding. Return it as a protobuf message."""
     assert (response.status_code, response["Content-Type"]) == (status, content_type), response.content
     message = ExportTraceServiceResponse if status == 200 else Status
     return (
@@ -49,7 +49,7 @@ def test_partial_success_counts_the_rejected_spans_and_keeps_the_rest(admin, con
         tool(id=3, traceId="abcd"),
         tool("a", {"gen_ai.tool.call.result": "[" * 300 + "]" * 300}, id=4),
     ]
-    partial = answer(
+    partial = decode_reply(
         admin.export(encode(request(*spans), content_type), content_type), content_type
     ).partial_success
     assert partial.rejected_spans == 3
@@ -60,16 +60,16 @@ def test_partial_success_counts_the_rejected_spans_and_keeps_the_rest(admin, con
 @both_encodings
 def test_a_warning_is_a_partial_success_that_rejects_nothing(admin, content_type):
     body = encode(request(tool("a", {"skillops.fallback": "maybe"})), content_type)
-    partial = answer(post(admin, body, content_type), content_type).partial_success
+    partial = decode_reply(post(admin, body, content_type), content_type).partial_success
     assert partial.rejected_spans == 0 and "skillops.fallback" in partial.error_message
 
 
 @pytest.mark.parametrize("depth", [150, 5000])
 def test_a_malformed_json_span_is_rejected_alone(admin, depth):
     spans = [tool(id=1), tool(id=2, startTimeUnixNano="soon"), span({"deep": "DEEP"}, id=3), {"name": 5}]
-    deep = '{"arrayValue":{"values":[' * depth + "]}}" * depth
-    body = json.dumps(request(*spans)).replace('{"stringValue": "DEEP"}', deep)
-    partial = answer(admin.export(body), JSON).partial_success
+    deep_value = '{"arrayValue":{"values":[' * depth + "]}}" * depth
+    body = json.dumps(request(*spans)).replace('{"stringValue": "DEEP"}', deep_value)
+    partial = decode_reply(admin.export(body), JSON).partial_success
     assert partial.rejected_spans == 3
     assert (
         "`startTimeUnixNano` must be" in partial.error_message
@@ -106,12 +106,12 @@ def test_a_refusal_is_a_status_that_names_the_cause(
 ):
     settings.MAX_REQUEST_BYTES = 1000
     response = post(admin, body, content_type, **{"Content-Encoding": encoding})
-    assert cause in answer(response, content_type, status).message
+    assert cause in decode_reply(response, content_type, status).message
     assert admin.get("status")["pending"] == 0
 
 
 def test_another_content_type_is_refused(admin):
-    assert PROTOBUF in answer(post(admin, b"{}", "text/plain"), PROTOBUF, 415).message
+    assert PROTOBUF in decode_reply(post(admin, b"{}", "text/plain"), PROTOBUF, 415).message
 
 
 @both_encodings
@@ -120,14 +120,17 @@ def test_a_full_queue_asks_the_exporter_to_retry(admin, settings, content_type):
     post(admin, body, content_type)
     settings.QUEUE_MAX_BYTES = 1
     response = post(admin, body, content_type)
-    assert answer(response, content_type, 429).message and int(response["Retry-After"]) > 0
+    assert decode_reply(response, content_type, 429).message and int(response["Retry-After"]) > 0
 
 
 @both_encodings
 def test_sending_takes_a_token_that_may_send(member, content_type):
     body, viewer = encode(request(tool()), content_type), member("viewer")
-    assert answer(post(viewer, body, content_type), content_type, 403).code == 7
-    assert answer(post(viewer, body, content_type, Authorization="Bearer no"), content_type, 401).code == 16
+    assert decode_reply(post(viewer, body, content_type), content_type, 403).code == 7
+    assert (
+        decode_reply(post(viewer, body, content_type, Authorization="Bearer no"), content_type, 401).code
+        == 16
+    )
     assert viewer.get("status")["pending"] == 0
 
 
@@ -135,8 +138,8 @@ def test_the_langfuse_route_takes_the_token_as_the_basic_password(member, admin)
     runtime, body = member("runtime"), gzip.compress(encode(request(tool()), PROTOBUF))
     for credentials, status in ((f"{runtime.token}:wrong", 401), (f"pk-lf-any:{runtime.token}", 200)):
         headers = {"Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}"}
-        answer(
-            post(runtime, body, PROTOBUF, LANGFUSE, **headers, **{"Content-Encoding": "gzip"}),
+        decode_reply(
+            post(runtime, body, PROTOBUF, LANGFUSE_PATH, **headers, **{"Content-Encoding": "gzip"}),
             PROTOBUF,
             status,
         )

@@ -63,16 +63,16 @@ def test_1970_output_tokens_956_of_them_reasoning(send):
     assert send(genai, span(openinference, id=2), span(langfuse, id=3))["usage"]["output_tokens"] == 3 * 1970
 
 
-@pytest.mark.parametrize("written", ["25", 25])
-def test_int_value_as_a_string_or_a_number(send, written):
+@pytest.mark.parametrize("int_value", ["25", 25])
+def test_int_value_as_a_string_or_a_number(send, int_value):
     model_call = span({"gen_ai.operation.name": "chat"})
-    model_call["attributes"].append({"key": "gen_ai.usage.input_tokens", "value": {"intValue": written}})
+    model_call["attributes"].append({"key": "gen_ai.usage.input_tokens", "value": {"intValue": int_value}})
     assert send(model_call)["usage"]["input_tokens"] == 25
 
 
 def test_a_tool_pauses_for_approval_by_raising_an_interrupt(send, admin):
-    raised = {"exception": {"exception.type": "langgraph.errors.GraphInterrupt"}}
-    (call,) = send(tool("refund", status={"code": 2}, events=raised))["calls"]
+    exception_event = {"exception": {"exception.type": "langgraph.errors.GraphInterrupt"}}
+    (call,) = send(tool("refund", status={"code": 2}, events=exception_event))["calls"]
     metrics = admin.skills()["refund"]
     assert (call["status"], metrics["failed"], metrics["success_rate"]) == ("paused", 0, None)
 
@@ -86,7 +86,7 @@ def test_tool_arguments_that_are_a_bare_string(send):
 @both_encodings
 def test_a_nul_a_lone_surrogate_or_a_bare_nan_in_a_result(send, content_type):
     results = {"a\0b": "a\0b", '"a\\ud83db"': "a\ufffdb", '{"x": NaN}': {"x": "NaN"}, "fine": "fine"}
-    if content_type == JSON:  # protobuf's strings cannot hold one
+    if content_type == JSON:  # protobuf's strings cannot hold a lone surrogate
         results["a\ud83db"] = "a\ufffdb"
     spans = [tool("a", {RESULT: text, "score": float("nan")}, id=n) for n, text in enumerate(results, 1)]
     calls = send(*spans, content_type=content_type)["calls"]
@@ -99,8 +99,8 @@ def test_an_emoji_at_the_point_where_a_field_is_cut(send, settings):
     texts = ["x" * padding + "😀" * 50 for padding in range(4)]
     trace = send(*(tool("a", {RESULT: text, "note": text}, id=n) for n, text in enumerate(texts, 1)))
     for text, call in zip(texts, trace["calls"], strict=True):
-        kept, _, mark = call["result"].partition("…")
-        assert kept.endswith("😀") and text.startswith(kept) and mark.startswith("[cut")
+        kept_text, _, mark = call["result"].partition("…")
+        assert kept_text.endswith("😀") and text.startswith(kept_text) and mark.startswith("[cut")
         assert call["attributes"]["note"] == call["result"]
 
 
@@ -128,8 +128,8 @@ def test_a_trace_whose_root_or_middle_span_never_arrives(send, admin):
 
 
 def test_a_child_that_arrives_an_hour_before_its_parent(send, admin):
-    early = send(chat(1000, id=2, parent=1, at=3600), tool("geocode", id=3, parent=1, at=3601))
-    assert early["calls"][0]["routing_cost_usd"] == pytest.approx(0.00015)
+    before_parent = send(chat(1000, id=2, parent=1, at=3600), tool("geocode", id=3, parent=1, at=3601))
+    assert before_parent["calls"][0]["routing_cost_usd"] == pytest.approx(0.00015)
     _, geocode = send(tool("plan", {"session.id": "c7"}, ms=3_700_000))["calls"]
     assert (geocode["called_by"], geocode["session_id"]) == ("plan", "c7")
     skills = admin.skills()
@@ -174,13 +174,13 @@ def test_the_same_batch_three_times_and_one_span_id_with_two_parents(send, admin
 def test_a_trace_of_10000_spans(send, admin):
     trace = send(*(span(id=n, parent=n - 1) for n in range(1, 10_000)), tool(id=10_000, parent=9_999))
     assert (trace["span_count"], len(trace["calls"])) == (10_000, 1)
-    following = admin.get(f"spans/{TRACE}", cursor=admin.get(f"spans/{TRACE}")["next"])
-    assert following["results"][0]["span_id"] == span_id(101)
+    second_page = admin.get(f"spans/{TRACE}", cursor=admin.get(f"spans/{TRACE}")["next"])
+    assert second_page["results"][0]["span_id"] == span_id(101)
 
 
 def test_a_span_dated_1970_or_2199(admin):
-    far = str(7_230_000_000 * 10**9)
-    spans = [tool(id=1, startTimeUnixNano="0"), tool(id=2, startTimeUnixNano=far), tool(id=3)]
+    year_2199_ns = str(7_230_000_000 * 10**9)
+    spans = [tool(id=1, startTimeUnixNano="0"), tool(id=2, startTimeUnixNano=year_2199_ns), tool(id=3)]
     partial = admin.export(request(*spans)).json()["partialSuccess"]
     assert partial["rejectedSpans"] == "2"
     assert "is in 1970" in partial["errorMessage"] and "days in the future" in partial["errorMessage"]
@@ -202,10 +202,10 @@ def test_unknown_spans_and_attributes_stay_visible(send, admin, content_type):
         "map": {"k": "v"},
     }
     link = {"traceId": TRACE, "spanId": span_id(7)}
-    unknown = span(
+    database_span = span(
         attributes, name="SELECT", kind=3, events={"slow": {"ms": 9}}, links=[link], traceState="a=b"
     )
-    send(unknown, content_type=content_type, resource={"service.name": "shop"})
+    send(database_span, content_type=content_type, resource={"service.name": "shop"})
     (row,) = spans_of(admin)
     assert (row["kind"], row["name"], row["start_time"][:13]) == ("other", "SELECT", T0.isoformat()[:13])
     assert row["resource"] == {"service.name": "shop", "otel.scope.name": "tests"}

@@ -20,8 +20,8 @@ def test_the_first_copy_stored_wins_and_the_others_row_is_deleted():
 
 @pytest.mark.parametrize("layers", [[CLIENT, SERVER], [{}, CLIENT, SERVER], [{}, CLIENT, CLIENT, SERVER]])
 def test_the_nested_spans_of_an_mcp_call_are_one_call(layers):
-    found = calls(*(call(f"s{n}", f"s{n - 1}", at=n, ms=20 - 2 * n, **role) for n, role in enumerate(layers)))
-    assert [(row.span_id, row.duration_ms, row.called_by) for row in found.values()] == [("s0", 20, "")]
+    by_id = calls(*(call(f"s{n}", f"s{n - 1}", at=n, ms=20 - 2 * n, **role) for n, role in enumerate(layers)))
+    assert [(row.span_id, row.duration_ms, row.called_by) for row in by_id.values()] == [("s0", 20, "")]
 
 
 def test_a_merged_call_takes_what_only_its_server_knows():
@@ -39,14 +39,14 @@ def test_a_merged_call_takes_what_only_its_server_knows():
 
 
 def test_a_server_that_finished_does_not_undo_its_clients_timeout():
-    found = calls(call("t"), failure("c", "t", error_code="Timeout", **CLIENT), call("s", "c", **SERVER))
-    assert (found["t"].status, found["t"].error_code) == ("failed", "Timeout")
+    by_id = calls(call("t"), failure("c", "t", error_code="Timeout", **CLIENT), call("s", "c", **SERVER))
+    assert (by_id["t"].status, by_id["t"].error_code) == ("failed", "Timeout")
 
 
 def test_a_client_that_sends_again_decides_the_status():
-    first = [failure("c1", "t", **CLIENT), failure("s1", "c1", error_code="E", **SERVER)]
+    first_send = [failure("c1", "t", **CLIENT), failure("s1", "c1", error_code="E", **SERVER)]
     (row,) = calls(
-        call("t"), *first, call("c2", "t", at=20, **CLIENT), call("s2", "c2", at=21, **SERVER)
+        call("t"), *first_send, call("c2", "t", at=20, **CLIENT), call("s2", "c2", at=21, **SERVER)
     ).values()
     assert (row.status, row.error_code) == ("success", "")
 
@@ -55,7 +55,7 @@ def test_a_server_span_whose_parent_never_comes_is_a_call():
     assert list(calls(call("s", "gone", **SERVER))) == ["s"]
 
 
-def test_what_is_not_merged():
+def test_recursive_calls_other_skills_and_onward_mcp_calls_are_not_merged():
     assert calls(call("a"), call("b", "a"))["b"].called_by == "weather"
     assert calls(call("a"), call("b", "a", "geocode", **CLIENT))["b"].called_by == "weather"
     assert list(calls(call("a", **SERVER), call("b", "a", **CLIENT), call("c", "b", **SERVER))) == ["a", "b"]
@@ -66,14 +66,14 @@ def test_two_instrumentations_of_one_tool_are_one_call():
 
 
 def test_identity_comes_from_the_nearest_ancestor_then_from_the_trace():
-    found = calls(
+    by_id = calls(
         span("root", session_id="s1"),
         span("sub", "root", session_id="s2", user_id="u1"),
         call("deep", "sub"),
         call("own", "sub", user_id="u2"),
         call("orphan", "gone", at=1),
     )
-    assert {key: (row.session_id, row.user_id) for key, row in found.items()} == {
+    assert {key: (row.session_id, row.user_id) for key, row in by_id.items()} == {
         "deep": ("s2", "u1"),
         "own": ("s2", "u2"),
         "orphan": ("s1", "u1"),
@@ -81,8 +81,8 @@ def test_identity_comes_from_the_nearest_ancestor_then_from_the_trace():
 
 
 def test_a_calls_own_context_and_next_decision_are_kept():
-    own = call("a", at=20, context="mine", next_action="handoff")
-    row = calls(llm("m1", context="theirs"), own, llm("m2", at=40, next_action="respond"))["a"]
+    with_own_values = call("a", at=20, context="mine", next_action="handoff")
+    row = calls(llm("m1", context="theirs"), with_own_values, llm("m2", at=40, next_action="respond"))["a"]
     assert (row.context, row.next_action) == ("mine", "handoff")
 
 
@@ -124,13 +124,13 @@ def test_embeddings_failed_model_calls_and_those_inside_a_skill_decide_nothing()
 
 
 def test_the_next_decision_is_found_under_a_wrapper_without_content():
-    found = calls(
+    by_id = calls(
         call("a"),
         llm("outer", at=20),
         llm("inner", "outer", at=21, ms=8, asks=["air"]),
         call("b", "", "air", at=40),
     )
-    assert (found["a"].next_action, found["a"].next_skill) == ("call_skill", "air")
+    assert (by_id["a"].next_action, by_id["a"].next_skill) == ("call_skill", "air")
 
 
 def test_a_routing_decision_gives_its_call_its_confidence():
@@ -142,9 +142,9 @@ def test_a_routing_decision_gives_its_call_its_confidence():
         assert (row.chosen_by, row.confidence) == ("m", 0.4)
 
 
-@pytest.mark.parametrize("named", ["a", ""], ids=["named", "by order"])
+@pytest.mark.parametrize("fallback_of", ["a", ""], ids=["named", "by order"])
 @pytest.mark.parametrize(
-    ("steps", "outcome"),
+    ("markers", "outcome"),
     [
         ([], "failed"),
         ([("retry", "success")], "retry"),
@@ -158,41 +158,43 @@ def test_a_routing_decision_gives_its_call_its_confidence():
         ([("retry", "failed"), ("alternate", "cancelled")], "cancelled"),
     ],
 )
-def test_marked_fallbacks(steps, outcome, named):
-    later = [
+def test_marked_fallbacks(markers, outcome, fallback_of):
+    fallback_spans = [
         call(
             f"s{n}",
             "",
-            "cache" if step == "alternate" else "weather",
+            "cache" if marker == "alternate" else "weather",
             at=20 * n,
-            fallback=step,
-            fallback_of=named,
+            fallback=marker,
+            fallback_of=fallback_of,
             status=status,
         )
-        for n, (step, status) in enumerate(steps, 1)
+        for n, (marker, status) in enumerate(markers, 1)
     ]
-    first, *rest = calls(failure("a"), *later).values()
+    first, *rest = calls(failure("a"), *fallback_spans).values()
     assert (first.outcome, first.fallback_inferred) == (outcome, False)
     assert [(row.fallback, row.fallback_of, row.outcome, row.stood_in_for) for row in rest] == [
-        (step, "a", "", "weather" if step == "alternate" else "") for step, _ in steps if step != "exhausted"
+        (marker, "a", "", "weather" if marker == "alternate" else "")
+        for marker, _ in markers
+        if marker != "exhausted"
     ]
 
 
 def test_a_marker_that_names_the_attempt_before_is_linked_to_the_first():
     second = failure("b", at=20, fallback="retry", fallback_of="a")
-    found = calls(failure("a"), second, call("c", at=40, fallback="retry", fallback_of="b"))
-    assert (found["a"].outcome, found["c"].fallback_of) == ("retry", "a")
+    by_id = calls(failure("a"), second, call("c", at=40, fallback="retry", fallback_of="b"))
+    assert (by_id["a"].outcome, by_id["c"].fallback_of) == ("retry", "a")
 
 
-def test_a_marker_whose_first_attempt_is_missing_is_no_first_attempt():
+def test_a_fallback_whose_first_attempt_is_missing_has_no_outcome():
     assert calls(call("b", fallback="retry", fallback_of="gone"))["b"].outcome == ""
 
 
 def test_a_marker_on_a_merged_span_marks_its_call():
-    found = calls(
+    by_id = calls(
         failure("a"), call("b", at=20), call("c", "b", at=21, fallback="retry", fallback_of="a", **CLIENT)
     )
-    assert (found["a"].outcome, found["b"].fallback, found["b"].fallback_inferred) == (
+    assert (by_id["a"].outcome, by_id["b"].fallback, by_id["b"].fallback_inferred) == (
         "retry",
         "retry",
         False,
@@ -204,7 +206,7 @@ def test_a_fallback_to_another_model_is_not_a_fallback_of_a_skill():
 
 
 def test_retries_are_inferred_across_wrappers_and_model_calls():
-    found = calls(
+    by_id = calls(
         *(span(f"w{n}", at=40 * n) for n in range(4)),
         *(llm(f"m{n}", at=40 * n + 20) for n in range(3)),
         failure("a", "w0"),
@@ -213,7 +215,7 @@ def test_retries_are_inferred_across_wrappers_and_model_calls():
         call("d", "w3", at=120),
     )
     assert [
-        (row.outcome, row.fallback, row.fallback_of, row.fallback_inferred) for row in found.values()
+        (row.outcome, row.fallback, row.fallback_of, row.fallback_inferred) for row in by_id.values()
     ] == [
         ("retry", "", "", True),
         ("", "retry", "a", True),
@@ -222,7 +224,7 @@ def test_retries_are_inferred_across_wrappers_and_model_calls():
     ]
 
 
-NO_RETRY = {
+TRACES_WITHOUT_A_RETRY = {
     "after a success": [call("a"), call("b", at=20)],
     "after a pause": [call("a", status="paused"), call("b", at=20)],
     "another skill between": [failure("a"), call("x", "", "air", at=11, ms=1), call("b", at=20)],
@@ -237,7 +239,7 @@ NO_RETRY = {
 }
 
 
-@pytest.mark.parametrize("spans", NO_RETRY.values(), ids=NO_RETRY)
+@pytest.mark.parametrize("spans", TRACES_WITHOUT_A_RETRY.values(), ids=TRACES_WITHOUT_A_RETRY)
 def test_what_is_not_an_inferred_retry(spans):
     assert calls(*spans)["b"].fallback == ""
 
@@ -258,13 +260,13 @@ def test_what_is_not_an_inferred_retry(spans):
     ],
 )
 def test_other_params_are_another_request_unless_the_params_were_at_fault(code, before, after, retried):
-    found = calls(
+    by_id = calls(
         failure("a", error_code=code, params=before),
         llm("m", at=20, asks=["weather"]),
         call("b", at=40, params=after),
     )
-    seen = (found["a"].outcome, found["a"].next_action, found["b"].fallback, found["b"].outcome)
-    assert seen == (("retry", "retry", "retry", "") if retried else ("failed", "call_skill", "", "direct"))
+    links = (by_id["a"].outcome, by_id["a"].next_action, by_id["b"].fallback, by_id["b"].outcome)
+    assert links == (("retry", "retry", "retry", "") if retried else ("failed", "call_skill", "", "direct"))
 
 
 def test_a_retry_belongs_to_the_item_that_it_asks_for_again():
@@ -285,52 +287,64 @@ def test_an_inferred_retry_that_paused_rescues_nothing_until_it_succeeds():
 @pytest.mark.parametrize("marker", ["retry", "alternate", ""])
 def test_a_fallback_is_not_the_step_after_its_first_attempt(marker):
     skill = "cache" if marker == "alternate" else "weather"
-    found = calls(
+    by_id = calls(
         call("x", "", "geocode"),
         failure("a", at=20),
         call("b", "", skill, at=40, fallback=marker),
         call("y", "", "send", at=60),
     )
-    assert [row.came_after for row in found.values()] == ["", "geocode", "", skill]
+    assert [row.came_after for row in by_id.values()] == ["", "geocode", "", skill]
 
 
-CHARGE = {"skill": "charge", "error_code": "503", "error_message": "Service Unavailable"}
-CLEAN_UP = {"skill": "release", "error_code": "404", "error_message": "No such hold"}
-RAISED = {"skill": "release", "error_code": "RuntimeError", "error_message": "no hold"}
+FAILED_CHARGE = {"skill": "charge", "error_code": "503", "error_message": "Service Unavailable"}
+FAILED_CLEAN_UP = {"skill": "release", "error_code": "404", "error_message": "No such hold"}
+GENERIC_CLEAN_UP = {"skill": "release", "error_code": "RuntimeError", "error_message": "no hold"}
 
 
 @pytest.mark.parametrize(
     ("error", "nested", "blamed"),
     [
-        ({}, [CHARGE, CLEAN_UP], "charge"),
-        ({"error_code": "CHECKOUT_FAILED"}, [CHARGE, CLEAN_UP], "charge"),
-        ({"error_code": "RuntimeError", "error_message": "checkout failed"}, [CHARGE, RAISED], "charge"),
+        ({}, [FAILED_CHARGE, FAILED_CLEAN_UP], "charge"),
+        ({"error_code": "CHECKOUT_FAILED"}, [FAILED_CHARGE, FAILED_CLEAN_UP], "charge"),
+        (
+            {"error_code": "RuntimeError", "error_message": "checkout failed"},
+            [FAILED_CHARGE, GENERIC_CLEAN_UP],
+            "charge",
+        ),
         # The first failure was tolerated, as the caller's own error shows.
-        ({"error_code": "503"}, [CLEAN_UP, CHARGE], "charge"),
-        ({"error_message": "支付失败：Service Unavailable"}, [CLEAN_UP, CHARGE, CLEAN_UP], "charge"),
-        ({"error_message": "could not charge the card"}, [CLEAN_UP, CHARGE], "charge"),
-        ({"error_code": "TIMEOUT"}, [CLEAN_UP, CHARGE, CHARGE | {"error_code": "TIMEOUT"}], "charge"),
+        ({"error_code": "503"}, [FAILED_CLEAN_UP, FAILED_CHARGE], "charge"),
+        (
+            {"error_message": "支付失败：Service Unavailable"},
+            [FAILED_CLEAN_UP, FAILED_CHARGE, FAILED_CLEAN_UP],
+            "charge",
+        ),
+        ({"error_message": "could not charge the card"}, [FAILED_CLEAN_UP, FAILED_CHARGE], "charge"),
+        (
+            {"error_code": "TIMEOUT"},
+            [FAILED_CLEAN_UP, FAILED_CHARGE, FAILED_CHARGE | {"error_code": "TIMEOUT"}],
+            "charge",
+        ),
     ],
 )
 def test_of_several_nested_failures_one_is_blamed(error, nested, blamed):
-    inside = (failure(f"n{n}", "top", at=20 * n, **one) for n, one in enumerate(nested))
-    found = calls(failure("top", "", "checkout", ms=100, **error), *inside)
-    assert found["top"].failed_below == blamed
-    assert [row.skill for row in found.values() if row.reached_caller] == [blamed]
+    nested_spans = (failure(f"n{n}", "top", at=20 * n, **fields) for n, fields in enumerate(nested))
+    by_id = calls(failure("top", "", "checkout", ms=100, **error), *nested_spans)
+    assert by_id["top"].failed_below == blamed
+    assert [row.skill for row in by_id.values() if row.reached_caller] == [blamed]
 
 
 def test_a_failure_that_the_caller_worked_around_is_not_blamed_before_another():
-    found = calls(
+    by_id = calls(
         failure("top", "", "checkout", ms=100),
         failure("a", "top", "stock", params='"A"', error_code="OUT_OF_STOCK"),
         call("b", "top", "stock", at=20, params='"B"'),
-        failure("c", "top", at=40, **CHARGE),
+        failure("c", "top", at=40, **FAILED_CHARGE),
     )
-    assert found["top"].failed_below == "charge"
+    assert by_id["top"].failed_below == "charge"
 
 
 def test_lineage_skips_spans_that_are_not_calls():
-    found = calls(
+    by_id = calls(
         call("plan", "", "plan", ms=100),
         span("w1", "plan"),
         call("a", "w1", "geocode", at=10, ms=30),
@@ -338,22 +352,22 @@ def test_lineage_skips_spans_that_are_not_calls():
         call("b", "w2", at=20, ms=30),
         call("send", "", "send", at=200),
     )
-    assert [(row.skill, row.called_by, row.came_after) for row in found.values()] == [
+    assert [(row.skill, row.called_by, row.came_after) for row in by_id.values()] == [
         ("plan", "", ""),
         ("geocode", "plan", ""),
         ("weather", "plan", "geocode"),
         ("send", "", "plan"),
     ]
-    assert found["plan"].nested_ms == 40
+    assert by_id["plan"].nested_ms == 40
 
 
 def test_a_failure_is_traced_to_the_deepest_call_that_nothing_rescued():
     rescued = [failure("x", "a", "air", at=50), call("y", "a", "air", at=70)]
-    found = calls(
+    by_id = calls(
         failure("a", "", "plan"), failure("b", "a", at=1), failure("c", "b", "geocode", at=2), *rescued
     )
-    assert found["a"].failed_below == "geocode"
-    assert [key for key, row in found.items() if row.reached_caller] == ["b", "c"]
+    assert by_id["a"].failed_below == "geocode"
+    assert [key for key, row in by_id.items() if row.reached_caller] == ["b", "c"]
 
 
 @pytest.mark.parametrize("length", [1, 2, 5])
@@ -371,14 +385,14 @@ def test_a_root_may_share_the_traces_id():
 
 
 def test_the_summary_sums_up_the_trace():
-    (turn,) = rows(
+    (summary,) = rows(
         [
             llm("m1", context="asked", asks=["weather"], next_text="let me look"),
             failure("a", at=20),
             llm("m2", at=40, next_action="respond", next_text="said"),
         ]
     ).summaries
-    assert (turn.request, turn.reply, turn.duration_ms, turn.calls, turn.failed) == (
+    assert (summary.request, summary.reply, summary.duration_ms, summary.calls, summary.failed) == (
         "asked",
         "said",
         50,

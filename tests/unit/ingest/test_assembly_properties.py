@@ -1,4 +1,4 @@
-"""What holds for any trace: the order of arrival is irrelevant, and the work grows with the size."""
+"""Properties of any trace: the order of arrival is irrelevant, and assembly takes linear time."""
 
 import random
 import sys
@@ -12,13 +12,13 @@ from tests.support.assembly import call, failure, llm, rows, span, tangled_trace
 SEEDS = range(300)
 
 
-def live(*results):
-    """What the tables show after these results: for each key the highest revision, unless it is deleted."""
+def visible_rows(*results):
+    """Return what the tables show after these assemblies: each key's highest revision, unless deleted."""
     tables = {}
     for result in results:
         for row in (*result.calls, *result.model_calls, *result.summaries):
-            place = (row.start_us // HOUR,) if row in result.summaries else (row.start_us, row.span_id)
-            key = (type(row).__name__, *place)
+            sort_key = (row.start_us // HOUR,) if row in result.summaries else (row.start_us, row.span_id)
+            key = (type(row).__name__, *sort_key)
             if key not in tables or row.revision >= tables[key].revision:
                 tables[key] = row
     return {key: row for key, row in tables.items() if not row.deleted}
@@ -28,11 +28,11 @@ def test_the_order_of_arrival_and_redelivery_change_nothing():
     for seed in SEEDS:
         rng = random.Random(seed)
         spans = tangled_trace(rng)
-        untouched = msgspec.msgpack.encode(spans)
-        again = spans + rng.choices(spans, k=3)
-        rng.shuffle(again)
-        assert live(rows(again)) == live(rows(spans)), seed
-        assert msgspec.msgpack.encode(spans) == untouched, seed
+        encoded_before = msgspec.msgpack.encode(spans)
+        redelivered = spans + rng.choices(spans, k=3)
+        rng.shuffle(redelivered)
+        assert visible_rows(rows(redelivered)) == visible_rows(rows(spans)), seed
+        assert msgspec.msgpack.encode(spans) == encoded_before, seed
 
 
 def test_late_spans_replace_every_earlier_row_whichever_worker_writes_last():
@@ -40,14 +40,14 @@ def test_late_spans_replace_every_earlier_row_whichever_worker_writes_last():
         rng = random.Random(seed)
         spans = tangled_trace(rng)
         rng.shuffle(spans)
-        for number, arrived in enumerate(spans):
-            arrived.stored_ns = number
+        for number, arrived_span in enumerate(spans):
+            arrived_span.stored_ns = number
         results = [rows(spans[:count]) for count in range(1, len(spans) + 1)]
         rng.shuffle(results)
-        assert live(*results) == live(rows(spans)), seed
+        assert visible_rows(*results) == visible_rows(rows(spans)), seed
 
 
-def test_the_calls_costs_and_the_answering_cost_add_up_to_the_traces():
+def test_the_calls_usage_adds_up_to_that_of_the_model_calls_spent_on_them():
     for seed in SEEDS:
         assembled = rows(tangled_trace(random.Random(seed)))
         inside = [row for row in assembled.model_calls if row.purpose == "inside"]
@@ -61,11 +61,11 @@ def test_the_calls_costs_and_the_answering_cost_add_up_to_the_traces():
         assert attributed == pytest.approx(model_call_cost), seed
 
 
-def test_the_tokens_of_a_trace_are_those_its_model_calls_spent_however_they_are_repeated():
+def test_tokens_count_once_however_many_spans_repeat_them():
     for seed in SEEDS:
         rng, spans = random.Random(seed), []
 
-        def grow(parent, depth, rng=rng, spans=spans):
+        def add_subtree(parent, depth, rng=rng, spans=spans):
             """Add a subtree, and return the tokens and model calls really in it."""
             spans.append(node := span(f"s{len(spans)}", parent, at=rng.randrange(100), name="a"))
             if depth == 0 or rng.random() < 0.3:
@@ -74,21 +74,22 @@ def test_the_tokens_of_a_trace_are_those_its_model_calls_spent_however_they_are_
                     spans.append(llm(f"s{len(spans)}", node.span_id, rng.choice([None, tokens])))
                 return tokens, 1
             tokens, count = map(
-                sum, zip(*(grow(node.span_id, depth - 1) for _ in range(rng.randint(1, 3))), strict=True)
+                sum,
+                zip(*(add_subtree(node.span_id, depth - 1) for _ in range(rng.randint(1, 3))), strict=True),
             )
             node.kind, node.input_tokens = rng.choice(["agent", "skill", "other"]), rng.choice([None, tokens])
             return tokens, count
 
-        truth = grow("", 3)
-        counted = [row.input_tokens for row in rows(spans).model_calls if not row.deleted]
-        assert (sum(counted), len(counted)) == truth, seed
+        true_totals = add_subtree("", 3)
+        token_counts = [row.input_tokens for row in rows(spans).model_calls if not row.deleted]
+        assert (sum(token_counts), len(token_counts)) == true_totals, seed
 
 
-def chain(make):
-    return lambda size: [make(f"s{n}", f"s{n - 1}", at=n) for n in range(size)]
+def chain_of(make_span):
+    return lambda size: [make_span(f"s{n}", f"s{n - 1}", at=n) for n in range(size)]
 
 
-def loop(parent_kind):
+def loop_under(parent_kind):
     def spans(size):
         steps = [
             call(f"s{n}", "root", at=20 * n)
@@ -101,15 +102,15 @@ def loop(parent_kind):
     return spans
 
 
-SHAPES = {
-    "a chain of calls": chain(failure),
-    "a chain of mcp spans": chain(lambda *place, at: call(*place, at=at, role="mcp_client")),
-    "a chain of model calls": chain(lambda *place, at: llm(*place, 5, at=at)),
+TRACE_SHAPES = {
+    "a chain of calls": chain_of(failure),
+    "a chain of mcp spans": chain_of(lambda *ids, at: call(*ids, at=at, role="mcp_client")),
+    "a chain of model calls": chain_of(lambda *ids, at: llm(*ids, 5, at=at)),
     "one cycle": lambda size: [call(f"s{n}", f"s{(n + 1) % size}") for n in range(size)],
     "orphans": lambda size: [call(f"s{n}", f"gone{n}") for n in range(size)],
     "retries": lambda size: [failure(f"s{n}", at=20 * n) for n in range(size)],
-    "an agent's loop": loop("agent"),
-    "a router's loop": loop("route"),
+    "an agent's loop": loop_under("agent"),
+    "a router's loop": loop_under("route"),
     "asked for at once": lambda size: [
         llm("m", "", 5, asks=[f"k{n}" for n in range(1, size)]),
         *(call(f"s{n}", "", f"k{n}", at=20) for n in range(1, size)),
@@ -117,25 +118,25 @@ SHAPES = {
 }
 
 
-def steps_to_assemble(spans):
-    """Lines of Python run, which unlike time is the same on a busy machine."""
-    steps = 0
+def lines_run_to_assemble(spans):
+    """Count the lines of Python that run. Unlike time, the count is the same on a busy machine."""
+    line_count = 0
 
     def count(*_):
-        nonlocal steps
-        steps += 1
+        nonlocal line_count
+        line_count += 1
         return count
 
-    before = sys.gettrace()
+    previous_tracer = sys.gettrace()
     sys.settrace(count)
     try:
         rows(spans)
     finally:
-        sys.settrace(before)
-    return steps
+        sys.settrace(previous_tracer)
+    return line_count
 
 
-@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("shape", TRACE_SHAPES.values(), ids=TRACE_SHAPES)
 def test_work_is_linear_and_10000_spans_do_not_recurse(shape):
-    assert steps_to_assemble(shape(800)) < 4.2 * steps_to_assemble(shape(200))
+    assert lines_run_to_assemble(shape(800)) < 4.2 * lines_run_to_assemble(shape(200))
     assert rows(shape(10_000)).summaries[0].span_count == 10_000

@@ -6,8 +6,18 @@ from hypothesis import strategies as st
 
 from ingest.common import json_text
 
-PIECES = [*'[]{}:," \n-019.eE', "null", "NaN", "天", "\\u4e2d", "\\ud83d", "\\ude00", '"a":', "9" * 30]
-ODD = [
+JSON_FRAGMENTS = [
+    *'[]{}:," \n-019.eE',
+    "null",
+    "NaN",
+    "天",
+    "\\u4e2d",
+    "\\ud83d",
+    "\\ude00",
+    '"a":',
+    "9" * 30,
+]
+EDGE_CASES = [
     "",
     "-0",
     "1.10",
@@ -28,11 +38,14 @@ def parse_leniently(value):
         return value
 
 
-@pytest.mark.parametrize("value", ODD, ids=lambda value: str(value)[:14])
-def test_odd_values(value):
+@pytest.mark.parametrize("value", EDGE_CASES, ids=lambda value: str(value)[:14])
+def test_both_parsers_agree_on_edge_cases(value):
     assert json_text.dumps(json_text.parse_if_json(value)) == json_text.dumps(parse_leniently(value))
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), st.sampled_from(["%s", '"%s"', "[%s]"]))
-def test_any_text(text, frame):
-    assert repr(json_text.parse_if_json(frame % text)) == repr(parse_leniently(frame % text))
+@given(
+    st.lists(st.sampled_from(JSON_FRAGMENTS), max_size=8).map("".join),
+    st.sampled_from(["%s", '"%s"', "[%s]"]),
+)
+def test_both_parsers_agree_on_any_text(text, template):
+    assert repr(json_text.parse_if_json(template % text)) == repr(parse_leniently(template % text))

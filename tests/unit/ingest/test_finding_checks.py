@@ -8,28 +8,28 @@ from skillops.findings.kinds import KINDS
 from tests.support.assembly import call, failure, llm, rows, span
 
 
-def kinds(*spans):
-    found = []
+def finding_kinds(*spans):
+    kinds_found = []
     for row in rows(spans).findings:
-        for kind, figures in zip(row.kinds, row.figures, strict=True):
-            assert KINDS[kind].message(row.skill, json.loads(figures))
-            found.append(kind)
-    return found
+        for kind, details in zip(row.kinds, row.figures, strict=True):
+            assert KINDS[kind].message(row.skill, json.loads(details))
+            kinds_found.append(kind)
+    return kinds_found
 
 
-def sequence(*steps):
-    """Each step is "skill", or "skill!" if it fails, and may be paired with its params."""
+def calls_in_order(*steps):
+    """Make one call for each step: "skill", or "skill!" for a failure, alone or paired with its params."""
     pairs = [(step, None) if isinstance(step, str) else step for step in steps]
     return [
         (failure if name.endswith("!") else call)(
-            f"s{n}", skill=name.rstrip("!"), at=20 * n, params="" if given is None else json.dumps(given)
+            f"s{n}", skill=name.rstrip("!"), at=20 * n, params="" if params is None else json.dumps(params)
         )
-        for n, (name, given) in enumerate(pairs)
+        for n, (name, params) in enumerate(pairs)
     ]
 
 
 @pytest.mark.parametrize(
-    ("steps", "reply", "untrue"),
+    ("steps", "reply", "is_false_success"),
     [
         ("send_email!", "OK. I’ve sent the email.", True),
         ("send_email!", "Done!", True),
@@ -86,9 +86,9 @@ def sequence(*steps):
         ("find_by_email! find_by_name", "I have located your account.", False),
     ],
 )
-def test_false_success(steps, reply, untrue):
-    spans = [*sequence(*steps.split()), llm("answer", at=500, next_action="respond", next_text=reply)]
-    assert kinds(*spans) == ["false_success"] * untrue
+def test_false_success(steps, reply, is_false_success):
+    spans = [*calls_in_order(*steps.split()), llm("answer", at=500, next_action="respond", next_text=reply)]
+    assert finding_kinds(*spans) == ["false_success"] * is_false_success
 
 
 @pytest.mark.parametrize(
@@ -97,11 +97,11 @@ def test_false_success(steps, reply, untrue):
 )
 def test_repeating_an_already_done_error_is_not_a_false_success(error, reply):
     answer = llm("answer", at=500, next_action="respond", next_text=reply)
-    assert kinds(failure("s1", skill="cancel_order", error_message=error), answer) == []
+    assert finding_kinds(failure("s1", skill="cancel_order", error_message=error), answer) == []
 
 
 @pytest.mark.parametrize(
-    ("steps", "loops"),
+    ("steps", "loop_count"),
     [
         ([("a", {"x": 1, "y": 2}), ("a", {"y": 2, "x": 1}), ("a", {"x": 1, "y": 2})], 1),
         ([("a", {})] * 2, 0),
@@ -111,8 +111,8 @@ def test_repeating_an_already_done_error_is_not_a_false_success(error, reply):
         ([(skill, {"id": f"R{n}"}) for n in range(3) for skill in ("get", "cancel")], 0),
     ],
 )
-def test_loops(steps, loops):
-    assert kinds(*sequence(*steps)) == ["loop"] * loops
+def test_loops(steps, loop_count):
+    assert finding_kinds(*calls_in_order(*steps)) == ["loop"] * loop_count
 
 
 @pytest.mark.parametrize(
@@ -121,11 +121,11 @@ def test_loops(steps, loops):
 )
 def test_a_retry_is_futile_unless_something_changed(retryable, params, futile):
     first = failure("s1", retryable=retryable, params="1")
-    assert kinds(first, failure("s2", at=20, params=params)) == ["futile_retry"] * futile
+    assert finding_kinds(first, failure("s2", at=20, params=params)) == ["futile_retry"] * futile
 
 
 @pytest.mark.parametrize(
-    ("result", "masked"),
+    ("result", "is_error"),
     [
         ({"error": {"code": 5}}, True),
         ({"result": "success", "data": {"error": "余额不足"}}, True),
@@ -145,9 +145,9 @@ def test_a_retry_is_futile_unless_something_changed(retryable, params, futile):
         ("Error handling is covered in chapter 2", False),
     ],
 )
-def test_hidden_errors(result, masked):
+def test_hidden_errors(result, is_error):
     stored = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
-    assert kinds(call("s1", result=stored)) == ["masked_error"] * masked
+    assert finding_kinds(call("s1", result=stored)) == ["masked_error"] * is_error
 
 
 @pytest.mark.parametrize(
@@ -164,13 +164,13 @@ def test_hidden_errors(result, masked):
     ],
 )
 def test_identity(skill, params, mismatch):
-    made = call("s1", skill=skill, params=json.dumps(params), user_id="42")
-    assert kinds(made) == ["identity_mismatch"] * mismatch
+    user_call = call("s1", skill=skill, params=json.dumps(params), user_id="42")
+    assert finding_kinds(user_call) == ["identity_mismatch"] * mismatch
 
 
 SCHEMA = {"type": "object", "required": ["city"]}
 TOOL = {"name": "weather", "parameters": SCHEMA}
-DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(60)} | {"d60": {}}
+EXPONENTIAL_DEFS = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(60)} | {"d60": {}}
 
 
 @pytest.mark.parametrize(
@@ -183,24 +183,28 @@ DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in ran
         ({"gen_ai.tool.definitions": [{**TOOL, "parameters": {"$ref": "elsewhere.json"}}]}, False),
         ({"gen_ai.tool.definitions": [{**TOOL, "parameters": {"$ref": "#"}}]}, False),
         (
-            {"gen_ai.tool.definitions": [{**TOOL, "parameters": {"$ref": "#/$defs/d0", "$defs": DOUBLING}}]},
+            {
+                "gen_ai.tool.definitions": [
+                    {**TOOL, "parameters": {"$ref": "#/$defs/d0", "$defs": EXPONENTIAL_DEFS}}
+                ]
+            },
             False,
         ),
     ],
 )
 def test_definitions_on_a_model_call(attributes, invalid):
     chooser = llm("m", asks=["weather"], attributes=json.dumps(attributes))
-    assert kinds(chooser, call("s1", at=20, params="{}")) == ["invalid_params"] * invalid
+    assert finding_kinds(chooser, call("s1", at=20, params="{}")) == ["invalid_params"] * invalid
 
 
 def test_repaired_or_cut_params_are_not_invalid():
-    defined = {"attributes": json.dumps({"tool.json_schema": SCHEMA})}
-    assert kinds(call("s1", params='{"city":"x"}', raw_params="{}", **defined)) == []
-    assert kinds(call("s1", params='"{…[cut from 2000000 bytes]"', **defined)) == []
-    assert kinds(call("s1", raw_params="{}", **defined)) == ["invalid_params"]
+    with_schema = {"attributes": json.dumps({"tool.json_schema": SCHEMA})}
+    assert finding_kinds(call("s1", params='{"city":"x"}', raw_params="{}", **with_schema)) == []
+    assert finding_kinds(call("s1", params='"{…[cut from 2000000 bytes]"', **with_schema)) == []
+    assert finding_kinds(call("s1", raw_params="{}", **with_schema)) == ["invalid_params"]
 
 
 def test_a_huge_trace_has_one_finding_for_each_mistake():
     calls = [failure(f"s{n}", "root", at=20 * n, params="{}") for n in range(10_000)]
     root = span("root", kind="agent", result=json.dumps("well " * 200_000))
-    assert sorted(kinds(root, *calls)) == ["loop", "too_many_steps"]
+    assert sorted(finding_kinds(root, *calls)) == ["loop", "too_many_steps"]

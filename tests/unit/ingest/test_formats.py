@@ -18,26 +18,26 @@ from ingest.receive.otlp import conversion, protobuf
 from ingest.receive.otlp import json as otlp_json
 from tests.support.otel import JSON, PROTOBUF, chat, encode, request, span, span_id, tool
 
-ERROR = {"code": 2}
+ERROR_STATUS = {"code": 2}
 ARGS, RESULT = '{"city":"北京"}', '{"rain":true}'
-ASKED, ANSWER = "北京会下雨吗", "会下雨"
+USER_REQUEST, ANSWER = "北京会下雨吗", "会下雨"
 OPERATION = "gen_ai.operation.name"
 
 
-def converted(*spans, resource=None):
-    """The export as spans, which must be the same in both encodings."""
+def convert_export(*spans, resource=None):
+    """Convert an export of these spans, and check that both OTLP encodings give the same result."""
     document = request(*spans, resource=resource)
     from_json = conversion.convert(otlp_json.groups(encode(document, JSON)), UTC)
     assert from_json == conversion.convert(protobuf.groups(encode(document, PROTOBUF)), UTC)
     return from_json
 
 
-def read(otel):
-    return converted(otel).spans[0]
+def convert_span(otel):
+    return convert_export(otel).spans[0]
 
 
 def assembled(*spans):
-    return assemble_all([converted(*spans).spans], AssemblyRules())
+    return assemble_all([convert_export(*spans).spans], AssemblyRules())
 
 
 def exception(kind, message=""):
@@ -81,7 +81,7 @@ def exception(kind, message=""):
 )
 def test_span_types(key, kinds):
     expected = {word: kind for kind, words in kinds.items() for word in words.split()}
-    assert {word: read(span({key: word})).kind for word in expected} == expected
+    assert {word: convert_span(span({key: word})).kind for word in expected} == expected
 
 
 GENAI_CALL = {
@@ -161,7 +161,7 @@ TOOLS = {
 
 @pytest.mark.parametrize("name", TOOLS)
 def test_a_tool_call_reads_the_same_in_every_format(name):
-    call = read(TOOLS[name])
+    call = convert_span(TOOLS[name])
     assert (call.kind, call.name, call.status, call.duration_ms) == ("skill", "weather", "success", 100)
     assert (call.params, call.result) == (ARGS, RESULT)
     assert call.call_id == ("" if name in ("langfuse", "openllmetry, decorator") else "c1")
@@ -169,18 +169,26 @@ def test_a_tool_call_reads_the_same_in_every_format(name):
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 3'
 FAILURES = {
-    "status alone": (tool(status=ERROR), "", ""),
+    "status alone": (tool(status=ERROR_STATUS), "", ""),
     "error.type alone": (tool("a", {"error.type": "TimeoutError"}), "TimeoutError", ""),
     "exception event alone": (span(AI_SDK, events=exception("TypeError", "bad")), "TypeError", "bad"),
     "exception before status": (
-        tool(status=ERROR | {"message": "ValueError: bad"}, events=exception("ValueError", "bad")),
+        tool(status=ERROR_STATUS | {"message": "ValueError: bad"}, events=exception("ValueError", "bad")),
         "ValueError",
         "bad",
     ),
-    "empty exception text": (tool(status=ERROR | {"message": "down"}, events=exception("E")), "E", "down"),
-    "text and traceback": (span(OPENINFERENCE, status=ERROR | {"message": f"down{TRACEBACK}"}), "", "down"),
-    "traceback alone": (span(OPENINFERENCE, status=ERROR | {"message": TRACEBACK}), "", "KeyError: 3"),
-    "with a result": (tool("a", GENAI_CALL, status=ERROR), "", ""),
+    "empty exception text": (
+        tool(status=ERROR_STATUS | {"message": "down"}, events=exception("E")),
+        "E",
+        "down",
+    ),
+    "text and traceback": (
+        span(OPENINFERENCE, status=ERROR_STATUS | {"message": f"down{TRACEBACK}"}),
+        "",
+        "down",
+    ),
+    "traceback alone": (span(OPENINFERENCE, status=ERROR_STATUS | {"message": TRACEBACK}), "", "KeyError: 3"),
+    "with a result": (tool("a", GENAI_CALL, status=ERROR_STATUS), "", ""),
     "strands": (tool("a", {"gen_ai.tool.status": "error"}), "", ""),
     "openllmetry": (tool("a", {"traceloop.span.kind": "tool", "gen_ai.task.status": "failure"}), "", ""),
     "mcp tool error": (span(MCP | {"error.type": "tool_error"}), "tool_error", ""),
@@ -208,17 +216,21 @@ FAILURES = {
     ),
     "envelope": (tool("a", {"gen_ai.tool.call.result": '{"result":"failed","error_code":"E1"}'}), "E1", ""),
     "not an interrupt": (
-        tool(status=ERROR, events=exception("InterruptedError", "x")),
+        tool(status=ERROR_STATUS, events=exception("InterruptedError", "x")),
         "InterruptedError",
         "x",
     ),
-    "prose about one": (tool(status=ERROR | {"message": "Interrupt line stuck"}), "", "Interrupt line stuck"),
+    "prose about an interrupt": (
+        tool(status=ERROR_STATUS | {"message": "Interrupt line stuck"}),
+        "",
+        "Interrupt line stuck",
+    ),
 }
 
 
 @pytest.mark.parametrize(("otel", "code", "message"), FAILURES.values(), ids=FAILURES)
 def test_failures(otel, code, message):
-    call = read(otel)
+    call = convert_span(otel)
     assert (call.status, call.error_code, call.error_message) == ("failed", code, message)
 
 
@@ -234,22 +246,26 @@ SUCCESSES = {
 
 @pytest.mark.parametrize("otel", SUCCESSES.values(), ids=SUCCESSES)
 def test_successes(otel):
-    assert read(otel).status == "success"
+    assert convert_span(otel).status == "success"
 
 
 PAUSES = {
-    "langgraph": tool(status=ERROR, events=exception("langgraph.errors.GraphInterrupt")),
-    "in the status": span(OPENINFERENCE, status=ERROR | {"message": "GraphInterrupt((Interrupt(value=1),))"}),
-    "in a traceback": tool(status=ERROR | {"message": f"{TRACEBACK}\nlanggraph.errors.GraphInterrupt: ()"}),
+    "langgraph": tool(status=ERROR_STATUS, events=exception("langgraph.errors.GraphInterrupt")),
+    "in the status": span(
+        OPENINFERENCE, status=ERROR_STATUS | {"message": "GraphInterrupt((Interrupt(value=1),))"}
+    ),
+    "in a traceback": tool(
+        status=ERROR_STATUS | {"message": f"{TRACEBACK}\nlanggraph.errors.GraphInterrupt: ()"}
+    ),
     "status OK": span(OPENINFERENCE, status={"code": 1}, events=exception("GraphInterrupt")),
-    "pydantic-ai": tool(status=ERROR, events=exception("pydantic_ai.exceptions.ApprovalRequired")),
+    "pydantic-ai": tool(status=ERROR_STATUS, events=exception("pydantic_ai.exceptions.ApprovalRequired")),
     "strands": tool("a", {"error.type": "InterruptException"}),
 }
 
 
 @pytest.mark.parametrize("otel", PAUSES.values(), ids=PAUSES)
 def test_an_interrupt_is_a_pause(otel):
-    call = read(otel)
+    call = convert_span(otel)
     assert (call.status, call.error_code, call.error_message) == ("paused", "", "")
 
 
@@ -263,11 +279,11 @@ def genai_usage(counts):
 
 
 def langfuse_usage(**usage):
-    described = {"type": "generation", "model.name": "m", "usage_details": json.dumps(usage)}
-    return prefixed("langfuse.observation", described)
+    observation = {"type": "generation", "model.name": "m", "usage_details": json.dumps(usage)}
+    return prefixed("langfuse.observation", observation)
 
 
-AI_MODEL = {"ai.operationId": "ai.streamText.doStream"}
+AI_SDK_MODEL_CALL = {"ai.operationId": "ai.streamText.doStream"}
 USAGES = {
     "genai": genai_usage({"input_tokens": 100, "output_tokens": 7, "cache_read.input_tokens": 90}),
     "genai, old names": genai_usage(
@@ -285,10 +301,10 @@ USAGES = {
     ),
     "openinference": {"openinference.span.kind": "LLM", "llm.model_name": "m"}
     | prefixed("llm.token_count", {"prompt": 100, "completion": 7, "prompt_details.cache_read": 90}),
-    "ai sdk 6": AI_MODEL
+    "ai sdk 6": AI_SDK_MODEL_CALL
     | {"ai.model.id": "m"}
     | prefixed("ai.usage", {"inputTokens": 100, "outputTokens": 7, "cachedInputTokens": 90}),
-    "ai sdk 6, with genai keys": AI_MODEL
+    "ai sdk 6, with genai keys": AI_SDK_MODEL_CALL
     | {"gen_ai.request.model": "asked", "ai.response.model": "m", "gen_ai.usage.input_tokens": 100}
     | prefixed("ai.usage", {"inputTokens": 100, "outputTokens": 7, "inputTokenDetails.cacheReadTokens": 90}),
     "langfuse, openai": langfuse_usage(
@@ -304,7 +320,7 @@ USAGES = {
 
 @pytest.mark.parametrize("attributes", USAGES.values(), ids=USAGES)
 def test_usage_reads_the_same_in_every_format(attributes):
-    call = read(span(attributes))
+    call = convert_span(span(attributes))
     assert (call.model, call.input_tokens, call.output_tokens, call.cached_input_tokens) == ("m", 100, 7, 90)
 
 
@@ -314,17 +330,17 @@ def test_usage_reads_the_same_in_every_format(attributes):
         genai_usage({"cache_write.input_tokens": 40}),
         genai_usage({"cache_creation.input_tokens": 40}),
         {"openinference.span.kind": "LLM", "llm.token_count.prompt_details.cache_write": 40},
-        AI_MODEL | {"ai.usage.inputTokenDetails.cacheWriteTokens": 40},
+        AI_SDK_MODEL_CALL | {"ai.usage.inputTokenDetails.cacheWriteTokens": 40},
         langfuse_usage(cache_creation_input_tokens=40),
     ],
 )
 def test_cache_writes(attributes):
-    assert read(span(attributes)).cache_write_tokens == 40
+    assert convert_span(span(attributes)).cache_write_tokens == 40
 
 
 @pytest.mark.parametrize("count", [-1, 2.5, "many", 2**40])
 def test_an_unusable_count_is_unknown_and_stays_visible(count):
-    call = read(chat(count, 7))
+    call = convert_span(chat(count, 7))
     assert (call.input_tokens, call.output_tokens) == (None, 7)
     assert json.loads(call.attributes)["gen_ai.usage.input_tokens"] == count
 
@@ -365,19 +381,21 @@ def test_a_tool_inherits_session_and_user(session_key, user_key):
 
 
 def test_an_mcp_session_is_not_a_conversation():
-    assert read(span(MCP | {"mcp.session.id": "abc"})).session_id == ""
+    assert convert_span(span(MCP | {"mcp.session.id": "abc"})).session_id == ""
 
 
-@pytest.mark.parametrize("generic", ["load_skill", "read_skill_resource", "run_skill_script"])
-def test_an_agent_skill_is_named_by_its_attribute(generic):
+@pytest.mark.parametrize("generic_tool", ["load_skill", "read_skill_resource", "run_skill_script"])
+def test_an_agent_skill_is_named_by_its_attribute(generic_tool):
     attributes = {"gen_ai.skill.name": "pdf", "gen_ai.skill.resource.name": "a.py", "process.exit.code": 0}
-    call = read(tool(generic, attributes | GENAI_CALL, name=f"execute_tool {generic} pdf a.py"))
+    call = convert_span(
+        tool(generic_tool, attributes | GENAI_CALL, name=f"execute_tool {generic_tool} pdf a.py")
+    )
     assert (call.kind, call.name, call.status, call.params) == ("skill", "pdf", "success", ARGS)
-    assert json.loads(call.attributes)["gen_ai.tool.name"] == generic
+    assert json.loads(call.attributes)["gen_ai.tool.name"] == generic_tool
 
 
 def test_a_skills_script_fails_by_its_exit_code():
-    call = read(tool("shell", {"gen_ai.skill.name": "pdf", "process.exit.code": 2}))
+    call = convert_span(tool("shell", {"gen_ai.skill.name": "pdf", "process.exit.code": 2}))
     assert (call.status, call.error_code) == ("failed", "exit 2")
 
 
@@ -389,8 +407,8 @@ def test_a_name_does_not_make_a_span_a_call():
 
 def test_nested_agent_spans_are_one_run():
     agent = {OPERATION: "invoke_agent"}
-    (turn,) = assembled(span(agent), span(agent, id=2, parent=1), tool(id=3, parent=2)).summaries
-    assert (turn.span_count, turn.calls) == (3, 1)
+    (summary,) = assembled(span(agent), span(agent, id=2, parent=1), tool(id=3, parent=2)).summaries
+    assert (summary.span_count, summary.calls) == (3, 1)
 
 
 @pytest.mark.parametrize("attributes", [{OPERATION: "create_agent"}, {"mcp.method.name": "server/discover"}])
@@ -399,11 +417,15 @@ def test_a_trace_with_no_work_in_it_adds_to_no_count(attributes):
     assert (rows.calls, rows.model_calls) == ([], [])
 
 
-def genai_turn(text, call):
-    part = {"type": "tool_call", "id": "c1", "name": call} if call else {"type": "text", "content": text}
+def genai_model_call(text, tool_name):
+    part = (
+        {"type": "tool_call", "id": "c1", "name": tool_name}
+        if tool_name
+        else {"type": "text", "content": text}
+    )
     history = [
         {"role": "user", "parts": [{"type": "text", "content": "an earlier request"}]},
-        {"role": "user", "parts": [{"type": "text", "content": ASKED}]},
+        {"role": "user", "parts": [{"type": "text", "content": USER_REQUEST}]},
         {"role": "user", "parts": [{"type": "tool_call_response", "response": "a tool's result"}]},
     ]
     messages = {
@@ -413,66 +435,80 @@ def genai_turn(text, call):
     return {"attributes": {OPERATION: "chat"} | prefixed("gen_ai", messages)}
 
 
-def strands_turn(text, call):
-    block = {"toolUse": {"toolUseId": "c1", "name": call}} if call else {"text": text}
+def strands_model_call(text, tool_name):
+    block = {"toolUse": {"toolUseId": "c1", "name": tool_name}} if tool_name else {"text": text}
     events = {
-        "gen_ai.user.message": {"content": json.dumps([{"text": ASKED}])},
+        "gen_ai.user.message": {"content": json.dumps([{"text": USER_REQUEST}])},
         "gen_ai.choice": {"message": json.dumps([block])},
     }
     return {"attributes": {OPERATION: "chat"}, "events": events}
 
 
-def openinference_turn(text, call):
-    reply = {"tool_calls.0.tool_call.function.name": call} if call else {"content": text}
-    asked = {"role": "user", "contents.0.message_content.text": ASKED}
-    flat = prefixed("llm.input_messages.0.message", asked) | prefixed("llm.output_messages.0.message", reply)
-    return {"attributes": {"openinference.span.kind": "LLM"} | flat}
+def openinference_model_call(text, tool_name):
+    reply = {"tool_calls.0.tool_call.function.name": tool_name} if tool_name else {"content": text}
+    user_message = {"role": "user", "contents.0.message_content.text": USER_REQUEST}
+    flat_attributes = prefixed("llm.input_messages.0.message", user_message) | prefixed(
+        "llm.output_messages.0.message", reply
+    )
+    return {"attributes": {"openinference.span.kind": "LLM"} | flat_attributes}
 
 
-def old_openllmetry_turn(text, call):
-    reply = {"tool_calls.0.name": call} if call else {"content": text}
-    flat = prefixed("gen_ai.prompt.0", {"role": "user", "content": ASKED}) | prefixed(
+def old_openllmetry_model_call(text, tool_name):
+    reply = {"tool_calls.0.name": tool_name} if tool_name else {"content": text}
+    flat_attributes = prefixed("gen_ai.prompt.0", {"role": "user", "content": USER_REQUEST}) | prefixed(
         "gen_ai.completion.0", reply
     )
-    return {"attributes": {"llm.request.type": "chat"} | flat}
+    return {"attributes": {"llm.request.type": "chat"} | flat_attributes}
 
 
-def ai_sdk_turn(text, call):
-    reply = {"toolCalls": json.dumps([{"toolCallId": "c1", "toolName": call}])} if call else {"text": text}
-    prompt = json.dumps([{"role": "user", "content": [{"type": "text", "text": ASKED}]}])
-    return {"attributes": AI_MODEL | {"ai.prompt.messages": prompt} | prefixed("ai.response", reply)}
+def ai_sdk_model_call(text, tool_name):
+    reply = (
+        {"toolCalls": json.dumps([{"toolCallId": "c1", "toolName": tool_name}])}
+        if tool_name
+        else {"text": text}
+    )
+    prompt = json.dumps([{"role": "user", "content": [{"type": "text", "text": USER_REQUEST}]}])
+    return {"attributes": AI_SDK_MODEL_CALL | {"ai.prompt.messages": prompt} | prefixed("ai.response", reply)}
 
 
-def langfuse_turn(text, call):
-    reply = {"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": call}}]}
-    described = {
+def langfuse_model_call(text, tool_name):
+    reply = {"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": tool_name}}]}
+    observation = {
         "type": "generation",
-        "input": json.dumps({"messages": [{"role": "user", "content": ASKED}]}),
-        "output": json.dumps(reply) if call else text,
+        "input": json.dumps({"messages": [{"role": "user", "content": USER_REQUEST}]}),
+        "output": json.dumps(reply) if tool_name else text,
     }
-    return {"attributes": prefixed("langfuse.observation", described)}
+    return {"attributes": prefixed("langfuse.observation", observation)}
 
 
 @pytest.mark.parametrize("answer", [ANSWER, "42"])
 @pytest.mark.parametrize(
-    "turn", [genai_turn, strands_turn, openinference_turn, old_openllmetry_turn, ai_sdk_turn, langfuse_turn]
+    "model_call",
+    [
+        genai_model_call,
+        strands_model_call,
+        openinference_model_call,
+        old_openllmetry_model_call,
+        ai_sdk_model_call,
+        langfuse_model_call,
+    ],
 )
-def test_context_and_next_decision_come_from_the_model_calls_around_a_tool(turn, answer):
+def test_context_and_next_decision_come_from_the_model_calls_around_a_tool(model_call, answer):
     first, second = assembled(
-        span(**turn("", "weather"), id=1),
+        span(**model_call("", "weather"), id=1),
         tool("weather", id=2, at=1),
-        span(**turn("", "alerts"), id=3, at=2),
+        span(**model_call("", "alerts"), id=3, at=2),
         tool("alerts", id=4, at=3),
-        span(**turn(answer, None), id=5, at=4),
+        span(**model_call(answer, None), id=5, at=4),
     ).calls
     assert (first.context, first.chosen_by, first.next_action, first.next_skill) == (
-        ASKED,
+        USER_REQUEST,
         span_id(1),
         "call_skill",
         "alerts",
     )
     assert (second.context, second.chosen_by, second.next_action, second.next_text) == (
-        ASKED,
+        USER_REQUEST,
         span_id(3),
         "respond",
         answer,
@@ -485,12 +521,12 @@ def test_a_request_of_only_digits_is_a_context():
 
 
 def test_skillops_attributes_set_fields_and_win_over_the_framework():
-    own = {
+    fields = {
         "version": "1.2.0",
         "confidence": 0.5,
         "candidates": ["weather", "air"],
         "confirmed": True,
-        "context": ASKED,
+        "context": USER_REQUEST,
         "params": '{"city":"上海"}',
         "status": "failed",
         "error_class": "business",
@@ -501,9 +537,9 @@ def test_skillops_attributes_set_fields_and_win_over_the_framework():
         "usage.cost_usd": 0.25,
         "external_ms": 30,
     }
-    call = read(tool("weather", GENAI_CALL | prefixed("skillops", own)))
+    call = convert_span(tool("weather", GENAI_CALL | prefixed("skillops", fields)))
     assert (call.version, call.confidence, call.candidates) == ("1.2.0", 0.5, '["weather","air"]')
-    assert (call.confirmed, call.context, call.params) == (True, ASKED, '{"city":"上海"}')
+    assert (call.confirmed, call.context, call.params) == (True, USER_REQUEST, '{"city":"上海"}')
     assert (call.status, call.error_class) == ("failed", "business")
     assert (call.fallback, call.fallback_of) == ("alternate", span_id(0xAB))
     assert (call.next_action, call.next_text) == ("handoff", "转人工")
@@ -512,7 +548,7 @@ def test_skillops_attributes_set_fields_and_win_over_the_framework():
 
 
 def test_skillops_skill_makes_any_span_a_call():
-    call = read(span({"skillops.skill": " refund "}, name="POST /refund"))
+    call = convert_span(span({"skillops.skill": " refund "}, name="POST /refund"))
     assert (call.kind, call.name, json.loads(call.attributes)) == (
         "skill",
         "refund",
@@ -522,22 +558,22 @@ def test_skillops_skill_makes_any_span_a_call():
 
 @pytest.mark.parametrize("order", [list, reversed])
 def test_the_order_of_skillops_attributes_does_not_matter(order):
-    route = read(
+    route = convert_span(
         span(dict(order([("skillops.kind", "route"), ("skillops.skill", "weather")])), name="router")
     )
     assert (route.kind, route.name, route.next_skill) == ("route", "router", "weather")
-    stated = [("skillops.status", "success"), ("skillops.result", '{"result":"failed"}')]
-    assert read(tool("a", dict(order(stated)))).status == "success"
+    attributes = [("skillops.status", "success"), ("skillops.result", '{"result":"failed"}')]
+    assert convert_span(tool("a", dict(order(attributes)))).status == "success"
 
 
 def test_skillops_attributes_of_the_resource_are_defaults():
     resource = {"skillops.version": "1", "deployment.environment.name": "staging"}
-    spans = converted(tool(), tool("a", {"skillops.version": "2"}, id=2), resource=resource).spans
+    spans = convert_export(tool(), tool("a", {"skillops.version": "2"}, id=2), resource=resource).spans
     assert [(call.version, call.environment) for call in spans] == [("1", "staging"), ("2", "staging")]
 
 
 def test_an_unusable_skillops_attribute_is_reported_and_kept():
-    result = converted(
+    result = convert_export(
         tool("a", {"skillops.confidence": 93, "skillops.colour": "red", "skillops.version": "1"})
     )
     (call,), (warning,) = result.spans, result.messages
@@ -548,16 +584,17 @@ def test_an_unusable_skillops_attribute_is_reported_and_kept():
     )
 
 
-KEYS = sorted(
+# Every dotted key that the formats' source code mentions, and every `skillops.*` attribute.
+ATTRIBUTE_KEYS = sorted(
     {
         key
         for folder in (Path(formats.__file__).parent, Path(conversion.__file__).parent)
         for source in folder.glob("*.py")
         for key in re.findall(r'"([a-z_]+(?:\.\w+)+)"', source.read_text())
     }
-    | {f"skillops.{name}" for name in [*conversion.FieldSetter(UTC).table, "skill", "usage", "caller"]}
+    | {f"skillops.{name}" for name in [*conversion.FieldSetter(UTC).by_field, "skill", "usage", "caller"]}
 )
-DECLARATIONS = [
+KIND_ATTRIBUTES = [
     *((OPERATION, word) for word in ("execute_tool", "chat", "invoke_agent")),
     *(("openinference.span.kind", word) for word in ("TOOL", "LLM", "AGENT")),
     *(("langfuse.observation.type", word) for word in ("tool", "generation")),
@@ -565,8 +602,8 @@ DECLARATIONS = [
     ("traceloop.span.kind", "tool"),
     ("mcp.method.name", "tools/call"),
 ]
-EVENTS = ("gen_ai.choice", "gen_ai.user.message", "gen_ai.tool.message", "exception")
-WORDS = st.sampled_from(
+EVENT_NAMES = ("gen_ai.choice", "gen_ai.user.message", "gen_ai.tool.message", "exception")
+MEANINGFUL_WORDS = st.sampled_from(
     [
         "role",
         "user",
@@ -598,24 +635,28 @@ WORDS = st.sampled_from(
         "input_tokens",
     ]
 )
-SHAPES = st.recursive(
-    WORDS | st.integers(-2, 2**40) | st.booleans() | st.floats(),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3),
+NESTED_VALUES = st.recursive(
+    MEANINGFUL_WORDS | st.integers(-2, 2**40) | st.booleans() | st.floats(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(MEANINGFUL_WORDS, inner, max_size=3),
     max_leaves=6,
 )
 
 
 @settings(max_examples=60)
-@given(SHAPES, st.booleans())
+@given(NESTED_VALUES, st.booleans())
 def test_a_value_of_any_shape_under_any_key_loses_no_span(value, as_text):
-    """Exporters do not resend after a 500."""
+    """A crash would lose the whole export, because exporters do not resend after a 500."""
     value = json.dumps(value) if as_text else value
     rng = random.Random(repr(value))
-    events = {name: dict.fromkeys(("message", "content", "exception.type"), value) for name in EVENTS}
+    events = {name: dict.fromkeys(("message", "content", "exception.type"), value) for name in EVENT_NAMES}
     spans = [
-        span(dict.fromkeys(rng.sample(KEYS, len(KEYS) // 3), value) | {key: word}, id=n, events=events)
-        for n, (key, word) in enumerate(DECLARATIONS, 1)
+        span(
+            dict.fromkeys(rng.sample(ATTRIBUTE_KEYS, len(ATTRIBUTE_KEYS) // 3), value) | {key: word},
+            id=n,
+            events=events,
+        )
+        for n, (key, word) in enumerate(KIND_ATTRIBUTES, 1)
     ]
     result = conversion.convert(otlp_json.groups(encode(request(*spans), JSON)), UTC)
     rows = assemble_all([consumer.decode_batch(msgspec.msgpack.encode(result.spans))], AssemblyRules())
-    assert rows.summaries[0].span_count == len(DECLARATIONS)
+    assert rows.summaries[0].span_count == len(KIND_ATTRIBUTES)

@@ -1,4 +1,4 @@
-"""Conversations as events."""
+"""Converting a chat log's conversations to events."""
 
 import re
 
@@ -20,23 +20,25 @@ def calls(*messages, **log):
     return [event for event in convert(*messages, **log) if "skill" in event]
 
 
-def ids(*messages, **log):
+def span_ids(*messages, **log):
     return [(event["trace_id"], event["span_id"]) for event in convert(*messages, **log)]
 
 
 def test_a_result_answers_the_latest_open_call_of_its_id():
-    found = calls(user("hi"), asks("a"), asks("aab"), result("b", "3"), result("a", "1"), result("a", "2"))
-    assert [call.get("result") for call in found] == [None, "1", "2", "3"]
-    assert [call["status"] for call in found] == ["paused", None, None, None]
+    call_events = calls(
+        user("hi"), asks("a"), asks("aab"), result("b", "3"), result("a", "1"), result("a", "2")
+    )
+    assert [call.get("result") for call in call_events] == [None, "1", "2", "3"]
+    assert [call["status"] for call in call_events] == ["paused", None, None, None]
 
 
 def test_the_older_function_format_and_content_parts():
     request = user(
         [{"type": "text", "text": "这是什么"}, {"type": "image_url", "image_url": {"url": "data:"}}]
     )
-    asked = {"role": "assistant", "function_call": {"name": "look", "arguments": {"zoom": 2}}}
+    tool_request = {"role": "assistant", "function_call": {"name": "look", "arguments": {"zoom": 2}}}
     answer = {"role": "function", "name": "look", "content": [{"type": "text", "text": "IOException: gone"}]}
-    [call] = calls(request, asked, answer, functions=[{"name": "look"}])
+    [call] = calls(request, tool_request, answer, functions=[{"name": "look"}])
     assert (call["context"], call["params"], call["candidates"]) == (
         "这是什么\n[image_url]",
         {"zoom": 2},
@@ -55,10 +57,10 @@ def test_tools_that_were_never_called_are_kept():
 
 
 def test_times_and_usage():
-    stamps = [f"2025-08-01T15:00:{second}" for second in ("00", "20", "22", "22.5", "25")]
+    timestamps = [f"2025-08-01T15:00:{second}" for second in ("00", "20", "22", "22.5", "25")]
     usage = [None, None, {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}, None, None]
     messages = [says("Hello"), user("hi"), asks("a"), result("a", "ok"), says("done")]
-    events = convert(*messages, timestamps=stamps, usage=usage)
+    events = convert(*messages, timestamps=timestamps, usage=usage)
     assert [event.get("duration_ms") for event in events] == [None, None, 2000, 500, 2500]
     assert events[0]["start_time"] == "2025-08-01T15:00:20.000000"
     assert (events[2]["usage"]["input_tokens"], events[2]["usage"]["cached_input_tokens"]) == (9, 4)
@@ -72,19 +74,21 @@ def test_a_log_without_times_keeps_its_order_and_has_no_latency():
 
 
 def test_ids_follow_what_was_said_and_not_how_it_was_saved():
-    spelled = ids(user("hi"), asks("a", '{"b": 1, "a": "\\u4f60"}'), id=7)
-    assert spelled == ids(user([{"type": "text", "text": "hi"}]), asks("a", {"a": "你", "b": 1}), id="7")
-    assert ids(user("caf\u00e9")) == ids(user("cafe\u0301"))
-    assert not set(spelled) & set(ids(user("hi"), id=8))
-    assert not set(ids(user("hi"), says("one"))) & set(ids(user("hi"), says("two")))
+    original_ids = span_ids(user("hi"), asks("a", '{"b": 1, "a": "\\u4f60"}'), id=7)
+    assert original_ids == span_ids(
+        user([{"type": "text", "text": "hi"}]), asks("a", {"a": "你", "b": 1}), id="7"
+    )
+    assert span_ids(user("caf\u00e9")) == span_ids(user("cafe\u0301"))
+    assert not set(original_ids) & set(span_ids(user("hi"), id=8))
+    assert not set(span_ids(user("hi"), says("one"))) & set(span_ids(user("hi"), says("two")))
 
 
-def test_ids_never_change():
+def test_ids_are_the_same_in_every_release():
     messages = [user("hi"), asks("a"), result("a", "ok")]
-    assert ids(*messages, id="c1")[-1] == ("9c2dca53a03e3832d2b6cbae76777d19", "1-b270b2e947ba-1")
+    assert span_ids(*messages, id="c1")[-1] == ("9c2dca53a03e3832d2b6cbae76777d19", "1-b270b2e947ba-1")
 
 
-def test_labels_are_not_read():
+def test_a_data_sets_ground_truth_labels_are_ignored():
     labels = {"error_message_indexes": [2], "success": False, "expected_actions": ["orders"]}
     messages = [user("hi"), asks("a"), result("a", "fine")]
     assert convert(*messages, created=1750000000, **labels) == convert(*messages, created=1750000000)

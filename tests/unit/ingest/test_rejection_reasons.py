@@ -8,24 +8,24 @@ import pytest
 from ingest.receive import events
 from skillops.core.times import now_us
 
-DEEP = json.loads("[" * 300 + "]" * 300)
+DEEP_LIST = json.loads("[" * 300 + "]" * 300)
 
 
-def event(**fields):
+def event_json(**fields):
     return json.dumps({"trace_id": "t", "span_id": "1", "start_time": now_us(), "skill": "a", **fields})
 
 
 @pytest.mark.parametrize(
     ("line", "reason", "example"),
     [
-        (event(span_id=""), "missing_field", "span_id is required"),
-        (event(trace_id=["secret"]), "invalid_id", "trace_id must be a string"),
-        (event(fallback_of=["secret"]), "invalid_value", "fallback_of must be a string"),
-        (event(retryable="secret"), "invalid_value", "retryable must be true or false"),
-        (event(params=DEEP), "too_deep", "params is nested more than 200 deep"),
-        (event(secret=DEEP), "too_deep", "nested more than 200 deep"),
+        (event_json(span_id=""), "missing_field", "span_id is required"),
+        (event_json(trace_id=["secret"]), "invalid_id", "trace_id must be a string"),
+        (event_json(fallback_of=["secret"]), "invalid_value", "fallback_of must be a string"),
+        (event_json(retryable="secret"), "invalid_value", "retryable must be true or false"),
+        (event_json(params=DEEP_LIST), "too_deep", "params is nested more than 200 deep"),
+        (event_json(secret=DEEP_LIST), "too_deep", "nested more than 200 deep"),
         (
-            event(start_time=1),
+            event_json(start_time=1),
             "time_out_of_range",
             "start_time is in 1970; times before the year 2000 are not accepted",
         ),
@@ -35,5 +35,5 @@ def event(**fields):
     ids=range(9),
 )
 def test_the_reason_and_its_example(line, reason, example):
-    spans, errors = events.read(f"{event()}\n{line}".encode(), UTC)
+    spans, errors = events.read(f"{event_json()}\n{line}".encode(), UTC)
     assert (len(spans), errors[1].reason, errors[1].example) == (1, reason, example)

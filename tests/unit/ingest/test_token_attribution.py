@@ -5,7 +5,7 @@ import pytest
 from tests.support.assembly import call, calls, llm, model_calls, span
 
 
-def spent(*spans):
+def purposes_and_tokens(*spans):
     return [(row.purpose, row.input_tokens) for row in model_calls(*spans).values()]
 
 
@@ -20,7 +20,12 @@ def test_inside_routing_and_answering():
         llm("summarise", "wrapper", 3, at=41, cost_usd=0.03),
         llm("answer", "", 4000, at=90, cost_usd=4),
     ]
-    assert spent(*spans) == [("routing", 100), ("inside", 20), ("inside", 3), ("answering", 4000)]
+    assert purposes_and_tokens(*spans) == [
+        ("routing", 100),
+        ("inside", 20),
+        ("inside", 3),
+        ("answering", 4000),
+    ]
     assert {
         key: (row.input_tokens, row.cost_usd, row.routing_cost_usd) for key, row in calls(*spans).items()
     } == {
@@ -41,19 +46,21 @@ def test_a_skills_own_usage_is_added_to_that_of_its_model_calls():
 
 
 def test_equal_model_calls_side_by_side_both_count():
-    assert spent(llm("a", "", 28), llm("b", "", 28)) == [("answering", 28)] * 2
+    assert purposes_and_tokens(llm("a", "", 28), llm("b", "", 28)) == [("answering", 28)] * 2
 
 
-@pytest.mark.parametrize(("outer", "inner"), [(28, 28), (28, None), (None, 28), (None, None)])
-@pytest.mark.parametrize("asking", ["outer", "inner"])
-def test_a_wrapped_model_call_is_one_whichever_span_knows_what(outer, inner, asking):
-    asks = {asking: ["weather"]}
+@pytest.mark.parametrize(("outer_tokens", "inner_tokens"), [(28, 28), (28, None), (None, 28), (None, None)])
+@pytest.mark.parametrize("span_that_asks", ["outer", "inner"])
+def test_a_wrapped_model_call_counts_once_whichever_span_has_the_usage(
+    outer_tokens, inner_tokens, span_that_asks
+):
+    asks = {span_that_asks: ["weather"]}
     spans = [
-        llm("outer", "", outer, asks=asks.get("outer")),
-        llm("inner", "outer", inner, at=1, ms=8, asks=asks.get("inner")),
+        llm("outer", "", outer_tokens, asks=asks.get("outer")),
+        llm("inner", "outer", inner_tokens, at=1, ms=8, asks=asks.get("inner")),
         call("a", at=20),
     ]
-    assert spent(*spans) == [("routing", outer or inner)]
+    assert purposes_and_tokens(*spans) == [("routing", outer_tokens or inner_tokens)]
 
 
 def test_a_wrapper_fills_the_gaps_in_a_model_calls_usage():
@@ -67,19 +74,19 @@ def test_a_wrapper_fills_the_gaps_in_a_model_calls_usage():
 
 def test_a_model_call_under_a_routing_decision_is_routing():
     route = span("r", kind="route", next_skill="weather")
-    assert spent(route, llm("m", "r", 10, at=1, ms=5, next_skill="other"), call("a", at=20)) == [
-        ("routing", 10)
-    ]
+    assert purposes_and_tokens(
+        route, llm("m", "r", 10, at=1, ms=5, next_skill="other"), call("a", at=20)
+    ) == [("routing", 10)]
 
 
 def test_a_runtimes_own_retry_does_not_share_the_routing_cost():
-    found = calls(llm("m", cost_usd=1), call("a", at=20, status="failed"), call("b", at=40, fallback="retry"))
-    assert [row.routing_cost_usd for row in found.values()] == [1, 0]
+    by_id = calls(llm("m", cost_usd=1), call("a", at=20, status="failed"), call("b", at=40, fallback="retry"))
+    assert [row.routing_cost_usd for row in by_id.values()] == [1, 0]
 
 
 def test_a_model_call_under_a_merged_span_is_inside_its_call():
-    found = calls(call("t"), call("s", "t", role="mcp_server"), llm("m", "s", 7))
-    assert {key: row.input_tokens for key, row in found.items()} == {"t": 7}
+    by_id = calls(call("t"), call("s", "t", role="mcp_server"), llm("m", "s", 7))
+    assert {key: row.input_tokens for key, row in by_id.items()} == {"t": 7}
 
 
 def test_a_model_without_a_price_is_unpriced_and_not_free():
