@@ -35,7 +35,7 @@ def requested_week(ctx: PageContext) -> Week:
 
 def week_picker(week: Week) -> dict[str, Any]:
     """The context for review/week_picker.html."""
-    current_week = Week.holding(clock.now(), week.zone)
+    current_week = Week.containing(clock.now(), week.zone)
     return {
         "week": week,
         "previous_week": week.shifted(-1),

@@ -88,7 +88,7 @@ def review(project: Project, story: Story, mistakes: Mistakes) -> None:
 
 
 def _weeks(project: Project, story: Story) -> Iterator[Week]:
-    week = Week.holding(story.whole.start, project.zone)
+    week = Week.containing(story.whole.start, project.zone)
     while week.start_us < times.to_us(story.whole.end):
         yield week
         week = week.shifted(1)

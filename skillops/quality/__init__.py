@@ -1,1 +1,1 @@
-"""Routing quality: finding mis-routes, reviewing them, guarding against them with evals, and fixing them."""
+"""Routing quality: finding mis-routes, reviewing them, testing for them, and fixing descriptions."""

@@ -19,7 +19,7 @@ from skillops.telemetry.queries import traces
 
 History = list[dict[str, str]]
 
-RECENT_RUNS = 20
+RECENT_RUNS = 20  # how many of the latest evals keep their cached answers
 # The body of a router's error response, which may repeat the request or a description.
 _ROUTER_ERROR_BODY = re.compile(r"(?<=^HTTP \d\d\d): .*", re.DOTALL)
 
@@ -27,15 +27,15 @@ _ROUTER_ERROR_BODY = re.compile(r"(?<=^HTTP \d\d\d): .*", re.DOTALL)
 def histories_without_user(
     project: Project, is_users_text: Callable[[str], bool], is_users_session: Callable[[str], bool]
 ) -> dict[int, History]:
-    """The histories that quote the user from one of their sessions, without those turns, by case id."""
-    found = {}
+    """By case id, each history that quotes the user's sessions, with the user's turns removed."""
+    by_case = {}
     origins = Contribution.objects.filter(case__project=project).exclude(trace_id="")
-    for key, trace_id, history in origins.values_list("case", "trace_id", "case__history"):
+    for pk, trace_id, history in origins.values_list("case", "trace_id", "case__history"):
         if (rest := [turn for turn in history if not is_users_text(turn["content"])]) != history:
             turn = traces.load_summary(project.id, trace_id)
-            if turn is None or is_users_session(turn.session_id):  # if the session is unknown, remove them
-                found[key] = rest
-    return found
+            if turn is None or is_users_session(turn.session_id):  # an unknown session may be theirs
+                by_case[pk] = rest
+    return by_case
 
 
 def erase(
@@ -43,19 +43,19 @@ def erase(
 ) -> tuple[int, set[int]]:
     """Delete the cases that only this user brought, and rebuild those that they share with others.
 
-    `batches` are the verdicts that covered a call of the user's. The caller holds the project's lock.
-    Returns how many cases were deleted, and the ids of those that stay without what came from the user.
+    `batches` are the `Verdict.batch` ids of the user's calls. The caller holds the project's lock.
+    Returns how many cases were deleted, and the ids of the cases that remain but lost something.
     """
-    stored = Contribution.objects.filter(case__project=project)
-    rows = stored.values_list("case", "batch", "trace_id", "user_id")
-    affected = {key for key, batch, *source in rows if user.owns(*source) or batch in batches}
+    all_parts = Contribution.objects.filter(case__project=project)
+    rows = all_parts.values_list("case", "batch", "trace_id", "user_id")
+    affected = {pk for pk, batch, *source in rows if user.owns(*source) or batch in batches}
     # A case with no contribution is known only by its own ids.
-    bare = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
-    affected |= {key for key, trace_id, user_id in bare if user.owns(ids.canonical(trace_id), user_id)}
+    orphans = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
+    affected |= {pk for pk, trace_id, user_id in orphans if user.owns(ids.canonical(trace_id), user_id)}
     deleted, changed = 0, set()
-    for key in sorted(affected | histories.keys()):
+    for pk in sorted(affected | histories.keys()):
         # Read it only now, since an earlier case of this loop may have been merged into it.
-        if not (case := project.cases.filter(pk=key).first()):
+        if not (case := project.cases.filter(pk=pk).first()):
             continue
         before = audit.snapshot(case, case_fields.FIELDS)
         remaining, removed = _remove_contributions(case, user, batches)
@@ -65,16 +65,16 @@ def erase(
             continue
         fields = contributions.rebuild_fields(case, remaining) if removed else dict(before)
         fields["history"] = histories.get(case.pk, case.history)
-        if (kept := rewrite(case, fields)) != key:
+        if (kept_id := rewrite(case, fields)) != pk:
             deleted += 1
-            changed.add(kept)
+            changed.add(kept_id)
         elif removed or fields != before:
-            changed.add(key)
+            changed.add(pk)
     return deleted, changed
 
 
 def rewrite(case: Case, fields: Mapping[str, Any]) -> int:
-    """Store new fields, and return the case's id. If it now duplicates another, merge it into that."""
+    """Store new fields, merging the case into any case that it now duplicates. Returns the kept id."""
     cases, digest = Case.objects.filter(project=case.project_id), case_fields.digest(fields)
     if duplicate := cases.filter(digest=digest).exclude(pk=case.pk).first():
         _merge(case, duplicate)
@@ -102,7 +102,7 @@ def _merge(case: Case, duplicate: Case) -> None:
 def _remove_contributions(
     case: Case, user: EndUser, batches: Collection[str]
 ) -> tuple[list[Contribution], bool]:
-    """Remove what came from the user. Returns the remaining contributions, and whether anything went."""
+    """Remove what came from the user. Returns the remaining contributions, and whether any changed."""
     remaining, after_user, removed = [], False, False
     for contribution in case.contributions.all():
         if user.owns(contribution.trace_id, contribution.user_id):
@@ -127,7 +127,7 @@ def _remove_contributions(
 def clear_results(project: Project, changed: Collection[int]) -> None:
     """Remove the params and router errors that may quote an erased user from what is stored about cases.
 
-    `changed` are the cases that lost something. The results of deleted cases were deleted with them.
+    `changed` holds the ids of the cases that lost something. A deleted case's results are deleted with it.
     """
     for outcome in Outcome.objects.filter(case__in=changed):
         outcome.expected_params = outcome.before["params"] = outcome.after["params"] = ""
@@ -143,14 +143,14 @@ def clear_results(project: Project, changed: Collection[int]) -> None:
 
 
 def _redact_audited_params(project: Project, changed: Collection[int]) -> None:
-    """Remove the params that the first release wrote to the audit log, unless their case is unchanged."""
-    intact = {f"case:{key}" for key in project.cases.exclude(pk__in=changed).values_list("pk", flat=True)}
+    """Remove case params from old audit entries, unless the case is intact. New entries hold none."""
+    intact = {f"case:{pk}" for pk in project.cases.exclude(pk__in=changed).values_list("pk", flat=True)}
     edits = project.audit_entries.filter(action=EvalAudit.CASE_CHANGED)
-    logged = list(edits.filter(details__has_key="expected_params"))
-    verdicts = {None, *project.verdicts.values_list("pk", flat=True)} if logged else set()
-    # Only an erasure deletes a verdict. Later entries of that case may have its params as their old value.
-    intact -= {entry.subject for entry in logged if entry.details.get("verdict") not in verdicts}
-    for entry in logged:
+    entries = list(edits.filter(details__has_key="expected_params"))
+    verdicts = {None, *project.verdicts.values_list("pk", flat=True)} if entries else set()
+    # A missing verdict was erased, and its case's later entries may hold its params as their old value.
+    intact -= {entry.subject for entry in entries if entry.details.get("verdict") not in verdicts}
+    for entry in entries:
         if entry.subject not in intact:
             del entry.details["expected_params"]
             entry.details["edited"] = [*entry.details.get("edited", ()), "expected_params"]
@@ -159,23 +159,23 @@ def _redact_audited_params(project: Project, changed: Collection[int]) -> None:
 
 def _strip_router_errors(project: Project) -> None:
     """Cut the bodies off router errors in every run: one case's error may be copied to all the others."""
-    for key, error in project.eval_runs.filter(error__startswith="HTTP ").values_list("pk", "error"):
-        project.eval_runs.filter(pk=key).update(error=_ROUTER_ERROR_BODY.sub("", error))
+    for pk, error in project.eval_runs.filter(error__startswith="HTTP ").values_list("pk", "error"):
+        project.eval_runs.filter(pk=pk).update(error=_ROUTER_ERROR_BODY.sub("", error))
     project.eval_runs.exclude(Run.UNFINISHED).exclude(failures={}).update(failures={})
-    cut = []
+    stripped = []
     for outcome in Outcome.objects.filter(run__project=project, kind=Outcome.Kind.ERROR).iterator():
-        marks = outcome.before, outcome.after
-        if any(_ROUTER_ERROR_BODY.search(mark["error"]) for mark in marks):
-            for mark in marks:
-                mark["error"] = _ROUTER_ERROR_BODY.sub("", mark["error"])
-            cut.append(outcome)
-    Outcome.objects.bulk_update(cut, ["before", "after"], batch_size=200)
+        replies = outcome.before, outcome.after
+        if any(_ROUTER_ERROR_BODY.search(reply["error"]) for reply in replies):
+            for reply in replies:
+                reply["error"] = _ROUTER_ERROR_BODY.sub("", reply["error"])
+            stripped.append(outcome)
+    Outcome.objects.bulk_update(stripped, ["before", "after"], batch_size=200)
 
 
 def delete_stale_answers(project: Project, changed: Collection[int]) -> None:
-    """Delete the cached answers with params, unless a recent run asked the same of an unchanged case.
+    """Delete the cached answers that have params, except a recent run's answers for unchanged cases.
 
-    An answer does not say which case it was for, so the others may hold an erased or masked value.
+    An answer does not say which case it was for, so any other answer may hold an erased or masked value.
     """
     answers = dict(Answer.objects.filter(project=project).exclude(params="").values_list("question", "pk"))
     if not answers:

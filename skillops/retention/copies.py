@@ -23,7 +23,7 @@ MODELS_WITH_USER_DATA: tuple[type[Model], ...] = (
     *redaction.FREE_TEXT_FIELDS,
     *(Suspect, Feedback, Outcome, Answer, Run, Snapshot, AuditEntry, Resettlement, Erasure),
 )
-# What a verdict loses when its trace expires. The rest still counts in the weekly reports.
+# The fields that a verdict loses when its trace expires. The verdict still counts in the weekly reports.
 BLANK_VERDICT = {"request": "", "history": [], "params": "", "expected_params": "", "note": ""}
 BLANK_VERDICT |= {"user_id": "", "session_id": ""}
 
@@ -39,9 +39,9 @@ def older_than(
 
 
 def expire(project: Project, before_hour: int) -> None:
-    """Expire the copies. Call it while ClickHouse still has the traces.
+    """Expire the copies of traces before this hour. Call this while ClickHouse still has the traces.
 
-    Cases stay, since a member chose to keep each.
+    Cases stay, since a member chose to keep each case.
     """
     suspects, feedback, verdicts = older_than(project, before_hour * times.HOUR)
     _expire_suspects(suspects)
@@ -55,7 +55,7 @@ def expire(project: Project, before_hour: int) -> None:
 
 @transaction.atomic
 def _expire_suspects(suspects: QuerySet[Suspect]) -> None:
-    """Delete these suspects. Each scan keeps the keys of those that were in its random sample."""
+    """Delete these suspects. A scan keeps the `sample_key` of each sampled suspect that it loses."""
     expired = defaultdict(set)
     for scan_id, *call in suspects.filter(sampled=True).values_list("scan", "trace_id", "span_id"):
         expired[scan_id].add(sample_key(*call))
@@ -65,11 +65,11 @@ def _expire_suspects(suspects: QuerySet[Suspect]) -> None:
     suspects.delete()
 
 
-def erase(job: Erasure, checkpoint: Checkpoint, recorded: Iterable[tuple[str, str]] = ()) -> None:
+def erase(job: Erasure, checkpoint: Checkpoint, requests: Iterable[tuple[str, str]] = ()) -> None:
     """Remove the user from every copy. Safe to repeat.
 
     `checkpoint` is what the erasure has learned so far: the user's traces, and digests of their words.
-    `recorded` are the user's requests and params, for as long as ClickHouse still has them.
+    `requests` pairs each of the user's requests with its params, while ClickHouse still has them.
     """
     project, digest = job.project, digester(job.project_id)
     user, row = EndUser(job.user_id, checkpoint.trace_ids), Erasure.objects.filter(pk=job.pk)
@@ -81,27 +81,27 @@ def erase(job: Erasure, checkpoint: Checkpoint, recorded: Iterable[tuple[str, st
         return digest(session_id) in checkpoint.sessions
 
     # Redact first, since that learns the user's words from the copies that are deleted below.
-    redactor = redaction.Redaction(project, user, f"[erased #{job.pk}]", recorded)
+    redactor = redaction.Redaction(project, user, f"[erased #{job.pk}]", requests)
     redacted = redactor.apply(still_listed=erasures.whitelists_with(project, job.user_id))
     quoting_versions = sorted({*row.get().still_quoted, *redactor.quoting_versions()})
     row.update(redacted=F("redacted") + redacted, still_quoted=quoting_versions)
-    shortened = {}
+    new_histories = {}
     if checkpoint.openings:
         _remove_examples(project, is_users_text)
-        # A later trace of the session may quote the user: someone else's, or their own without their id.
+        # A later trace of the session, from another user or with no user id, may quote this user.
         for rows in (_suspects(project), project.verdicts.all()):
             stored = rows.values_list("pk", "session_id", "history").iterator()
-            histories = {key: turns for key, session, turns in stored if turns and is_users_session(session)}
-            for key, history in histories.items():
+            histories = {pk: turns for pk, session, turns in stored if turns and is_users_session(session)}
+            for pk, history in histories.items():
                 if (rest := [turn for turn in history if not is_users_text(turn["content"])]) != history:
-                    rows.filter(pk=key).update(history=rest)
-        shortened = case_copies.histories_without_user(project, is_users_text, is_users_session)
+                    rows.filter(pk=pk).update(history=rest)
+        new_histories = case_copies.histories_without_user(project, is_users_text, is_users_session)
     with transaction.atomic():
         projects.lock(project)
-        judged = project.verdicts.exclude(note="").values_list("trace_id", "user_id", "batch")
-        batches = {batch for trace_id, user_id, batch in judged if user.owns(trace_id, user_id)}
-        project.verdicts.filter(batch__in=batches).update(note="")  # written for all the calls of a group
-        deleted_cases, changed_cases = case_copies.erase(project, user, batches, shortened)
+        notes = project.verdicts.exclude(note="").values_list("trace_id", "user_id", "batch")
+        batches = {batch for trace_id, user_id, batch in notes if user.owns(trace_id, user_id)}
+        project.verdicts.filter(batch__in=batches).update(note="")  # one note covers all of a batch's calls
+        deleted_cases, changed_cases = case_copies.erase(project, user, batches, new_histories)
         deleted = _delete_rows(project, job.user_id, sorted(checkpoint.trace_ids))
         # Remember these cases for the next pass: a running eval may yet store their old params.
         checkpoint.cases |= changed_cases
@@ -117,22 +117,22 @@ def erase(job: Erasure, checkpoint: Checkpoint, recorded: Iterable[tuple[str, st
 def _delete_rows(project: Project, user_id: str, trace_ids: list[str]) -> int:
     choices: list[QuerySet] = [_suspects(project), project.verdicts.all()]
     to_delete = [rows.filter(user_id=user_id) for rows in choices if user_id]
-    for batch in query_batches(trace_ids):
-        to_delete += [rows.filter(trace_id__in=batch) for rows in (*choices, project.feedback.all())]
-        # A reprocessing job that loses its last trace id only repeats that hour.
-        project.resettlements.filter(after_trace_id__in=batch).update(after_trace_id="")
+    for some_ids in query_batches(trace_ids):
+        to_delete += [rows.filter(trace_id__in=some_ids) for rows in (*choices, project.feedback.all())]
+        # Blank a reprocessing job's cursor too. The job then only repeats that hour.
+        project.resettlements.filter(after_trace_id__in=some_ids).update(after_trace_id="")
     return sum(rows.delete()[0] for rows in to_delete)
 
 
 def _examples(project: Project) -> Iterator[tuple[int, str]]:
     """Each request that a suspect's reasons quote as an example, with the suspect's id."""
-    for key, reasons in _suspects(project).values_list("pk", "reasons").iterator():
-        yield from ((key, reason["example"][:PREFIX_LENGTH]) for reason in reasons if "example" in reason)
+    for pk, reasons in _suspects(project).values_list("pk", "reasons").iterator():
+        yield from ((pk, reason["example"][:PREFIX_LENGTH]) for reason in reasons if "example" in reason)
 
 
-def _remove_examples(project: Project, unwanted: Callable[[str], bool]) -> None:
-    for key in {key for key, example in _examples(project) if unwanted(example)}:
-        row = Suspect.objects.filter(pk=key)
+def _remove_examples(project: Project, is_unwanted: Callable[[str], bool]) -> None:
+    for pk in {pk for pk, example in _examples(project) if is_unwanted(example)}:
+        row = Suspect.objects.filter(pk=pk)
         for reasons in row.values_list("reasons", flat=True):
             row.update(reasons=[_without_example(reason) for reason in reasons])
 

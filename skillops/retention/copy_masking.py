@@ -1,6 +1,6 @@
 """Masking a trace's values in what the relational database has copied from it or noted about it.
 
-A trace reveals a value when a late span shows it to be sensitive, after copies may have been made.
+A trace "reveals" a value when a late span shows that the value is sensitive. Earlier copies still hold it.
 """
 
 from collections import defaultdict
@@ -34,7 +34,7 @@ CHOICE_FIELDS = ("request", "history", "params")
 
 
 class _TraceMasker:
-    """Masks the values of some traces in other text. Few traces have copies, so each is read on demand."""
+    """Applies some traces' masks to other text. Few traces have copies, so each is read on demand."""
 
     def __init__(
         self, project_id: int, masker: Masker, turns: Collection[Turn], revealing: Collection[Turn]
@@ -43,7 +43,7 @@ class _TraceMasker:
         self.start_us = {trace_id: start_us for start_us, trace_id, _session_id in turns}
         self.since_us = min(self.start_us.values())
         stored_at = stored_spans.first_stored_at(project_id, self.start_us)
-        # No older row can be a copy. Unlike the traces' starts, this time is from the server's clock.
+        # No older row can be a copy. Unlike the traces' start times, this time is from the server's clock.
         self.first_stored = min(stored_at.values(), default=clock.now())
         self._revealing = {trace: stored_at[trace] for _, trace, _ in revealing if trace in stored_at}
         self._sessions = defaultdict(list)
@@ -53,21 +53,21 @@ class _TraceMasker:
         self._detectors: dict[str, RepeatDetector] = {}
 
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
-        """Which of the traces a copy of this trace may quote: the trace itself, and those in its history."""
+        """The traces that a copy of this trace may quote: the trace itself, and its earlier turns."""
         earlier = [trace for trace in self._sessions.get(session_id, ()) if self.start_us[trace] < start_us]
         return {trace_id, *earlier[-HISTORY_TURNS:]} & self.start_us.keys()
 
     def sources_by_trace(self, trace_ids: Collection[str]) -> dict[str, set[str]]:
-        """`sources` for rows that name a trace, but not its session or its start."""
+        """The `sources` of each trace, for rows that lack the trace's session and start time."""
         return {turn[1]: self.sources(*turn) for turn in _locate(self.project_id, trace_ids, self.since_us)}
 
-    def found_in(self, text: str, written_at: datetime | None) -> set[str]:
-        """The traces whose revealed values are in this text, for text that does not say whom it quotes."""
+    def traces_quoted(self, text: str, written_at: datetime | None) -> set[str]:
+        """The traces whose revealed values are in this text. Use it for text that names no trace."""
         if not (text and written_at):
             return set()
-        readable = [trace for trace, stored_at in self._revealing.items() if stored_at < written_at]
-        self.read(readable)
-        return {trace for trace in readable if self._detectors[trace].in_value(text)}
+        earlier = [trace for trace, stored_at in self._revealing.items() if stored_at < written_at]
+        self.load_detectors(earlier)
+        return {trace for trace in earlier if self._detectors[trace].in_value(text)}
 
     def masked(self, value: Any, trace_ids: Collection[str], field: str = "") -> Any:
         """`value` with these traces' values masked, in the text fields at any depth."""
@@ -76,20 +76,20 @@ class _TraceMasker:
         if isinstance(value, dict):
             return {key: self.masked(value[key], trace_ids, field or _text_field(key)) for key in value}
         if field and value:
-            self.read(trace_ids)
+            self.load_detectors(trace_ids)
             for trace_id in sorted(trace_ids):
                 value = self.masker.replace(self._detectors[trace_id], value, field in JSON_TEXT_FIELDS)[0]
         return value
 
     def update(self, rows: QuerySet, trace_ids: Collection[str], *columns: str) -> None:
-        self.read(trace_ids)
-        # Locked, or this could write back what an erasure has just removed.
+        self.load_detectors(trace_ids)
+        # Lock the rows, or this could write back what an erasure has just removed.
         with transaction.atomic():
             for row in list(rows.select_for_update(of=["self"]).values("pk", *columns)):
                 if (new := self.masked(row, trace_ids)) != row:
                     rows.model.objects.filter(pk=new.pop("pk")).update(**new)
 
-    def read(self, trace_ids: Collection[str]) -> None:
+    def load_detectors(self, trace_ids: Collection[str]) -> None:
         if unread := set(trace_ids) - self._detectors.keys():
             self._detectors |= stored_spans.repeat_detectors(self.project_id, self.masker, unread)
 
@@ -105,16 +105,16 @@ def may_store_unmasked_text(project: Project, masked_at: datetime) -> bool:
 
 
 def annotated_since(project: Project, since: datetime) -> set[str]:
-    """The traces about which an end user or a member has typed something since then."""
+    """The traces that got a comment, a note or a case edit at or after `since`."""
     edits = project.audit_entries.filter(action=EvalAudit.CASE_CHANGED, at__gte=since)
     edited = [int(subject.removeprefix("case:")) for subject in edits.values_list("subject", flat=True)]
     judged = project.case_verdicts.filter(at__gte=since).values("case")
-    noted: list[QuerySet] = [
+    sources: list[QuerySet] = [
         project.feedback.filter(at__gte=since).exclude(comment=""),
         project.verdicts.filter(at__gte=since).exclude(note=""),
         _origins(project).filter(Q(case__created_at__gte=since) | Q(case__in=edited) | Q(case__in=judged)),
     ]
-    return {trace_id for rows in noted for trace_id in rows.values_list("trace_id", flat=True)}
+    return {trace_id for rows in sources for trace_id in rows.values_list("trace_id", flat=True)}
 
 
 def _locate(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[Turn]:
@@ -125,7 +125,7 @@ def _locate(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> s
 def mask(project: Project, revealing: Collection[Turn], noted: Collection[str]) -> None:
     """Mask the feedback, suspects, verdicts, cases and evals that quote these traces. Safe to repeat.
 
-    `revealing` revealed a value after they were stored. `noted` are the traces from `annotated_since`.
+    `revealing` are the traces that revealed a value after being stored. `noted` comes from `annotated_since`.
     """
     annotated = _locate(project.id, noted)
     turns = {*revealing, *annotated, *turns_before(project.id, annotated)}
@@ -138,18 +138,18 @@ def mask(project: Project, revealing: Collection[Turn], noted: Collection[str]) 
     by_batch = _mask_verdicts(project, masker)
     sources = _sources_of_cases(project, masker, by_batch)
     # Read before the project is locked, so that no rollback waits for ClickHouse.
-    masker.read(set().union(*sources.values()))
-    changed = [key for key, trace_ids in sources.items() if _mask_case(project, key, masker, trace_ids)]
-    # A router's answer may be to a case that has been deleted or reworded since.
+    masker.load_detectors(set().union(*sources.values()))
+    changed = [pk for pk, trace_ids in sources.items() if _mask_case(project, pk, masker, trace_ids)]
+    # A cached answer may belong to a case that has since been deleted or reworded.
     if changed or Answer.objects.filter(project=project, at__gt=masker.first_stored).exists():
         case_copies.delete_stale_answers(project, changed)
 
 
 def _mask_feedback(project: Project, masker: _TraceMasker) -> None:
-    """Mask the comments that came after their traces. The consumer has masked those that came before."""
+    """Mask the comments that arrived after their traces. The consumer masks the earlier comments."""
     rows = project.feedback.filter(at__gte=masker.first_stored).exclude(comment="")
     sources = masker.sources_by_trace(set(rows.values_list("trace_id", flat=True)))
-    masker.read(set().union(*sources.values()))
+    masker.load_detectors(set().union(*sources.values()))
     for trace_id, trace_ids in sources.items():
         if trace_ids:
             masker.update(rows.filter(trace_id=trace_id), trace_ids, "comment")
@@ -157,20 +157,20 @@ def _mask_feedback(project: Project, masker: _TraceMasker) -> None:
 
 def _mask_suspects(project: Project, masker: _TraceMasker) -> None:
     suspects = Suspect.objects.filter(scan__project=project, scan__finished_at__gt=masker.first_stored)
-    for key, reasons, scanned_at, start_us, trace_id, session_id in suspects.values_list(
+    for pk, reasons, scanned_at, start_us, trace_id, session_id in suspects.values_list(
         "pk", "reasons", "scan__finished_at", "start_us", "trace_id", "session_id"
     ):
         examples = "\n".join(reason.get("example", "") for reason in reasons).strip()
-        quoted = masker.found_in(examples, scanned_at)
+        quoted = masker.traces_quoted(examples, scanned_at)
         if trace_ids := masker.sources(start_us, trace_id, session_id) | quoted:
-            masker.update(Suspect.objects.filter(pk=key), trace_ids, *CHOICE_FIELDS, "reasons")
+            masker.update(Suspect.objects.filter(pk=pk), trace_ids, *CHOICE_FIELDS, "reasons")
 
 
 def _mask_verdicts(project: Project, masker: _TraceMasker) -> dict[str, set[str]]:
     """Mask verdicts by batch, whose calls share one note. Returns the traces that each batch may quote."""
     by_batch: dict[str, set[str]] = defaultdict(set)
-    later = project.verdicts.filter(start_us__gte=masker.since_us)
-    for verdict in later.only("project", "batch", "start_us", "trace_id", "session_id"):
+    recent = project.verdicts.filter(start_us__gte=masker.since_us)
+    for verdict in recent.only("project", "batch", "start_us", "trace_id", "session_id"):
         if trace_ids := masker.sources(verdict.start_us, verdict.trace_id, verdict.session_id):
             by_batch[verdict.batch] |= trace_ids
     for batch, trace_ids in by_batch.items():
@@ -190,19 +190,19 @@ def _sources_of_cases(
     origins = _origins(project)
     with_history = set(origins.exclude(case__history=[]).values_list("trace_id", flat=True))
     quoted = masker.sources_by_trace(with_history)
-    found: dict[int, set[str]] = defaultdict(set)
-    for key, trace_id, batch in origins.values_list("case", "trace_id", "batch"):
-        own = {trace_id} & masker.start_us.keys()
-        if trace_ids := own.union(quoted.get(trace_id, ()), by_batch.get(batch, ())):
-            found[key] |= trace_ids
-    return found
+    by_case: dict[int, set[str]] = defaultdict(set)
+    for pk, trace_id, batch in origins.values_list("case", "trace_id", "batch"):
+        origin = {trace_id} & masker.start_us.keys()
+        if trace_ids := origin.union(quoted.get(trace_id, ()), by_batch.get(batch, ())):
+            by_case[pk] |= trace_ids
+    return by_case
 
 
 @transaction.atomic
-def _mask_case(project: Project, key: int, masker: _TraceMasker, trace_ids: Collection[str]) -> bool:
+def _mask_case(project: Project, pk: int, masker: _TraceMasker, trace_ids: Collection[str]) -> bool:
     """Mask a case and what is stored about it. Returns whether the case itself changed."""
     projects.lock(project)
-    if not (case := Case.objects.filter(pk=key).first()):
+    if not (case := Case.objects.filter(pk=pk).first()):
         return False
     masker.update(case.contributions.all(), trace_ids, "answer", "note")
     masker.update(project.case_verdicts.filter(case=case), trace_ids, "corrected", "note")
@@ -217,8 +217,8 @@ def _mask_case(project: Project, key: int, masker: _TraceMasker, trace_ids: Coll
 def _mask_runs(project: Project, masker: _TraceMasker) -> None:
     for run in project.eval_runs.filter(finished_at__gt=masker.first_stored):
         row = project.eval_runs.filter(pk=run.pk)
-        # A router that keeps failing has one case's error, which may quote it, copied to all the others.
-        if trace_ids := masker.found_in(run.error, run.finished_at):
+        # When a router keeps failing, one case's error, which may quote that case, is copied to all the rest.
+        if trace_ids := masker.traces_quoted(run.error, run.finished_at):
             masker.update(run.outcomes.filter(kind=Outcome.Kind.ERROR), trace_ids, "before", "after")
             masker.update(row, trace_ids, "error")
         if run.cause in quotes.UNREGISTERED_CAUSES and (trace_ids := _mask_draft(run, masker)):
@@ -226,13 +226,13 @@ def _mask_runs(project: Project, masker: _TraceMasker) -> None:
 
 
 def _mask_draft(run: Run, masker: _TraceMasker) -> set[str]:
-    """Mask an evaluated draft, and return the traces that it quotes. A registered one never changes."""
+    """Mask an evaluated draft, and return the traces that it quotes. Registered descriptions stay."""
     tools, quoted = run.new.tools, {quote["trace_id"] for quote in run.quotes or ()} & masker.start_us.keys()
     versions = Version.objects.filter(skill__project=run.project_id, skill__name__in=run.changed)
     registered = {version.behaviour.description for version in versions}
     for tool in (tools[name] for name in tools.keys() & run.changed):
         if tool["description"] not in registered:
-            quoted |= masker.found_in(tool["description"], run.finished_at)
+            quoted |= masker.traces_quoted(tool["description"], run.finished_at)
             tool["description"] = masker.masked(tool["description"], quoted, "content")
     quotes.redact(run.new, tools)
     return quoted

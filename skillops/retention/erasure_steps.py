@@ -1,6 +1,6 @@
 """The steps of an erasure. Each is safe to repeat, and is recorded only when it is complete.
 
-A step never blocks: it raises `MustWait`, and is tried again at the next run of the task. What it
+A step never blocks: it raises `MustWait`, and is tried again at the next run of the task. What a step
 learns for the later steps, such as the user's traces, goes in the erasure's `Checkpoint`.
 """
 
@@ -42,13 +42,13 @@ class MustWait(Exception):
 def run_due() -> None:
     """Take each erasure as far as it can go now."""
     due = Erasure.due().order_by("id")
-    for key in list(due.values_list("pk", flat=True)):
-        while (job := Erasure.objects.get(pk=key)).state in STEPS:
+    for pk in list(due.values_list("pk", flat=True)):
+        while (job := Erasure.objects.get(pk=pk)).state in STEPS:
             with _recording_waits([job]):
                 STEPS[job.state](job, Checkpoint.read(job.clues))
                 continue
             break
-    # One rewrite of the database serves them all.
+    # One rewrite of the database's files serves all the erasures that have reached this step.
     if waiting := list(due.filter(state=State.SCRUBBING)):
         with _recording_waits(waiting):
             _scrub(waiting)
@@ -59,20 +59,20 @@ def run_due() -> None:
 def _recording_waits(waiting: Sequence[Erasure]) -> Iterator[None]:
     """Record what the erasures are waiting for, or their error. An erasure is never given up."""
 
-    def note(wait: Wait, error: str = "", **other_fields: int) -> None:
+    def record(wait: Wait, error: str = "", **other_fields: int) -> None:
         changed = [job.pk for job in waiting if other_fields or (job.waiting_for, job.error) != (wait, error)]
         Erasure.objects.filter(pk__in=changed).update(waiting_for=wait, error=error, **other_fields)
 
     try:
         yield
     except MustWait as pause:
-        note(pause.wait, pause.detail)
+        record(pause.wait, pause.detail)
     except Exception as error:
         if jobs.is_outage(error):
-            note(Wait.STORAGE, str(error)[:500])
+            record(Wait.STORAGE, str(error)[:500])
         else:
             logger.exception("Erasure %s failed while %s", waiting[0].pk, waiting[0].state)
-            note(Wait.ERROR, jobs.describe_error(error, 500), retry_at_us=now_us() + MINUTE)
+            record(Wait.ERROR, jobs.describe_error(error, 500), retry_at_us=now_us() + MINUTE)
 
 
 def _advance(job: Erasure, state: State, checkpoint: Checkpoint, **fields: Any) -> bool:
@@ -99,9 +99,9 @@ def _resolve_id(job: Erasure) -> None:
 def _find_traces(job: Erasure, before_us: int) -> set[str]:
     if not job.user_id:
         return set()
-    # The queue first: a batch leaves it only once ClickHouse has its spans.
-    found = ingest_filter.queued_traces_of_user(job.project_id, job.user_id, before_us)
-    return found | queries.trace_ids_of_user(job.project_id, job.user_id, before_us)
+    # Search the queue first: a batch leaves the queue only once ClickHouse has its spans.
+    queued_ids = ingest_filter.queued_traces_of_user(job.project_id, job.user_id, before_us)
+    return queued_ids | queries.trace_ids_of_user(job.project_id, job.user_id, before_us)
 
 
 def _block_traces(job: Erasure, checkpoint: Checkpoint, trace_ids: set[str]) -> None:
@@ -109,7 +109,7 @@ def _block_traces(job: Erasure, checkpoint: Checkpoint, trace_ids: set[str]) -> 
     digest, traces = digester(job.project_id), (job.traces or 0) + len(trace_ids - checkpoint.trace_ids)
     checkpoint.trace_ids |= trace_ids
     with transaction.atomic():
-        # Makes a worker that has already filtered its batch check it again after writing.
+        # A new generation makes a worker that has already filtered its batch check again after writing.
         Project.objects.filter(pk=job.project_id).update(generation=F("generation") + 1)
         if _advance(job, State.DEQUEUING, checkpoint, traces=traces):
             rows = (ErasedTrace(project=job.project, erasure=job, digest=digest(key)) for key in trace_ids)
@@ -120,16 +120,16 @@ def _block_traces(job: Erasure, checkpoint: Checkpoint, trace_ids: set[str]) -> 
 def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
     """Remove the traces from the queue, and learn from ClickHouse how to recognise their copies."""
     project_id, trace_ids, digest = job.project_id, checkpoint.trace_ids, digester(job.project_id)
-    # A worker may hold an earlier batch in memory. Rewriting the queued copy first would hide that.
+    # Wait for earlier batches: a worker may hold one in memory, which rewriting the queue would not reach.
     if not queue.is_consumed(project_id, job.since_us):
         raise MustWait(Wait.QUEUE)
     checkpoint.hours |= queries.hours_of_traces(project_id, trace_ids)
     hours = sorted(checkpoint.hours)
     sessions = queries.sessions_of_traces(project_id, trace_ids, hours)
-    # Traces of their sessions that lack the id, as before signing in. Only now are all of those stored.
-    unnamed = queries.anonymous_traces(project_id, job.user_id, sessions, to_us(job.requested_at))
-    if unnamed - trace_ids:
-        _block_traces(job, checkpoint, unnamed)
+    # The user's sessions may have traces with no user id, as before signing in. All are stored by now.
+    anonymous = queries.anonymous_traces(project_id, job.user_id, sessions, to_us(job.requested_at))
+    if anonymous - trace_ids:
+        _block_traces(job, checkpoint, anonymous)
         return
     ingest_filter.filter_queued(
         project_id,
@@ -146,7 +146,7 @@ def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
 
 
 def _stored_forms(text: str) -> set[str]:
-    """The forms in which a copy may hold this text. A case, for one, trims it and changes its line ends."""
+    """The forms in which a copy may hold this text. A case trims it and changes its line ends."""
     spellings = {text, escaped_json.readable(text)}
     return spellings | {case_fields.normalise_newlines(form.replace("\0", "")) for form in spellings}
 
@@ -155,7 +155,7 @@ def _delete(job: Erasure, checkpoint: Checkpoint) -> None:
     hours = sorted(checkpoint.hours)
     _purge(job, queries.trace_rows(job.project_id, checkpoint.keys, hours))
     copies.erase(job, checkpoint)
-    # Rebuild busy hours before noting the time, or a later rollup could sum minutes that count the traces.
+    # Rebuild busy hours before noting the time, or a later rollup could sum minutes that include the traces.
     if busy := busy_hours.recorded(job.project_id) & checkpoint.hours:
         builder.rebuild_hours(job.project_id, busy)
     checkpoint.recounted_ns, checkpoint.rebuilt = max(purging.server_clocks_ns()), False
@@ -163,7 +163,7 @@ def _delete(job: Erasure, checkpoint: Checkpoint) -> None:
 
 
 def _recount(job: Erasure, checkpoint: Checkpoint) -> None:
-    """Rebuild the hours' rollups, then delete the older ones: an hour left empty gets no new rollup."""
+    """Rebuild the hours' rollups, then delete the old rollups, since an emptied hour gets no new row."""
     hours = sorted(checkpoint.hours)
     if not checkpoint.rebuilt:
         if min(purging.server_clocks_ns()) <= checkpoint.recounted_ns:
@@ -173,7 +173,7 @@ def _recount(job: Erasure, checkpoint: Checkpoint) -> None:
         _advance(job, State.RECOUNTING, checkpoint)
         return
     _purge(job, queries.rollup_rows(job.project_id, hours, checkpoint.recounted_ns))
-    # Even if no row was found: a trace may have expired, or been merged away, only a moment ago.
+    # Wait for replaced parts even if no row was found: a trace may have expired or been merged just now.
     checkpoint.parts = purging.replaced_parts()
     _advance(job, State.PURGING, checkpoint)
 
@@ -184,7 +184,7 @@ def _purge(job: Erasure, rows: Sequence[purging.RowFilter]) -> None:
 
 
 def _confirm(job: Erasure, checkpoint: Checkpoint) -> None:
-    """Wait for whatever may still hold the traces, and search once more while the id is still known."""
+    """Wait for whatever may still hold the traces, then search again before the user id is blanked."""
     project_id, hours, since = job.project_id, sorted(checkpoint.hours), to_datetime(job.since_us)
     if checkpoint.parts & purging.replaced_parts():
         purging.start_cleanup()
@@ -198,12 +198,12 @@ def _confirm(job: Erasure, checkpoint: Checkpoint) -> None:
     if scanning.exists() or evaluating.exists():
         raise MustWait(Wait.READERS)
 
-    # The root span, often the only one to name the user, is sent last.
-    found = _find_traces(job, to_us(job.requested_at))
+    # Search again because the root span, often the only span to name the user, is sent last.
+    trace_ids = _find_traces(job, to_us(job.requested_at))
     rows = queries.trace_rows(project_id, checkpoint.keys, hours)
     rows += queries.rollup_rows(project_id, hours, checkpoint.recounted_ns)
-    if found - checkpoint.trace_ids or any(map(purging.has_rows, rows)):
-        _block_traces(job, checkpoint, found)
+    if trace_ids - checkpoint.trace_ids or any(map(purging.has_rows, rows)):
+        _block_traces(job, checkpoint, trace_ids)
     else:
         copies.erase(job, checkpoint)
         _advance(job, State.SCRUBBING, Checkpoint(), user_id="")

@@ -22,13 +22,13 @@ MAX_REFERENCE_LENGTH = 200
 
 
 def request(*, project: Project, user_id: str, reference: str = "", by: audit.By) -> Erasure:
-    """Record an erasure, even while ClickHouse is down. A repeat reuses one that has not begun."""
+    """Record an erasure, even while ClickHouse is down. A repeat reuses an erasure that has not begun."""
     _validate(project, user_id, reference)
     with transaction.atomic():
         projects.lock(project)
-        earlier = _with_digest(project, user_id)
-        if waiting := earlier.filter(state=Erasure.State.FINDING, reference=reference).first():
-            return waiting
+        same_user = _with_digest(project, user_id)
+        if not_begun := same_user.filter(state=Erasure.State.FINDING, reference=reference).first():
+            return not_begun
         job = project.erasures.create(
             user_id=user_id,
             user_digest=digester(project.id)(user_id),
@@ -45,7 +45,7 @@ def for_project(project: Project) -> QuerySet[Erasure]:
 
 
 def for_user(project: Project, user_id: str) -> QuerySet[Erasure]:
-    """The erasures of the first spelling of the id that has any."""
+    """The user's erasures, under the first spelling of the id that has any."""
     matches = (_with_digest(project, spelling) for spelling in end_users.spellings(user_id))
     return next((jobs for jobs in matches if jobs.exists()), for_project(project).none())
 
@@ -81,9 +81,9 @@ def has_or_had_data(project: Project, user_id: str) -> bool:
     if any(job.found for job in _with_digest(project, user_id)):
         return True
     origins = Contribution.objects.filter(case__project=project)
-    copied: list[QuerySet] = [Suspect.objects.filter(scan__project=project), project.verdicts.all(), origins]
+    copies: list[QuerySet] = [Suspect.objects.filter(scan__project=project), project.verdicts.all(), origins]
     return bool(
-        any(rows.filter(user_id=user_id).exists() for rows in copied)
+        any(rows.filter(user_id=user_id).exists() for rows in copies)
         or ingest_filter.queued_traces_of_user(project.id, user_id, periods.LATEST_US)
         or queries.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
     )
@@ -92,7 +92,7 @@ def has_or_had_data(project: Project, user_id: str) -> bool:
 def whitelists_with(project: Project, user_id: str) -> list[str]:
     """The skills, groups and pending change requests that list this user.
 
-    Changing who gets which version may need approval, so an erasure only reports these.
+    Changing who gets which version may need approval, so an erasure reports these lists and edits none.
     """
     matches = [skill.subject for skill in project.skills.all() if user_id in skill.release.whitelist]
     matches += [group.subject for group in project.user_groups.all() if user_id in group.members]

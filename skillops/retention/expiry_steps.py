@@ -50,16 +50,16 @@ def _recording_errors(expiring: Sequence[Retention]) -> Iterator[None]:
 
 
 @transaction.atomic
-def _close(seen: Retention) -> Retention:
-    """Advance the cutoffs under the lock, since an admin may just have chosen a longer retention."""
-    policy = policies.get_locked(seen.project)
+def _close(unlocked_policy: Retention) -> Retention:
+    """Advance the cutoffs again under the lock, since an admin may just have lengthened the retention."""
+    policy = policies.get_locked(unlocked_policy.project)
     policies.advance_cutoffs(policy)
     policy.save()
     return policy
 
 
 def _freeze(policy: Retention) -> None:
-    """Freeze the expiring hours' rollups, once they have every accepted span and no erased one."""
+    """Freeze the expiring hours' rollups, once they include every accepted span and no erased span."""
     if not queue.is_consumed(policy.pk, policy.closed_at_us):
         return
     for job in policy.project.erasures.exclude(state__in=(State.PURGING, State.SCRUBBING, State.DONE)):
@@ -74,9 +74,9 @@ def _freeze(policy: Retention) -> None:
 
 def _delete(expiring: Sequence[Retention]) -> None:
     """Delete the expired rows of all projects at once, since they share ClickHouse's files."""
-    traces = {policy.pk: policy.frozen_hour for policy in expiring}
-    rollups = {policy.pk: policy.rollups_closed_hour for policy in expiring if policy.rollups_closed_hour}
-    progress = purging.purge("expiry", queries.expired_rows(traces, rollups))
+    trace_cutoffs = {policy.pk: policy.frozen_hour for policy in expiring}
+    rollup_cutoffs = {row.pk: row.rollups_closed_hour for row in expiring if row.rollups_closed_hour}
+    progress = purging.purge("expiry", queries.expired_rows(trace_cutoffs, rollup_cutoffs))
     for policy in expiring:
         if progress.failure != policy.error:
             _row(policy).update(error=progress.failure)

@@ -18,16 +18,16 @@ _encode = msgspec.msgpack.encode
 
 
 def queued_traces_of_user(project_id: int, user_id: str, before_us: int) -> set[str]:
-    found: set[str] = set()
+    trace_ids: set[str] = set()
     encoded_id = _encode(user_id)
 
     def collect(payload: bytes) -> None:
         for span in (encoded_id in payload and _decode_or_none(payload)) or ():
             if span.user_id == user_id and span.start_us < before_us:
-                found.add(span.trace_id)
+                trace_ids.add(span.trace_id)
 
     queue.get().rewrite(project_id, collect)
-    return found
+    return trace_ids
 
 
 def filter_queued(
@@ -40,9 +40,9 @@ def filter_queued(
 
     def edit(payload: bytes) -> tuple[bytes, int] | None:
         if (spans := _decode_or_none(payload)) is None:
-            return (b"", 0) if any(_encode(wanted) in payload for wanted in ids) else None
-        rest = keep(spans)
-        return (_encode(rest), len(rest)) if len(rest) < len(spans) else None
+            return (b"", 0) if any(_encode(text) in payload for text in ids) else None
+        remaining = keep(spans)
+        return (_encode(remaining), len(remaining)) if len(remaining) < len(spans) else None
 
     queue.get().rewrite(project_id, edit)
 
@@ -55,32 +55,32 @@ def _decode_or_none(payload: bytes) -> list[Span] | None:
 
 
 def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
-    """The spans that have neither expired nor been erased. An erasure is told of its late spans."""
+    """The spans that have neither expired nor been erased. An erased trace's span sets `late_us`."""
     if not spans:
         return spans
     if hour := Retention.objects.filter(pk=project_id).values_list("frozen_hour", flat=True).first():
         spans = [span for span in spans if span.start_us >= hour * HOUR]
-    if late := erased_traces(project_id, {span.trace_id for span in spans}):
-        Erasure.objects.filter(pk__in=set(late.values())).update(late_us=now_us())
-        spans = [span for span in spans if span.trace_id not in late]
+    if erasure_by_trace := erased_traces(project_id, {span.trace_id for span in spans}):
+        Erasure.objects.filter(pk__in=set(erasure_by_trace.values())).update(late_us=now_us())
+        spans = [span for span in spans if span.trace_id not in erasure_by_trace]
     return spans
 
 
 def filter_parked(project_id: int) -> None:
-    """Remove expired and erased spans from the parked batches, which the consumer does not get to."""
+    """Remove expired and erased spans from the parked batches, which the consumer never reads."""
     if queue.get().backlog(project_id).parked:
         filter_queued(project_id, partial(filter_spans, project_id))
 
 
 def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]:
-    """The erased ones among these traces, each with the id of its erasure."""
-    known = ErasedTrace.objects.filter(project_id=project_id)
-    if not known.exists():
+    """Which of these traces are erased, each with the id of its erasure."""
+    erased = ErasedTrace.objects.filter(project_id=project_id)
+    if not erased.exists():
         return {}
-    traces = dict(zip(map(digester(project_id), trace_ids), trace_ids, strict=True))
-    rows = known.values_list("digest", "erasure_id")
-    batches = (rows.filter(digest__in=batch) for batch in query_batches(list(traces)))
-    return {traces[digest]: erasure_id for batch in batches for digest, erasure_id in batch}
+    id_by_digest = dict(zip(map(digester(project_id), trace_ids), trace_ids, strict=True))
+    rows = erased.values_list("digest", "erasure_id")
+    chunks = (rows.filter(digest__in=chunk) for chunk in query_batches(list(id_by_digest)))
+    return {id_by_digest[digest]: erasure_id for chunk in chunks for digest, erasure_id in chunk}
 
 
 def reopen_erasures(project_id: int, spans: Sequence[Span]) -> None:

@@ -13,23 +13,23 @@ from skillops.core.jobs import Job
 class Retention(models.Model):
     """How long a project keeps its data, and how far expiry has come. Without a row it keeps everything.
 
-    Each `_hour` field is a cutoff: the first hour that the step has not reached. It only ever rises.
+    Each `_hour` field is a cutoff, which only ever rises: the first hour that its step has not reached.
     """
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="retention")
-    trace_days = models.PositiveIntegerField(null=True)  # null is for ever
+    trace_days = models.PositiveIntegerField(null=True)  # null means for ever
     rollup_days = models.PositiveIntegerField(null=True)
 
     # Traces expire in three steps: intake refuses their time, their rollups freeze, their rows are deleted.
-    closed_hour = models.BigIntegerField(default=0)
-    closed_at_us = models.BigIntegerField(default=0)
+    closed_hour = models.BigIntegerField(default=0)  # intake refuses spans before this hour
+    closed_at_us = models.BigIntegerField(default=0)  # when `closed_hour` last moved
     frozen_hour = models.BigIntegerField(default=0)
     deleted_hour = models.BigIntegerField(default=0)
 
-    rollups_closed_hour = models.BigIntegerField(default=0)
+    rollups_closed_hour = models.BigIntegerField(default=0)  # rollups before this hour are to be deleted
     rollups_deleted_hour = models.BigIntegerField(default=0)
 
-    # Whether a change of retention started the deleting. The routine daily expiry is not in `pending`.
+    # True while deleting for a change of retention. Only that, not the daily expiry, counts as `pending`.
     requested = models.BooleanField(default=False)
     error = models.TextField(blank=True)
 
@@ -71,33 +71,33 @@ class Erasure(Job):
         FILES = "files", _("Waiting for the database and the queue to rewrite their files.")
         ERROR = "error", _("A step failed, and is tried again every minute.")
 
-    # Listed, since "not done" could not use the index.
+    # The states are listed because "not done" could not use the index.
     UNFINISHED = models.Q(state__in=State.values[:-1])
     DUE_FIELD = "retry_at_us"
     COMPARED_FIELDS = ("revision",)
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
     user_id = models.TextField(blank=True)
-    user_digest = models.CharField(max_length=32)
-    reference = models.CharField(max_length=200, blank=True)
+    user_digest = models.CharField(max_length=32)  # finds the erasure by user id after that is blanked
+    reference = models.CharField(max_length=200, blank=True)  # such as a ticket's number
     requested_by = models.CharField(max_length=150)
     requested_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
 
     state = models.CharField(max_length=16, choices=State, default=State.FINDING, db_index=True)
     since_us = models.BigIntegerField(default=0)  # when the last step ended
-    # Raised with every step, and by a worker that finds it has stored an erased trace.
+    # Raised by every step, and by a worker that has stored an erased trace. A step in progress then repeats.
     revision = models.PositiveIntegerField(default=0)
-    clues = models.JSONField(default=dict)  # what it remembers between steps, as a `Checkpoint`
+    clues = models.JSONField(default=dict)  # a `Checkpoint`: what the erasure remembers between steps
     waiting_for = models.CharField(max_length=16, choices=Wait, blank=True)
     retry_at_us = models.BigIntegerField(default=0)
-    # When a span of an erased trace last passed through the queue, until the queue is scrubbed again.
+    # When a span of an erased trace last passed through the queue. Null once the queue is scrubbed again.
     late_us = models.BigIntegerField(null=True, db_index=True)
 
     traces = models.PositiveIntegerField(null=True)  # null until they are found
-    cases = models.PositiveIntegerField(default=0)
-    copies = models.PositiveIntegerField(default=0)  # suspects, verdicts and feedback
-    redacted = models.PositiveIntegerField(default=0)  # records that stay, without the user
+    cases = models.PositiveIntegerField(default=0)  # how many cases were deleted
+    copies = models.PositiveIntegerField(default=0)  # suspects, verdicts and feedback deleted
+    redacted = models.PositiveIntegerField(default=0)  # records kept with the user's data removed
     still_listed = models.JSONField(default=list)  # the skills and groups whose lists have the id
     still_quoted = models.JSONField(default=list)  # the registered versions whose descriptions quote the user
 
@@ -111,7 +111,7 @@ class Erasure(Job):
 
     @classmethod
     def count_pending(cls, project_id: int) -> int:
-        """A finished erasure counts again while a late span of it may be in the queue's files."""
+        """A finished erasure counts again while the queue's files may hold one of its late spans."""
         pending = cls.UNFINISHED | models.Q(late_us__isnull=False)
         return cls.objects.filter(pending, project=project_id).count()
 
@@ -138,7 +138,7 @@ class Erasure(Job):
 
 
 class ErasedTrace(models.Model):
-    """Recognises the late spans of an erased trace, without holding its id."""
+    """A digest of an erased trace's id, by which the trace's late spans are recognised."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     erasure = models.ForeignKey(Erasure, models.CASCADE, related_name="+")
@@ -156,12 +156,12 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
 
     trace_ids: set[str] = set()
     hours: set[int] = set()
-    keys: list[int] = []  # of the traces, as ClickHouse's mutations name them
-    # Digests, by which the user's words are recognised in what was copied from other traces.
-    sessions: set[str] = set()
-    openings: set[str] = set()  # of the first `PREFIX_LENGTH` characters of each request and reply
-    cases: set[int] = set()  # that stay for other users, and have lost what came from this one
-    recounted_ns: int = 0  # rollups built before this may count the traces
+    keys: list[int] = []  # hashes of the trace ids; see `queries.trace_keys`
+    # The next two recognise the user's words in what was copied from other traces.
+    sessions: set[str] = set()  # digests of the user's session ids
+    openings: set[str] = set()  # digests of the start of each request and reply; see `PREFIX_LENGTH`
+    cases: set[int] = set()  # ids of cases that stay for other users, and lost this user's part
+    recounted_ns: int = 0  # rollups built before this time may include the erased traces
     rebuilt: bool = False  # whether the rollups have been rebuilt since then
     parts: set[str] = set()  # ClickHouse's replaced data parts that may still hold the traces
 
@@ -172,7 +172,7 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
 
     @property
     def stored(self) -> dict[str, Any]:
-        """As JSON, with the trace ids URL-quoted: one may hold NUL, which PostgreSQL cannot store."""
+        """As JSON. Trace ids are URL-quoted, since an id may hold NUL, which PostgreSQL cannot store."""
         return msgspec.to_builtins(msgspec.structs.replace(self, trace_ids=set(map(quote, self.trace_ids))))
 
 

@@ -25,7 +25,7 @@ class ExpiryPreview:
     spans: int = 0
     suspects: int = 0
     feedback: int = 0
-    verdicts: int = 0  # these lose their copy of the request, and stay
+    verdicts: int = 0  # these are kept, without their copy of the request
     rollups_before_us: int | None = None
     rolled_up_calls: int = 0
 
@@ -64,7 +64,7 @@ def advance_cutoffs(policy: Retention) -> bool:
     before = policy.closed_hour, policy.rollups_closed_hour
     if (hour := first_kept_hour(policy.trace_days)) > policy.closed_hour:
         policy.closed_hour, policy.closed_at_us = hour, times.now_us()
-    # Midnight may have come since the line above.
+    # Rollups never expire before traces, even if midnight has passed since the line above.
     hour = min(first_kept_hour(policy.rollup_days), policy.closed_hour)
     policy.rollups_closed_hour = max(policy.rollups_closed_hour, hour)
     return before != (policy.closed_hour, policy.rollups_closed_hour)
@@ -87,14 +87,14 @@ def newly_expired(project: Project, trace_days: int | None, rollup_days: int | N
 
 
 def preview(project: Project, trace_days: int | None, rollup_days: int | None) -> ExpiryPreview:
-    traces, rollups = newly_expired(project, trace_days, rollup_days)
-    suspects, feedback, verdicts = (rows.count() for rows in copies.older_than(project, traces * HOUR))
+    trace_hour, rollup_hour = newly_expired(project, trace_days, rollup_days)
+    suspects, feedback, verdicts = (rows.count() for rows in copies.older_than(project, trace_hour * HOUR))
     return ExpiryPreview(
-        traces_before_us=traces * HOUR or None,
-        spans=traces and queries.count_expired_spans(project.id, traces),
+        traces_before_us=trace_hour * HOUR or None,
+        spans=trace_hour and queries.count_expired_spans(project.id, trace_hour),
         suspects=suspects,
         feedback=feedback,
         verdicts=verdicts,
-        rollups_before_us=rollups * HOUR or None,
-        rolled_up_calls=rollups and queries.count_expired_rollup_calls(project.id, rollups),
+        rollups_before_us=rollup_hour * HOUR or None,
+        rolled_up_calls=rollup_hour and queries.count_expired_rollup_calls(project.id, rollup_hour),
     )

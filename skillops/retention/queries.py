@@ -13,7 +13,7 @@ from skillops.storage.clickhouse.client import ExternalTable
 from skillops.storage.clickhouse.purging import RowFilter
 from skillops.storage.clickhouse.tables import BUSY_HOURS_TABLE, MINUTE_TABLES, ROLLUP_TABLES, TRACE_TABLES
 
-# A statement may be 256 KiB long.
+# These keep a statement within ClickHouse's limit of 256 KiB.
 MAX_KEYS_PER_FILTER = 4000
 MAX_HOURS_PER_FILTER = 10_000
 
@@ -21,10 +21,10 @@ MAX_HOURS_PER_FILTER = 10_000
 def trace_ids_of_user(project_id: int, user_id: str, before_us: int) -> set[str]:
     """Return the traces that name the user. Derived rows count too, as the user's span may have expired."""
     of_user = f"project = %(project)s AND user_id IN wanted AND start_us < {before_us:d}"
-    found = set()
+    traces = set()
     for table in ("spans", "calls", "charges", "turns"):
-        found |= _select_set(project_id, f"SELECT DISTINCT trace_id FROM {table} WHERE {of_user}", [user_id])
-    return found
+        traces |= _select_set(project_id, f"SELECT DISTINCT trace_id FROM {table} WHERE {of_user}", [user_id])
+    return traces
 
 
 def hours_of_traces(project_id: int, trace_ids: Collection[str]) -> set[int]:
@@ -44,15 +44,15 @@ def sessions_of_traces(project_id: int, trace_ids: Collection[str], hours: Seque
 
 
 def anonymous_traces(project_id: int, user_id: str, session_ids: Collection[str], before_us: int) -> set[str]:
-    """Return the traces that name no user, from those of the sessions in which only this user is named."""
+    """Return the traces with no user id, from the sessions that name this user and nobody else."""
     turns = "FROM turns WHERE project = %(project)s"
-    with_users = f"SELECT DISTINCT (session_id, user_id) {turns} AND session_id IN wanted AND user_id != ''"
-    users = _select_set(project_id, with_users, session_ids)
-    shared = {session for session, user in users if user != user_id}
-    earlier = f"SELECT DISTINCT trace_id {turns} AND session_id IN wanted AND start_us < {before_us:d}"
-    found = _select_set(project_id, earlier, {session for session, _user in users} - shared)
-    with_user = f"SELECT DISTINCT trace_id {turns} AND trace_id IN wanted AND user_id != ''"
-    return found - _select_set(project_id, with_user, found)
+    users_sql = f"SELECT DISTINCT (session_id, user_id) {turns} AND session_id IN wanted AND user_id != ''"
+    users = _select_set(project_id, users_sql, session_ids)
+    shared_sessions = {session for session, user in users if user != user_id}
+    earlier_sql = f"SELECT DISTINCT trace_id {turns} AND session_id IN wanted AND start_us < {before_us:d}"
+    trace_ids = _select_set(project_id, earlier_sql, {session for session, _user in users} - shared_sessions)
+    named_sql = f"SELECT DISTINCT trace_id {turns} AND trace_id IN wanted AND user_id != ''"
+    return trace_ids - _select_set(project_id, named_sql, trace_ids)
 
 
 def text_prefixes(project_id: int, trace_ids: Collection[str], hours: Sequence[int], length: int) -> set[str]:
@@ -85,20 +85,20 @@ def trace_keys(project_id: int, trace_ids: Collection[str]) -> list[int]:
 
 def locate_traces(project_id: int, keys: Collection[int], from_hour: int = 0) -> set[tuple[int, str, str]]:
     """Return the (start, trace id, session id) of the traces that have these keys."""
-    wanted = [str(key) for key in keys]
+    key_texts = [str(key) for key in keys]
     sql = f"""
         SELECT DISTINCT hour FROM trace_hours
         WHERE project = %(project)s AND trace_key IN (SELECT toUInt64(id) FROM wanted)
             AND hour >= {from_hour:d}
     """
-    if not (hours := sorted(_select_set(project_id, sql, wanted))):
+    if not (hours := sorted(_select_set(project_id, sql, key_texts))):
         return set()
     sql = f"""
         SELECT (start_us, trace_id, session_id) FROM turns FINAL
         WHERE project = %(project)s AND {_hour_condition("hour", hours)} AND NOT deleted
             AND cityHash64(trace_id) IN (SELECT toUInt64(id) FROM wanted)
     """
-    return _select_set(project_id, sql, wanted)
+    return _select_set(project_id, sql, key_texts)
 
 
 def trace_rows(project_id: int, keys: Sequence[int], hours: Sequence[int]) -> list[RowFilter]:
@@ -115,9 +115,9 @@ def trace_rows(project_id: int, keys: Sequence[int], hours: Sequence[int]) -> li
 def rollup_rows(project_id: int, hours: Sequence[int], built_before_ns: int) -> list[RowFilter]:
     """Return filters for the rollup rows of these hours that were built before that time."""
     return [
-        RowFilter(table, f"project = {project_id:d} AND built_ns < {built_before_ns:d} AND hour IN {some}")
+        RowFilter(table, f"project = {project_id:d} AND built_ns < {built_before_ns:d} AND hour IN {chunk}")
         for table in (*ROLLUP_TABLES, *MINUTE_TABLES)
-        for some in _sql_lists(hours, MAX_HOURS_PER_FILTER)
+        for chunk in _sql_lists(hours, MAX_HOURS_PER_FILTER)
     ]
 
 
@@ -127,7 +127,7 @@ def _from_traces(table: str, hours: Sequence[int]) -> str:
 
 
 def _hour_condition(hour: str, hours: Sequence[int]) -> str:
-    """Return SQL that includes at least these hours. It only saves reading, so it may match more."""
+    """Return SQL that matches at least these hours. It only speeds up a query, so it may match more."""
     lists = _sql_lists(hours, MAX_HOURS_PER_FILTER)
     return f"{hour} IN {lists[0]}" if len(lists) == 1 else "1"
 
@@ -142,8 +142,8 @@ def _select_set(project_id: int, sql: str, ids: Collection[str]) -> set[Any]:
     """Run a one-column query on every node, with `ids` as the table `wanted`."""
     if not ids:
         return set()
-    wanted = ExternalTable.of_strings("wanted", "id", ids)
-    return {value for (value,) in client.on_every_node(project_id, sql, tables=[wanted])}
+    id_table = ExternalTable.of_strings("wanted", "id", ids)
+    return {value for (value,) in client.on_every_node(project_id, sql, tables=[id_table])}
 
 
 def expired_rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, int]) -> list[RowFilter]:
@@ -153,8 +153,8 @@ def expired_rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, 
     tables += [(table, "hour", rollups_before) for table in ROLLUP_TABLES]
     filters = []
     for table, hour, cutoffs in tables:
-        if expired := [f"(project = {project:d} AND {hour} < {kept:d})" for project, kept in cutoffs.items()]:
-            filters.append(RowFilter(table, " OR ".join(expired)))
+        if parts := [f"(project = {project:d} AND {hour} < {end:d})" for project, end in cutoffs.items()]:
+            filters.append(RowFilter(table, " OR ".join(parts)))
     return filters
 
 
@@ -174,7 +174,7 @@ def count_expired_rollup_calls(project_id: int, before_hour: int) -> int:
 def expired_request_prefixes(
     project_id: int, before_hour: int, prefixes: Collection[str], length: int
 ) -> set[str]:
-    """Return those of `prefixes` that are the first `length` characters of a request before that hour."""
+    """Return the `prefixes` that are the first `length` characters of a request made before that hour."""
     sql = f"""
         SELECT DISTINCT prefix FROM (
             SELECT leftUTF8(context, {length:d}) AS prefix FROM calls

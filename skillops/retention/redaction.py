@@ -1,7 +1,7 @@
 """Redacting an end user from text that stays: evaluated drafts, the audit log, reasons and notes.
 
 Nothing links such text to a user, so it is searched for their id, their trace ids, their requests, and the
-numbers and addresses in their requests and params. Words that another user's verdict or case also has stay.
+numbers and addresses in their requests and params. Words also in another user's verdict or case stay.
 """
 
 import re
@@ -40,7 +40,7 @@ FREE_TEXT_FIELDS: dict[type[Model], tuple[str, tuple[str, ...]]] = {
 # Lists of user ids, and of trace ids, in the details of audit entries.
 USER_LISTS = ("users_added", "users_removed")
 TRACE_LISTS = ("example_traces",)
-# Shorter ones, such as "thank you" and "404", turn up by chance in text about something else.
+# Shorter phrases, such as "thank you" and "404", turn up by chance in text about something else.
 MIN_REQUEST_LENGTH = 12
 MIN_IDENTIFIER_LENGTH = 6
 _SOURCE_FIELDS = ("trace_id", "user_id", "request", "params")
@@ -49,28 +49,26 @@ _QUOTED = re.compile(r'"([^"\n]+)"|“([^“”\n]+)”')
 
 
 class Redaction:
-    """One pass over a project. It takes no lock, so that it never holds up a rollback."""
+    """One redaction pass over a project. It takes no lock, so that it never holds up a rollback."""
 
-    def __init__(
-        self, project: Project, user: EndUser, placeholder: str, recorded: Iterable[tuple[str, str]]
-    ):
-        """`recorded` are pairs of a request and params from the user's traces."""
+    def __init__(self, project: Project, user: EndUser, placeholder: str, traced: Iterable[tuple[str, str]]):
+        """`traced` pairs each request in the user's traces with its params."""
         self.project, self.user, self.placeholder = project, user, placeholder
-        users_own, others = set(recorded), set[tuple[str, str]]()
+        user_rows, other_rows = set(traced), set[tuple[str, str]]()
         for trace_id, user_id, request, params in _copied_requests(project):
-            (users_own if user.owns(trace_id, user_id) else others).add((request, params))
+            (user_rows if user.owns(trace_id, user_id) else other_rows).add((request, params))
         suspects = Suspect.objects.filter(scan__project=project).values_list(*_SOURCE_FIELDS)
-        users_own |= {(request, params) for *ids, request, params in suspects.iterator() if user.owns(*ids)}
+        user_rows |= {(request, params) for *ids, request, params in suspects.iterator() if user.owns(*ids)}
         self.runs = list(project.eval_runs.filter(cause__in=quotes.UNREGISTERED_CAUSES).defer("failures"))
         quoted = (quote for run in self.runs for quote in run.quotes or ())
-        users_own |= {(quote["request"], "") for quote in quoted if self._owns(quote)}
+        user_rows |= {(quote["request"], "") for quote in quoted if self._owns(quote)}
 
-        self.others_requests, others_identifiers = _phrases(others)
-        requests, identifiers = _phrases(users_own)
+        self.others_requests, others_identifiers = _phrases(other_rows)
+        requests, identifiers = _phrases(user_rows)
         self.requests = requests - self.others_requests
         ids = {phrases.parse(trace_id) for trace_id in user.trace_ids if _is_distinctive(trace_id)}
         # An id with no data may be a mistake, such as `test`, and that word must not be redacted everywhere.
-        if _is_distinctive(user.id) and (users_own or user.trace_ids or _identifiers(user.id)):
+        if _is_distinctive(user.id) and (user_rows or user.trace_ids or _identifiers(user.id)):
             ids.add(phrases.parse(user.id))
         long_requests = {words for words in self.requests if phrases.length(words) >= MIN_REQUEST_LENGTH}
         self.finder = PhraseFinder(ids | long_requests | (identifiers - others_identifiers))
@@ -80,58 +78,58 @@ class Redaction:
 
     def apply(self, still_listed: Iterable[str]) -> int:
         """Redact, and return how many records changed. Audit entries about `still_listed` keep the id."""
-        redacted = self._drafts() + self._free_text() + self._closed_changes()
-        return redacted + self._audit_log(set(still_listed))
+        redacted = self._redact_drafts() + self._redact_free_text() + self._redact_changes()
+        return redacted + self._redact_audit_log(set(still_listed))
 
     def quoting_versions(self) -> list[str]:
-        """The registered versions that mention the user. They never change, so they can only be named."""
+        """The registered versions that mention the user. Versions never change, so these are reported."""
         return [
             f"{name} {label}"
             for name, descriptions in sorted(self.registered.items())
             for label, text in descriptions.items()
-            if self.finder.found(text) or self.requests.intersection(_quotations(text))
+            if self.finder.phrases_in(text) or self.requests.intersection(_quotations(text))
         ]
 
-    def _drafts(self) -> int:
+    def _redact_drafts(self) -> int:
         """Redact evaluated drafts, except for the words that they inherit from a registered version."""
         redacted = 0
-        # The first release did not record whose words a draft quotes. There, any example that no remaining
-        # verdict or case accounts for may be this user's.
+        # The first release did not record whose words a draft quotes. In such a draft, any example that no
+        # remaining verdict or case accounts for may be this user's.
         unrecorded = {run.new_id for run in self.runs if run.quotes is None}
         any_request = PhraseFinder(self.requests)
-        for key, changed in {(run.new_id, tuple(run.changed)) for run in self.runs}:
-            snapshot = Snapshot.objects.get(pk=key)
-            tools, mentioned = snapshot.tools, False
+        for pk, changed in {(run.new_id, tuple(run.changed)) for run in self.runs}:
+            snapshot = Snapshot.objects.get(pk=pk)
+            tools, had_user = snapshot.tools, False
             for name in tools.keys() & changed:
-                if (text := tools[name]["description"]) in (known := self.registered[name].values()):
+                if (text := tools[name]["description"]) in (registered := self.registered[name].values()):
                     continue
-                requests = any_request.found(text)
-                unknown = set(_quotations(text)) - self.others_requests if key in unrecorded else set()
-                inherited = PhraseFinder(requests | unknown).found("\n".join(known))
-                users_own = self.finder.found(text) | (requests - inherited)
-                unwanted = PhraseFinder(users_own | (unknown - inherited))
+                requests = any_request.phrases_in(text)
+                ownerless = set(_quotations(text)) - self.others_requests if pk in unrecorded else set()
+                inherited = PhraseFinder(requests | ownerless).phrases_in("\n".join(registered))
+                user_phrases = self.finder.phrases_in(text) | (requests - inherited)
+                unwanted = PhraseFinder(user_phrases | (ownerless - inherited))
                 tools[name]["description"] = unwanted.replace(text, quoting.ELLIPSIS)
-                mentioned |= bool(users_own)
+                had_user |= bool(user_phrases)
             if quotes.redact(snapshot, tools):
-                redacted += mentioned
+                redacted += had_user
         for run in self.runs:
             if any(map(self._owns, run.quotes or ())):
                 run.quotes = [quote for quote in run.quotes or () if not self._owns(quote)]
                 run.save(update_fields=["quotes"])
         return redacted
 
-    def _free_text(self) -> int:
+    def _redact_free_text(self) -> int:
         redacted = 0
         for model, (path, fields) in FREE_TEXT_FIELDS.items():
             rows: QuerySet = model._default_manager.filter(**{path: self.project})
             for field in fields:
                 for text in set(rows.exclude(**{field: ""}).values_list(field, flat=True)):
-                    if (rest := self._text(text)) != text:
-                        redacted += rows.filter(**{field: text}).update(**{field: rest})
+                    if (new_text := self._redact(text)) != text:
+                        redacted += rows.filter(**{field: text}).update(**{field: new_text})
         return redacted
 
-    def _closed_changes(self) -> int:
-        """Redact closed change requests. A pending one keeps the id, as approval applies its exact list."""
+    def _redact_changes(self) -> int:
+        """Redact closed change requests. A pending request keeps the id: approval applies its list."""
 
         def without_id(side: Any) -> Any:
             if isinstance(side, list):  # a group's members
@@ -139,37 +137,37 @@ class Redaction:
             return side | {"whitelist": without_id(side["whitelist"])} if "whitelist" in side else side
 
         closed, redacted = self.project.changes.exclude(state=Change.State.PENDING), 0
-        for key in list(closed.values_list("pk", flat=True)):
-            before, after = closed.values_list("before", "after").get(pk=key)
+        for pk in list(closed.values_list("pk", flat=True)):
+            before, after = closed.values_list("before", "after").get(pk=pk)
             if (without_id(before), without_id(after)) != (before, after):
-                redacted += closed.filter(pk=key).update(before=without_id(before), after=without_id(after))
+                redacted += closed.filter(pk=pk).update(before=without_id(before), after=without_id(after))
         return redacted
 
-    def _audit_log(self, still_listed: set[str]) -> int:
+    def _redact_audit_log(self, still_listed: set[str]) -> int:
         changed = []
         entries = self.project.audit_entries.values_list("pk", "subject", "reason", "details")
-        for key, subject, reason, details in entries.iterator(100):
+        for pk, subject, reason, details in entries.iterator(100):
             user_id = "" if subject in still_listed else self.user.id
-            if (rest := (self._text(reason), self._details(details, user_id))) != (reason, details):
-                changed.append((key, *rest))
-        for key, reason, details in changed:
-            audit.redact(key, reason=reason, details=details)
+            if (new := (self._redact(reason), self._redact_details(details, user_id))) != (reason, details):
+                changed.append((pk, *new))
+        for pk, reason, details in changed:
+            audit.redact(pk, reason=reason, details=details)
         return len(changed)
 
-    def _details(self, value: Any, user_id: str, key: str = "") -> Any:
+    def _redact_details(self, value: Any, user_id: str, key: str = "") -> Any:
         """Redact an audit entry's details, but only under the keys that can name a user.
 
         Otherwise a user id such as `low` or `admin` would rewrite a risk level or an author.
         """
         if isinstance(value, dict):
-            return {name: self._details(item, user_id, name) for name, item in value.items()}
+            return {name: self._redact_details(item, user_id, name) for name, item in value.items()}
         if isinstance(value, list):
-            return [self._details(item, user_id, key) for item in value]
+            return [self._redact_details(item, user_id, key) for item in value]
         if (key in USER_LISTS and value == user_id) or (key in TRACE_LISTS and value in self.user.trace_ids):
             return self.placeholder
-        return self._text(value) if key == "file" else value
+        return self._redact(value) if key == "file" else value
 
-    def _text(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         # Skip the placeholders, or for a user named `erased` each pass would nest another inside them.
         pieces = text.split(self.placeholder)
         return self.placeholder.join(self.finder.replace(piece, self.placeholder) for piece in pieces)
@@ -198,16 +196,16 @@ def _phrases(pairs: Iterable[tuple[str, str]]) -> tuple[set[Phrase], set[Phrase]
 
 
 def _identifiers(text: str) -> set[Phrase]:
-    found = quoting.identifiers(escaped_json.readable(text[: quotes.MAX_REQUEST_LENGTH]))
+    matches = quoting.identifiers(escaped_json.readable(text[: quotes.MAX_REQUEST_LENGTH]))
     return {
         phrases.parse(identifier)
-        for identifier in found
+        for identifier in matches
         if len(identifier) >= MIN_IDENTIFIER_LENGTH and not _DATE_OR_VERSION.fullmatch(identifier)
     }
 
 
 def _is_distinctive(identifier: str) -> bool:
-    """Whether a text that has this id as a word is likely to mean the id. Not so for `7` or `a`."""
+    """Whether this id, found as a word in a text, is likely to mean the id. `7` or `a` is not."""
     words = phrases.parse(identifier)
     if "".join(words).isdecimal():
         return phrases.length(words) >= 5

@@ -4,7 +4,7 @@ from skillops.retention import erasure_steps, expiry_steps
 
 @periodic(every_s=1)
 def sweep() -> None:
-    """One task for both, so that no hour is frozen while an erasure is taking its share out."""
+    """Run erasure and expiry in one task, so that no hour is frozen while an erasure is changing it."""
     try:
         erasure_steps.run_due()
     finally:

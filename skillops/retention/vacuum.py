@@ -8,17 +8,17 @@ from django.db.models import Model
 
 from skillops.retention.models import Erasure
 
-# Rewriting a table locks it, and whoever comes after a waiting lock waits too.
+# Short, because while a rewrite waits for its table lock, every later query on that table waits too.
 LOCK_TIMEOUT_MS = 2000
-LOCK_NOT_AVAILABLE = "55P03"
+LOCK_NOT_AVAILABLE = "55P03"  # PostgreSQL's SQLSTATE for a lock timeout
 
 
 def scrub(models: Sequence[type[Model]]) -> bool:
-    """Rewrite the files, outside any transaction. Returns False if a reader prevents it for now."""
+    """Rewrite the database's files. Call this outside a transaction. False means a reader is in the way."""
     if connection.vendor != "sqlite":
         with connection.cursor() as cursor:
             return _scrub_postgresql(cursor, [model._meta.db_table for model in models])
-    # Also tried first, so that a long-running reader does not cost a rewrite at every try.
+    # Try the log first, so that a long-running reader does not cost a VACUUM at every attempt.
     if not empty_sqlite_log():
         return False
     # Rows deleted at any time may linger in free pages, and in the gaps of pages in use.
@@ -76,7 +76,7 @@ def _has_older_transaction(cursor: Any) -> bool:
 
 
 def _drop_statistics(cursor: Any, table: str) -> None:
-    """Drop the planner's statistics of an empty table. They quote values, and ANALYZE would leave them."""
+    """Drop an empty table's planner statistics, which quote values and which ANALYZE would keep."""
     quote = connection.ops.quote_name
     cursor.execute(
         f"""
@@ -88,5 +88,5 @@ def _drop_statistics(cursor: Any, table: str) -> None:
         [table, table],
     )
     for column, kind in cursor.fetchall():
-        # Changes nothing but to drop the column's statistics.
+        # Setting a column to its own type changes nothing, but drops its statistics.
         cursor.execute(f"ALTER TABLE {quote(table)} ALTER COLUMN {quote(column)} TYPE {kind}")

@@ -13,7 +13,7 @@ from tests.support.members import T0, event
 class Reviewer:
     def __init__(self, member):
         self.member, self.project = member, member.project
-        self.week = Week.holding(T0, self.project.zone).shifted(-1)
+        self.week = Week.containing(T0, self.project.zone).shifted(-1)
 
     def day(self, days):
         """The time that many days after the week began."""

@@ -1,6 +1,6 @@
-"""Warnings about descriptions: parts that one lacks, and other descriptions that it overlaps.
+"""Warns when a description lacks a part, such as examples, or overlaps another skill's description.
 
-The overlap of two descriptions is the share of the shorter one's terms that the other has too.
+The overlap of two descriptions is the share of the shorter description's terms that the longer has too.
 """
 
 from collections import Counter, defaultdict
@@ -14,12 +14,12 @@ from skillops.quality.text.sentences import Part
 from skillops.registry import skills
 
 OVERLAP_THRESHOLD = 0.6
-# A shorter description counts as this long, or "Lists files" would lie inside every long one.
+# A description counts as having at least this many terms, or "Lists files" would overlap every long one.
 MIN_TERMS = 6
-# A term is common, and counts for less, if more than this many descriptions and more than this share have it.
+# A term counts as only COMMON_WEIGHT if more than both this count and this share of descriptions have it.
 COMMON_COUNT, COMMON_SHARE, COMMON_WEIGHT = 5, 0.1, 0.25
 MAX_ANALYSED_LENGTH = 10_000  # characters of a description
-MAX_OVERLAPS = 10  # of one skill
+MAX_OVERLAPS = 10  # reported for one skill
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Analysis:
 
 @dataclass(frozen=True)
 class Overlap:
-    skill: str
+    skill: str  # the other skill
     share: float
-    own: Analysis
-    other: Analysis
+    analysis: Analysis  # of the description being checked
+    other_analysis: Analysis
 
     @property
     def shared_words(self) -> list[str]:
-        return terms.as_written(self.own.purpose, self.other.terms)
+        return terms.as_written(self.analysis.purpose, self.other_analysis.terms)
 
 
 @dataclass(frozen=True)
@@ -65,37 +65,37 @@ class _TermIndex:
             for term in analysis.terms:
                 self.skills_by_term[term].append(name)
         common_above = max(COMMON_COUNT, COMMON_SHARE * len(descriptions))
-        self.common = {term for term, names in self.skills_by_term.items() if len(names) > common_above}
+        self.common_terms = {term for term, names in self.skills_by_term.items() if len(names) > common_above}
         self.sizes = {name: self.size(analysis.terms) for name, analysis in self.analyses.items()}
 
-    def size(self, some_terms: frozenset[str]) -> float:
+    def size(self, term_set: frozenset[str]) -> float:
         """The number of terms, with the common ones counting for less."""
-        return len(some_terms - self.common) + COMMON_WEIGHT * len(some_terms & self.common)
+        return len(term_set - self.common_terms) + COMMON_WEIGHT * len(term_set & self.common_terms)
 
-    def warnings(self, name: str, own: Analysis) -> Warnings:
-        shared_counts = Counter(other for term in own.terms for other in self.skills_by_term.get(term, ()))
-        size, overlaps = self.size(own.terms), []
-        for other, count in shared_counts.items():
-            shorter, longer = sorted((size, self.sizes[other]))
+    def warnings(self, name: str, analysis: Analysis) -> Warnings:
+        shared_counts = Counter(peer for term in analysis.terms for peer in self.skills_by_term.get(term, ()))
+        size, overlaps = self.size(analysis.terms), []
+        for peer, count in shared_counts.items():
+            shorter, longer = sorted((size, self.sizes[peer]))
             denominator = max(shorter, min(longer, MIN_TERMS))
-            if other != name and count / denominator > OVERLAP_THRESHOLD:  # a cheap upper bound of the share
-                share = self.size(own.terms & self.analyses[other].terms) / denominator
+            if peer != name and count / denominator > OVERLAP_THRESHOLD:  # a cheap upper bound
+                share = self.size(analysis.terms & self.analyses[peer].terms) / denominator
                 if share > OVERLAP_THRESHOLD:
-                    overlaps.append(Overlap(other, share, own, self.analyses[other]))
+                    overlaps.append(Overlap(peer, share, analysis, self.analyses[peer]))
         overlaps.sort(key=lambda overlap: (-overlap.share, overlap.skill))
-        return Warnings(name, own.lacks, overlaps[:MAX_OVERLAPS])
+        return Warnings(name, analysis.lacks, overlaps[:MAX_OVERLAPS])
 
 
 def check_all(descriptions: Mapping[str, str]) -> list[Warnings]:
     """The warnings of every skill, the worst first."""
     index = _TermIndex(descriptions)
-    found = [index.warnings(name, analysis) for name, analysis in index.analyses.items()]
-    greatest = {one.skill: one.overlaps[0].share for one in found if one.overlaps}
-    return sorted(found, key=lambda one: (-greatest.get(one.skill, 0), -len(one.lacks), one.skill))
+    results = [index.warnings(name, analysis) for name, analysis in index.analyses.items()]
+    top_share = {row.skill: row.overlaps[0].share for row in results if row.overlaps}
+    return sorted(results, key=lambda row: (-top_share.get(row.skill, 0), -len(row.lacks), row.skill))
 
 
 def check(name: str, description: str, descriptions: Mapping[str, str]) -> Warnings:
-    """The warnings of one description, which need not be live, against the others."""
+    """The warnings for one description, which may be a draft, compared with `descriptions`."""
     return _TermIndex(descriptions).warnings(name, analyse(description))
 
 

@@ -20,7 +20,7 @@ _CALLING_RULE = re.compile(
     r"\b(?:must|only|never|always|requires?|required|confirm\w*)\b|须|仅|只[由能有]|确认", re.I
 )
 
-# Given a clause and its sentence, the other skill that the clause belongs to, or "".
+# Takes a clause and its sentence. Returns the other skill that the clause belongs to, or "".
 ClauseOwner = Callable[[str, str], str]
 
 
@@ -31,7 +31,7 @@ class DroppedClause:
 
 
 def remove_foreign_clauses(
-    sentences: list[Sentence], owner: ClauseOwner
+    sentences: list[Sentence], owner_of: ClauseOwner
 ) -> tuple[list[Sentence], list[DroppedClause]]:
     """The sentences without other skills' clauses, and the clauses removed. The first clause stays."""
     kept: list[Sentence] = []
@@ -42,7 +42,7 @@ def remove_foreign_clauses(
         label = sentence.label or (label if sentence.section else "")
         text = sentence.text
         if sentence.parts and Part.NOT_FOR not in sentence.parts:
-            text = _prune_sentence(sentence, owner, dropped, keep_first=sentence is opening)
+            text = _prune_sentence(sentence, owner_of, dropped, keep_first=sentence is opening)
         if text or not sentence.text:
             kept.append(replace(sentence, label=label, text=text))
             label = ""
@@ -52,32 +52,32 @@ def remove_foreign_clauses(
 
 
 def split(text: str, *, examples: bool = False) -> list[tuple[str, str]]:
-    """Pairs of the separator before a clause, and the clause. A quotation or a bracket is never split."""
-    between = _BETWEEN_EXAMPLES if examples else _BETWEEN_CLAUSES
-    found, separator, start = [], "", 0
-    for match in re.finditer(f"(?P<between>{between})|{QUOTED}|[(（][^()（）]{{0,200}}[)）]", text):
+    """Return (separator before it, clause) for each clause. Quotations and brackets are never split."""
+    pattern = _BETWEEN_EXAMPLES if examples else _BETWEEN_CLAUSES
+    pairs, separator, start = [], "", 0
+    for match in re.finditer(f"(?P<between>{pattern})|{QUOTED}|[(（][^()（）]{{0,200}}[)）]", text):
         if match["between"] is not None and match.start() > start:
-            found.append((separator, text[start : match.start()]))
+            pairs.append((separator, text[start : match.start()]))
             separator, start = match[0], match.end()
-    return [*found, (separator, text[start:])]
+    return [*pairs, (separator, text[start:])]
 
 
 def _prune_sentence(
-    sentence: Sentence, owner: ClauseOwner, dropped: list[DroppedClause], *, keep_first: bool
+    sentence: Sentence, owner_of: ClauseOwner, dropped: list[DroppedClause], *, keep_first: bool
 ) -> str:
-    examples = sentence.section == Part.EXAMPLES
-    opened, closed = _LIST_OPENING.match(sentence.text), _SENTENCE_END.search(sentence.text)
-    assert opened and closed  # both patterns match empty text
-    lead = "" if examples and not re.fullmatch(r"[-*•\s]*", opened[0]) else opened[0]
-    body = sentence.text[len(lead) : max(len(lead), closed.start())]
-    kept = []
-    for index, (separator, clause) in enumerate(split(body, examples=examples)):
-        stays = (keep_first and index == 0) or (not examples and _CALLING_RULE.search(clause))
-        if not stays and (skill := owner(clause, sentence.text)):
+    is_examples = sentence.section == Part.EXAMPLES
+    opening, ending = _LIST_OPENING.match(sentence.text), _SENTENCE_END.search(sentence.text)
+    assert opening and ending  # both patterns match empty text
+    prefix = "" if is_examples and not re.fullmatch(r"[-*•\s]*", opening[0]) else opening[0]
+    body = sentence.text[len(prefix) : max(len(prefix), ending.start())]
+    kept_pairs = []
+    for index, (separator, clause) in enumerate(split(body, examples=is_examples)):
+        stays = (keep_first and index == 0) or (not is_examples and _CALLING_RULE.search(clause))
+        if not stays and (skill := owner_of(clause, sentence.text)):
             dropped.append(DroppedClause(clause.strip(), skill))
         else:
-            kept.append((separator, clause))
-    if not kept:
+            kept_pairs.append((separator, clause))
+    if not kept_pairs:
         return ""
-    rest = "".join(separator + clause for separator, clause in kept[1:])
-    return lead + kept[0][1] + rest + sentence.text[len(lead) + len(body) :]
+    rest = "".join(separator + clause for separator, clause in kept_pairs[1:])
+    return prefix + kept_pairs[0][1] + rest + sentence.text[len(prefix) + len(body) :]

@@ -17,10 +17,10 @@ from skillops.quality.text.sentences import Part, Sentence
 MAX_EXAMPLES = 3
 MAX_NEIGHBOURS = 5
 MIN_SHARED_TERMS = 0.6  # a clause is a neighbour's if one of that skill's texts has this share of its terms
-BOILERPLATE_SKILLS = 3  # a clause that this many other descriptions have is nobody's
+BOILERPLATE_SKILLS = 3  # a clause that this many other descriptions share is never removed
 MAX_COMPARED_REQUESTS = 200  # for each skill
 
-# In the description's language, not the reader's: English, then Chinese.
+# Pairs of English and Chinese, indexed by `chinese`: a draft is in the description's language.
 _LABELS = {Part.EXAMPLES: ("Examples: ", "示例问题："), Part.NOT_FOR: ("Not for: ", "不适用：")}
 _USE_OTHER_SKILL = ("{subject} (use {skill} instead).", "{subject}（请改用 {skill}）。")
 _NO_SUBJECT = ("what {skill} does", "{skill} 负责的请求")
@@ -30,45 +30,45 @@ _NO_SKILL = ("requests such as {requests}, which need no skill.", "{requests}这
 @dataclass(frozen=True)
 class DescriptionDraft:
     description: str
-    dropped: list[DroppedClause]
-    examples: list[str]
+    dropped: list[DroppedClause]  # the clauses removed as belonging to a neighbour
+    examples: list[str]  # the requests added as examples
     takes_from: dict[str, int]  # wrongly taken requests, by the right skill; "" is no skill
-    confirmed: int  # how many requests are confirmed as its own
+    confirmed: int  # how many requests are confirmed as this skill's
 
 
 def draft(
-    skill: Manifest, live: Mapping[str, Manifest], confirmed: Sequence[ConfirmedRequest]
+    skill: Manifest, catalogue: Mapping[str, Manifest], confirmed: Sequence[ConfirmedRequest]
 ) -> DescriptionDraft:
-    old = skill.behaviour.description
-    own = [known for known in confirmed if known.expected == skill.name]
-    taken = [known for known in confirmed if known.expected != skill.name]
-    takes_from = dict(Counter(known.expected for known in taken).most_common())
-    neighbours = [live[name] for name in takes_from if name in live][:MAX_NEIGHBOURS]
-    chinese = sentences.is_chinese(old or " ".join(known.request for known in confirmed))
+    old_text = skill.behaviour.description
+    own_requests = [row for row in confirmed if row.expected == skill.name]
+    misrouted = [row for row in confirmed if row.expected != skill.name]
+    takes_from = dict(Counter(row.expected for row in misrouted).most_common())
+    neighbours = [catalogue[name] for name in takes_from if name in catalogue][:MAX_NEIGHBOURS]
+    chinese = sentences.is_chinese(old_text or " ".join(row.request for row in confirmed))
 
-    owner = _clause_owner(skill, neighbours, live, own, taken)
-    parsed, dropped = clauses.remove_foreign_clauses(sentences.parse(old), owner)
-    examples = _pick_examples(own, _join(parsed), chinese, MAX_EXAMPLES)
+    owner_of = _clause_owner(skill, neighbours, catalogue, own_requests, misrouted)
+    parsed, dropped = clauses.remove_foreign_clauses(sentences.parse(old_text), owner_of)
+    examples = _pick_examples(own_requests, _join(parsed), chinese, MAX_EXAMPLES)
     if examples:
         parsed = _add_to_section(parsed, Part.EXAMPLES, quoting.quote_all(examples, chinese), chinese)
     ruled_out = "".join(sentence.text for sentence in parsed if Part.NOT_FOR in sentence.parts)
-    for other in neighbours:
-        if quoting.comparable(other.name) not in quoting.comparable(ruled_out):
-            line = _USE_OTHER_SKILL[chinese].format(subject=_short_subject(other, chinese), skill=other.name)
+    for peer in neighbours:
+        if quoting.comparable(peer.name) not in quoting.comparable(ruled_out):
+            line = _USE_OTHER_SKILL[chinese].format(subject=_short_subject(peer, chinese), skill=peer.name)
             parsed = _add_to_section(parsed, Part.NOT_FOR, line, chinese)
-    need_no_skill = [known for known in taken if not known.expected]
+    need_no_skill = [row for row in misrouted if not row.expected]
     if no_skill_examples := _pick_examples(need_no_skill, ruled_out, chinese, 2):
         line = _NO_SKILL[chinese].format(requests=quoting.quote_all(no_skill_examples, chinese))
         parsed = _add_to_section(parsed, Part.NOT_FOR, line, chinese)
-    return DescriptionDraft(_join(parsed).strip(), dropped, examples, takes_from, len(own))
+    return DescriptionDraft(_join(parsed).strip(), dropped, examples, takes_from, len(own_requests))
 
 
 def _clause_owner(
     skill: Manifest,
     neighbours: list[Manifest],
-    live: Mapping[str, Manifest],
-    own: list[ConfirmedRequest],
-    taken: list[ConfirmedRequest],
+    catalogue: Mapping[str, Manifest],
+    own_requests: list[ConfirmedRequest],
+    misrouted: list[ConfirmedRequest],
 ) -> clauses.ClauseOwner:
     """A function that tells which neighbour a clause of this skill's description belongs to, if any."""
 
@@ -77,15 +77,15 @@ def _clause_owner(
         names = f"{manifest.name} {manifest.details.display_name or ''}"
         return [terms.extract(text) for text in (names, *texts[:MAX_COMPARED_REQUESTS])]
 
-    purposes = {name: checks.analyse(manifest.behaviour.description).terms for name, manifest in live.items()}
-    own_terms = term_sets(skill, own)
-    neighbour_terms = {other.name: [purposes[other.name], *term_sets(other, taken)] for other in neighbours}
+    purposes = {name: checks.analyse(peer.behaviour.description).terms for name, peer in catalogue.items()}
+    own_terms = term_sets(skill, own_requests)
+    neighbour_terms = {peer.name: [purposes[peer.name], *term_sets(peer, misrouted)] for peer in neighbours}
 
-    taken_terms = {term for known in taken[:MAX_COMPARED_REQUESTS] for term in terms.extract(known.request)}
+    taken_terms = {term for row in misrouted[:MAX_COMPARED_REQUESTS] for term in terms.extract(row.request)}
 
     def owner(clause: str, sentence: str) -> str:
         words = terms.extract(clause)
-        # A sentence with no term of the wrongly taken requests did not attract them, so it stays.
+        # Keep a sentence that shares no term with the wrongly taken requests: it did not attract them.
         if not (words and neighbour_terms and taken_terms & terms.extract(sentence)):
             return ""
 
@@ -93,48 +93,48 @@ def _clause_owner(
             return max(len(words & text) for text in texts) / len(words)
 
         shares = {name: share(texts) for name, texts in neighbour_terms.items()}
-        best = max(shares, key=shares.__getitem__)
-        if shares[best] < MIN_SHARED_TERMS or shares[best] <= share(own_terms):
+        best_skill = max(shares, key=shares.__getitem__)
+        if shares[best_skill] < MIN_SHARED_TERMS or shares[best_skill] <= share(own_terms):
             return ""
         skills_with_clause = sum(words <= purpose for name, purpose in purposes.items() if name != skill.name)
-        return best if skills_with_clause < BOILERPLATE_SKILLS else ""
+        return best_skill if skills_with_clause < BOILERPLATE_SKILLS else ""
 
     return owner
 
 
 def _pick_examples(requests: list[ConfirmedRequest], existing: str, chinese: bool, limit: int) -> list[str]:
-    """Distinct requests to quote, preferring those that are not cases, and then those that were mis-routed.
+    """Distinct requests to quote. Requests that are not cases come first, then mis-routed requests.
 
     Quoting a case makes the eval's score too high.
     """
 
-    def rank(text: str, known: ConfirmedRequest) -> tuple[bool, ...]:
-        foreign = sentences.is_chinese(text) != chinese
-        return known.case_id is not None, known.chosen == known.expected, quoting.ELLIPSIS in text, foreign
+    def rank(text: str, row: ConfirmedRequest) -> tuple[bool, ...]:
+        other_language = sentences.is_chinese(text) != chinese
+        return row.case_id is not None, row.chosen == row.expected, quoting.ELLIPSIS in text, other_language
 
-    quotable = [(text, known) for known in requests if (text := quoting.as_example(known.request))]
-    chosen: list[str] = []
+    quotable = [(text, row) for row in requests if (text := quoting.as_example(row.request))]
+    picks: list[str] = []
     already_quoted = quoting.comparable(existing)
     for text, _known in sorted(quotable, key=lambda pair: rank(*pair)):
         words = terms.extract(text)
-        repeats = any(len(words & terms.extract(other)) > MIN_SHARED_TERMS * len(words) for other in chosen)
+        repeats = any(len(words & terms.extract(pick)) > MIN_SHARED_TERMS * len(words) for pick in picks)
         if words and not repeats and quoting.comparable(text) not in already_quoted:
-            chosen.append(text)
-        if len(chosen) == limit:
+            picks.append(text)
+        if len(picks) == limit:
             break
-    return chosen
+    return picks
 
 
-def _short_subject(other: Manifest, chinese: bool) -> str:
-    """A few words for what the other skill does. More would attract its requests to this skill again."""
-    parsed = sentences.parse(other.behaviour.description)
-    does = [sentence.text for sentence in parsed if Part.DOES in sentence.parts]
-    opening = clauses.split(does[0])[0][1].strip(" \n.。") if does else ""
-    named = other.details.display_name or ""
-    for subject in (named, opening) if chinese else (named, other.name.replace("_", " ").replace("-", " ")):
-        if 0 < len(subject) <= 40 and sentences.is_chinese(subject) == chinese and subject != other.name:
+def _short_subject(peer: Manifest, chinese: bool) -> str:
+    """A few words for what another skill does. More words would attract its requests to this skill."""
+    parsed = sentences.parse(peer.behaviour.description)
+    purposes = [sentence.text for sentence in parsed if Part.DOES in sentence.parts]
+    opening = clauses.split(purposes[0])[0][1].strip(" \n.。") if purposes else ""
+    title = peer.details.display_name or ""
+    for subject in (title, opening) if chinese else (title, peer.name.replace("_", " ").replace("-", " ")):
+        if 0 < len(subject) <= 40 and sentences.is_chinese(subject) == chinese and subject != peer.name:
             return subject
-    return _NO_SUBJECT[chinese].format(skill=other.name)
+    return _NO_SUBJECT[chinese].format(skill=peer.name)
 
 
 def _add_to_section(parsed: list[Sentence], part: Part, text: str, chinese: bool) -> list[Sentence]:

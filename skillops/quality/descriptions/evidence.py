@@ -19,8 +19,8 @@ MAX_REQUEST_LENGTH = 500
 @dataclass(frozen=True)
 class ConfirmedRequest:
     request: str
-    expected: str  # "" where no skill should be called
-    chosen: str  # by the router or in an eval; equal to `expected` if the choice was right or is unknown
+    expected: str  # the right skill; "" if no skill should be called
+    chosen: str  # the skill that was called; equals `expected` if the choice was right or is unknown
     case_id: int | None = None  # a case with this wording
 
 
@@ -31,22 +31,22 @@ class Quote:
 
 
 def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
-    """The requests that the skill should get, wrongly got, or must not get. Each once, newest first."""
-    judged = verdicts.active(project).filter(Q(skill=name) | Q(expected_skill=name)).order_by("-id")
-    found = list(judged.values_list("request", "expected_skill", "skill")[:MAX_VERDICTS])
+    """The distinct requests that the skill should get, wrongly got, or must not get, newest first."""
+    verdict_rows = verdicts.active(project).filter(Q(skill=name) | Q(expected_skill=name)).order_by("-id")
+    rows = list(verdict_rows.values_list("request", "expected_skill", "skill")[:MAX_VERDICTS])
     if not routers.current(project).is_approximation:
-        found += [(case.request, case.expected_skill, chosen) for case, chosen in runs.failing_cases(project)]
+        rows += [(case.request, case.expected_skill, chosen) for case, chosen in runs.failing_cases(project)]
     cases = list(project.cases.order_by("-id").values_list("pk", "request", "expected_skill", "negative_for"))
-    found += [(request, expected, wrong or expected) for _pk, request, expected, wrong in cases]
-    ids = {_quoted_form(request): pk for pk, request, _expected, _wrong in cases}
+    rows += [(request, expected, avoid or expected) for _pk, request, expected, avoid in cases]
+    case_ids = {_quoted_form(request): pk for pk, request, _expected, _avoid in cases}
     distinct: dict[tuple[str, str], ConfirmedRequest] = {}
-    for request, expected, chosen in found:
+    for request, expected, chosen in rows:
         if name in (expected, chosen) and request.strip():
-            case_id = ids.get(_quoted_form(request))
-            one = ConfirmedRequest(request[:MAX_REQUEST_LENGTH], expected, chosen, case_id)
-            first = distinct.setdefault((one.request, expected), one)
-            if first.chosen == expected:
-                distinct[one.request, expected] = one
+            case_id = case_ids.get(_quoted_form(request))
+            current = ConfirmedRequest(request[:MAX_REQUEST_LENGTH], expected, chosen, case_id)
+            earlier = distinct.setdefault((current.request, expected), current)
+            if earlier.chosen == expected:
+                distinct[current.request, expected] = current
     return list(distinct.values())
 
 
@@ -56,15 +56,15 @@ def misroute_counts(project: Project) -> Counter[str]:
 
 
 def new_quotes(project: Project, confirmed: Iterable[ConfirmedRequest], old: str, new: str) -> list[Quote]:
-    """The confirmed requests and the cases that `new` quotes and `old` did not."""
+    """The confirmed requests and cases that the `new` description quotes, and the `old` did not."""
     before, after = quoting.comparable(old), quoting.comparable(new)
-    known = [*project.cases.values_list("request", "pk"), *((one.request, one.case_id) for one in confirmed)]
-    found: dict[str, Quote] = {}
-    for request, case_id in known:
+    pairs = [*project.cases.values_list("request", "pk"), *((row.request, row.case_id) for row in confirmed)]
+    quotes: dict[str, Quote] = {}
+    for request, case_id in pairs:
         words = _quoted_form(request)
         if len(words.split()) > 1 and words in after and words not in before:
-            found.setdefault(words, Quote(request, case_id))
-    return list(found.values())
+            quotes.setdefault(words, Quote(request, case_id))
+    return list(quotes.values())
 
 
 def _quoted_form(request: str) -> str:

@@ -7,18 +7,18 @@ from skillops.quality.descriptions.checks import Warnings
 from skillops.quality.descriptions.drafts import DescriptionDraft
 from skillops.quality.descriptions.proposals import Preview
 
-MAX_LISTED = 8
+MAX_LISTED = 8  # items named in one sentence
 
 
-def describe_warnings(found: Warnings) -> list[str]:
+def describe_warnings(warnings: Warnings) -> list[str]:
     lines = [
         _("It overlaps %(share)s with the description of %(skill)s: %(words)s")
-        % {"share": percent(overlap.share), "skill": overlap.skill, "words": _listed(overlap.shared_words)}
-        for overlap in found.overlaps
+        % {"share": percent(overlap.share), "skill": overlap.skill, "words": _join(overlap.shared_words)}
+        for overlap in warnings.overlaps
     ]
-    if found.lacks:
-        parts = [str(part.label) for part in found.lacks]
-        lines.append(_("The description does not say: %s") % _listed(parts))
+    if warnings.lacks:
+        parts = [str(part.label) for part in warnings.lacks]
+        lines.append(_("The description does not say: %s") % _join(parts))
     return lines
 
 
@@ -31,7 +31,7 @@ def describe_preview(preview: Preview) -> list[str]:
         text = _("Cases that this description quotes, which makes its eval score too high: %d.")
         lines.append(text % cases)
     if preview.identifiers:
-        lines.append(_("These look like someone's identifiers: %s") % _listed(preview.identifiers))
+        lines.append(_("These look like someone's identifiers: %s") % _join(preview.identifiers))
     return lines
 
 
@@ -40,18 +40,18 @@ def describe_draft(draft: DescriptionDraft) -> list[str]:
         return [_("No verdict or case names this skill yet, so the draft is the current description.")]
     lines = [_("Requests confirmed as its own: %d.") % draft.confirmed]
     for skill, requests in draft.takes_from.items():
-        figures = {"skill": skill, "requests": requests}
+        values = {"skill": skill, "requests": requests}
         if skill:
-            lines.append(_("Requests that it must leave to %(skill)s: %(requests)d.") % figures)
+            lines.append(_("Requests that it must leave to %(skill)s: %(requests)d.") % values)
         else:
-            lines.append(_("Requests that need no skill: %(requests)d.") % figures)
+            lines.append(_("Requests that need no skill: %(requests)d.") % values)
     for skill in dict.fromkeys(clause.skill for clause in draft.dropped):
-        words = _listed([clause.text for clause in draft.dropped if clause.skill == skill])
+        words = _join([clause.text for clause in draft.dropped if clause.skill == skill])
         lines.append(_("Taken out, as belonging to %(skill)s: %(words)s") % {"skill": skill, "words": words})
     if draft.examples:
-        lines.append(_("Added as examples: %s") % _listed(draft.examples))
+        lines.append(_("Added as examples: %s") % _join(draft.examples))
     return lines
 
 
-def _listed(items: list[str]) -> str:
+def _join(items: list[str]) -> str:
     return " · ".join(items[:MAX_LISTED]) + " …" * (len(items) > MAX_LISTED)

@@ -1,6 +1,6 @@
-"""A proposed description: advice on writing it, a preview with its patch, and its eval.
+"""Advises on a new description for a skill, previews it as a patch, and requests its eval.
 
-`publishing.descriptions` registers it as a version.
+`publishing.descriptions` registers the description as a version.
 """
 
 import re
@@ -41,23 +41,23 @@ class Preview:
     pieces: list[text_diff.Piece]  # the diff of the two descriptions
     warnings: checks.Warnings
     quotes: list[evidence.Quote]
-    identifiers: list[str]  # new ones that may be personal, such as an order number
-    path: str
+    identifiers: list[str]  # added by the new text, and possibly personal, such as an order number
+    path: str  # of the skill.yaml that `patch` changes
     patch: str
-    skill_yaml: str
+    skill_yaml: str  # the whole file, with the new description
 
 
 def advise(project: Project, name: str) -> Advice:
     skill = skills.named(project, name)
     current = _current_manifest(skill)
-    live = {manifest.name: manifest for manifest in skills.live_manifests(project)}
+    catalogue = {manifest.name: manifest for manifest in skills.live_manifests(project)}
     text = current.behaviour.description
     return Advice(
         skill.name,
         current.version,
         text,
-        checks.check(skill.name, text, {name: other.behaviour.description for name, other in live.items()}),
-        drafts.draft(current, live, evidence.confirmed_requests(project, skill.name)),
+        checks.check(skill.name, text, {name: catalogue[name].behaviour.description for name in catalogue}),
+        drafts.draft(current, catalogue, evidence.confirmed_requests(project, skill.name)),
         next_label(skill, current),
         [version.label for version in skill.versions.filter(id__gt=skills.current_version(skill).pk)],
     )
@@ -67,18 +67,19 @@ def preview(project: Project, name: str, *, description: str, version: str = "",
     skill = skills.named(project, name)
     old, new = _old_and_new(skill, description, version, base)
     before, after = old.behaviour.description, new.behaviour.description
-    live = checks.live_descriptions(project)
-    path = f"{formats.folder_names(list({*live, skill.name}))[skill.name]}/{skill_yaml.FILE}"
+    catalogue = checks.live_descriptions(project)
+    path = f"{formats.folder_names(list({*catalogue, skill.name}))[skill.name]}/{skill_yaml.FILE}"
     files = [skill_yaml.write(manifest) for manifest in (old, new if before != after else old)]
     # Not `splitlines`, which also splits at characters that `patch` does not.
-    first, second = (re.findall(r"[^\n]*\n", file) for file in files)
+    old_lines, new_lines = (re.findall(r"[^\n]*\n", file) for file in files)
+    known_texts = before, *catalogue  # an identifier in the old text or in a skill's name is not personal
     return Preview(
         text_diff.compare(before, after),
-        checks.check(skill.name, after, live),
+        checks.check(skill.name, after, catalogue),
         evidence.new_quotes(project, evidence.confirmed_requests(project, skill.name), before, after),
-        [one for one in quoting.identifiers(after) if one not in before and not any(one in n for n in live)],
+        [word for word in quoting.identifiers(after) if not any(word in text for text in known_texts)],
         path,
-        "".join(unified_diff(first, second, f"a/{path}", f"b/{path}")),
+        "".join(unified_diff(old_lines, new_lines, f"a/{path}", f"b/{path}")),
         files[1],
     )
 
@@ -91,15 +92,15 @@ def evaluate(*, actor: Actor, name: str, description: str, version: str = "", ba
 
 
 def next_label(skill: Skill, current: Manifest) -> str:
-    """The first free label after the current one, or "" where labels are derived from the content."""
+    """The first free version label after the current label, or "" if labels are content digests."""
     if current.version == current.behaviour.digest[:12]:
         return ""
-    taken = set(skill.versions.values_list("label", flat=True))
+    used_labels = set(skill.versions.values_list("label", flat=True))
     is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", current.version)
     numbered = None if is_date else re.fullmatch(r"(.*\D|)(\d{1,6})", current.version)
     stem, digits = numbered.groups() if numbered else (f"{current.version}.", "0")
     number = int(digits) + 1
-    while (label := f"{stem}{number:0{len(digits)}}") in taken:
+    while (label := f"{stem}{number:0{len(digits)}}") in used_labels:
         number += 1
     return label if names.is_valid(label) else ""
 
@@ -115,8 +116,8 @@ def _old_and_new(skill: Skill, description: str, version: str, base: str) -> tup
         raise Conflict(text % {"skill": skill, "now": old.version, "base": base}, field="base")
     if not (text := description.replace("\r\n", "\n").strip()):
         raise InvalidRequest(_("The description is empty."), field="description")
-    same = text == old.behaviour.description.replace("\r\n", "\n").strip()
-    behaviour = old.behaviour if same else replace(old.behaviour, description=text)
+    is_unchanged = text == old.behaviour.description.replace("\r\n", "\n").strip()
+    behaviour = old.behaviour if is_unchanged else replace(old.behaviour, description=text)
     label = names.validate(version, "version") if version else next_label(skill, old)
     return old, replace(old, behaviour=behaviour, declared_version=label)
 

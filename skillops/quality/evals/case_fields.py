@@ -15,26 +15,26 @@ from skillops.masking import masks, policies
 ANSWER_FIELDS = ("expected_skill", "expected_params", "negative_for")
 FIELDS = ("request", *ANSWER_FIELDS, "history", "candidates", "note", "trace_id", "user_id")
 ROLES = ("user", "assistant")
-# Each field fits a spreadsheet's cell of 32,767 UTF-16 units, even when it is all emoji.
-MAX_CHARACTERS = 16_000
+# A field must fit a spreadsheet's cell of 32,767 UTF-16 units, even when it is all emoji.
+MAX_CHARACTERS = 16_000  # per field
 
 
-def clean(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every field in its stored form, without checking that they agree with each other."""
+def clean(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """Every field in its stored form. Unlike `validate`, this allows fields that contradict each other."""
     fields: dict[str, Any] = {
-        name: _clean_text(given.get(name), name) for name in ("request", "note", "trace_id", "user_id")
+        name: _clean_text(raw.get(name), name) for name in ("request", "note", "trace_id", "user_id")
     }
     for name in ("expected_skill", "negative_for"):
-        fields[name] = (skill := _clean_text(given.get(name), name)) and names.validate(skill, name)
-    fields["history"] = _clean_history(given.get("history") or [])
-    fields["candidates"] = _clean_candidates(given.get("candidates") or [])
-    fields["expected_params"] = clean_params(given.get("expected_params") or "")
+        fields[name] = (skill := _clean_text(raw.get(name), name)) and names.validate(skill, name)
+    fields["history"] = _clean_history(raw.get("history") or [])
+    fields["candidates"] = _clean_candidates(raw.get("candidates") or [])
+    fields["expected_params"] = clean_params(raw.get("expected_params") or "")
     return fields
 
 
-def validate(given: Mapping[str, Any]) -> dict[str, Any]:
+def validate(raw: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a valid case, in their stored form. Validating the result again changes nothing."""
-    fields = clean(given)
+    fields = clean(raw)
     if not fields["request"]:
         raise InvalidRequest(_("A case needs a request."), field="request")
     expected = fields["expected_skill"]
@@ -108,7 +108,7 @@ def _clean_candidates(skills: Any) -> list[str]:
 
 
 def from_choice(choice: Mapping[str, Any], expected_skill: str) -> dict[str, Any]:
-    """A case's fields from a recorded choice. They are cut to the limits, since nobody can retype them."""
+    """A case's fields from a recorded routing choice. Long text is cut, since nobody could retype it."""
 
     def cut(text: str, length: int = MAX_CHARACTERS) -> str:
         return text.replace("\0", "")[:length]
@@ -135,41 +135,38 @@ class CaseMasker:
 
     A case is a test, so its request and expected params must still agree afterwards. Masking
     `{"token": "ETH"}` by its key would leave a case that no router can pass. So in those fields only API keys
-    are masked, which are recognised the same way in both.
+    are masked: an API key gets the same mask in the request and in the params.
     """
 
     def __init__(self, project_id: int) -> None:
         self._masker = policies.current_masker(project_id)
         self._api_keys = policies.api_key_masker(project_id)
 
-    def fields(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """`given`, masked. `stored` supplies the request and history where `given` lacks them."""
+    def fields(self, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Mask `values`. `stored` supplies the case's request and history where `values` lacks them."""
         if not self._masker:
-            return dict(given)
-        case = clean({**(stored or {}), **given})
+            return dict(values)
+        case = clean({**(stored or {}), **values})
         masked = {"note": self._masker.text(case["note"]), "expected_params": case["expected_params"]}
-        if keys := self._api_keys:
-            masked["request"] = keys.text(case["request"])
-            masked["history"] = [turn | {"content": keys.text(turn["content"])} for turn in case["history"]]
-            masked["expected_params"] = keys.json(case["expected_params"])
+        if masker := self._api_keys:
+            masked["request"] = masker.text(case["request"])
+            masked["history"] = [turn | {"content": masker.text(turn["content"])} for turn in case["history"]]
+            masked["expected_params"] = masker.json(case["expected_params"])
         question = json_line([masked.get(name, case[name]) for name in ("request", "history")])
         masked["expected_params"] = self._match_request(masked["expected_params"], question)
-        return {name: masked.get(name, value) for name, value in given.items()}
+        return {name: masked.get(name, value) for name, value in values.items()}
 
     def _match_request(self, params: str, request: str) -> str:
-        """Replace each value that is masked in the request by its mask, since a router sees only that."""
-        masker, by_digest = (
-            self._masker,
-            {masks.digest_in(mask): mask for mask in masks.MASK.findall(request)},
-        )
-        if not (masker and by_digest):
+        """Mask the params' values that are masked in the request, since a router sees only the mask."""
+        mask_by_digest = {masks.digest_in(mask): mask for mask in masks.MASK.findall(request)}
+        if not ((masker := self._masker) and mask_by_digest):
             return params
 
         def replace(token: re.Match[str]) -> str:
             if params.startswith(":", token.end()):
-                return token[0]  # a key
+                return token[0]  # an object's key, not a value
             value = msgspec.json.decode(token[0]) if token[0][0] == '"' else token[0]
-            digests = masker.possible_digests(value) & by_digest.keys()
-            return f'"{by_digest[min(digests)]}"' if digests else token[0]
+            digests = masker.possible_digests(value) & mask_by_digest.keys()
+            return f'"{mask_by_digest[min(digests)]}"' if digests else token[0]
 
         return _JSON_VALUE.sub(replace, params)

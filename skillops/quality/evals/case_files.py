@@ -1,4 +1,4 @@
-"""Exports cases as CSV or JSON Lines, and reads them from those or .xlsx. An export reads back the same."""
+"""Writes cases as CSV or JSON Lines, and reads those or .xlsx. An export imports again unchanged."""
 
 import csv
 import io
@@ -21,11 +21,11 @@ from skillops.quality.evals.cases import MAX_CASES
 from skillops.quality.evals.models import Case
 
 MAX_MIB = 32
-MAX_LINES = 500_000  # blank ones too
+MAX_LINES = 500_000  # counting blank lines
 MAX_LINE_LENGTH = 2**20
 MAX_COLUMNS = 500
 REQUIRED = ("request", "expected_skill")
-_OTHER_HEADERS = {
+_HEADER_ALIASES = {  # other column headers that mean each field, separated by spaces
     "request": "query question utterance input prompt 请求 用户请求 问题 用户问题 用户输入 输入",
     "expected_skill": "expected skill expectedtool 期望 技能 期望技能 预期技能 正确技能 期望skill 预期skill",
     "expected_params": "params parameters expectedparameters 参数 期望参数 预期参数",
@@ -38,9 +38,9 @@ _OTHER_HEADERS = {
     "revision": "",
 }
 _FIELD_BY_HEADER = {
-    word: name for name, words in _OTHER_HEADERS.items() for word in [name.replace("_", ""), *words.split()]
+    word: name for name, words in _HEADER_ALIASES.items() for word in [name.replace("_", ""), *words.split()]
 }
-# How people write "no skill" in a cell. A skill of such a name is written after an apostrophe.
+# How people write "no skill" in a cell. A skill that really has such a name is exported after an apostrophe.
 _NO_SKILL = {"none", "null", "n/a", "no skill", "(no skill)", "-", "–", "—"}
 _NO_SKILL |= {"无", "无技能", "不调用", "不调用技能", "（不调用技能）"}
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
@@ -48,11 +48,11 @@ _SKILL_FIELDS = ("expected_skill", "negative_for")
 
 
 def as_csv(cases: Iterable[Case]) -> bytes:
-    written = io.StringIO()
-    writer = csv.writer(written, quoting=csv.QUOTE_ALL)
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, quoting=csv.QUOTE_ALL)
     for case in cases:
         writer.writerow([*(_format_cell(name, getattr(case, name)) for name in FIELDS), revision(case)])
-    return f"{','.join(FIELDS)},revision\r\n{written.getvalue()}".encode("utf-8-sig")
+    return f"{','.join(FIELDS)},revision\r\n{buffer.getvalue()}".encode("utf-8-sig")
 
 
 def as_json_lines(cases: Iterable[Case]) -> bytes:
@@ -65,23 +65,23 @@ def as_json_lines(cases: Iterable[Case]) -> bytes:
 
 
 def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
-    """Yield the file's cases, each with only the fields that the file has. `notes` gets what was skipped."""
+    """Yield the file's rows, with only the fields that it has. What was skipped is added to `notes`."""
     try:
         content = tables.read_file(file, MAX_MIB)
     except InvalidRequest as error:
         error.field = "file"
         raise
-    unread: dict[str, None] = {}  # an ordered set of the headers that name no field
+    ignored: dict[str, None] = {}  # an ordered set of the headers that name no field
     if not isinstance(content, str):
-        yield from _read_table(_workbook_rows(content, notes), unread)
+        yield from _read_table(_workbook_rows(content, notes), ignored)
     elif max(content.count("\n"), content.count("\r")) > MAX_LINES:
         raise TooLarge(_("The file has more than %s lines. Split it.") % f"{MAX_LINES:,}", field="file")
     elif re.match(r"\s*(\{|\[\s*[{\]])", content):
-        yield from _read_json_lines(content, unread)
+        yield from _read_json_lines(content, ignored)
     else:
-        yield from _read_table(_delimited_rows(content), unread)
-    if unread:
-        notes.append(_("Columns that were not read: %s.") % ", ".join(list(unread)[:10]))
+        yield from _read_table(_delimited_rows(content), ignored)
+    if ignored:
+        notes.append(_("Columns that were not read: %s.") % ", ".join(list(ignored)[:10]))
 
 
 def _format_cell(name: str, value: str | list[Any]) -> object:
@@ -114,24 +114,24 @@ def _field_for(header: str) -> str:
     return _FIELD_BY_HEADER.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header[:100])).lower(), "")
 
 
-def _match_columns(headers: list[str], unread: dict[str, None]) -> list[str]:
-    """The field of each column, or empty. A field's own name wins over another spelling of it."""
-    if max(len(headers), len(unread)) > MAX_COLUMNS:
+def _match_columns(headers: list[str], ignored: dict[str, None]) -> list[str]:
+    """The field of each column, or "". A header with a field's exact name wins over an alias."""
+    if max(len(headers), len(ignored)) > MAX_COLUMNS:
         raise TooLarge(_("The file has more than %d columns.") % MAX_COLUMNS)
-    named = zip(headers, map(_field_for, headers), strict=True)
-    found = [name if name == header or name not in headers else "" for header, name in named]
+    pairs = zip(headers, map(_field_for, headers), strict=True)
+    fields = [name if name == header or name not in headers else "" for header, name in pairs]
     for name in FIELDS:
-        if found.count(name) > 1:
+        if fields.count(name) > 1:
             raise InvalidRequest(_("More than one column could be this field. Keep one."), field=name)
     for name in REQUIRED:
-        if name not in found:
+        if name not in fields:
             raise InvalidRequest(_("This field is missing."), field=name)
-    unknown = (header for header, name in zip(headers, found, strict=True) if header and not name)
-    unread |= dict.fromkeys(header.strip()[:40] for header in unknown)
-    return found
+    unknown = (header for header, name in zip(headers, fields, strict=True) if header and not name)
+    ignored |= dict.fromkeys(header.strip()[:40] for header in unknown)
+    return fields
 
 
-def _read_json_lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
+def _read_json_lines(text: str, ignored: dict[str, None]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
         message = _("This is a JSON list. Write one object a line, without the brackets.")
         raise InvalidRequest(message, field="file")
@@ -139,18 +139,18 @@ def _read_json_lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
         if line.strip():
             with at_line(number):
                 raw_values = _decode_json(line, "", dict[str, msgspec.Raw])
-                named = zip(_match_columns(list(raw_values), unread), raw_values.values(), strict=True)
-                fields = {name: _json_field(name, raw) for name, raw in named if name}
+                pairs = zip(_match_columns(list(raw_values), ignored), raw_values.values(), strict=True)
+                fields = {name: _json_field(name, raw) for name, raw in pairs if name}
             yield Row(number, fields)
 
 
 def _split_lines(text: str) -> Iterator[str]:
     """Yield the lines with their line ends. StringIO would copy the text at four bytes a character."""
-    for number, found in enumerate(_LINE.finditer(text), 1):
-        if found.end() - found.start() > MAX_LINE_LENGTH:
-            words = {"line": number, "most": f"{MAX_LINE_LENGTH:,}"}
-            raise TooLarge(_("Line %(line)d is longer than %(most)s characters.") % words, field="file")
-        yield found[0]
+    for number, match in enumerate(_LINE.finditer(text), 1):
+        if match.end() - match.start() > MAX_LINE_LENGTH:
+            values = {"line": number, "most": f"{MAX_LINE_LENGTH:,}"}
+            raise TooLarge(_("Line %(line)d is longer than %(most)s characters.") % values, field="file")
+        yield match[0]
 
 
 def _json_field(name: str, raw: msgspec.Raw) -> Any:
@@ -160,11 +160,11 @@ def _json_field(name: str, raw: msgspec.Raw) -> Any:
     return bytes(raw).decode() if keeps_digits or (name.endswith("_id") and type(value) is int) else value
 
 
-def _read_table(rows: Iterator[tuple[int, list[str]]], unread: dict[str, None]) -> Iterator[Row]:
+def _read_table(rows: Iterator[tuple[int, list[str]]], ignored: dict[str, None]) -> Iterator[Row]:
     """Read rows of which the first is the header. Blank rows and repeats of the header are skipped."""
     number, headers = next(rows)
     with at_line(number):
-        columns = _match_columns(headers, unread)
+        columns = _match_columns(headers, ignored)
     width = max(position for position, header in enumerate(headers, 1) if header.strip())
     for number, cells in rows:
         if cells == headers or not "".join(cells).strip():
@@ -176,13 +176,13 @@ def _read_table(rows: Iterator[tuple[int, list[str]]], unread: dict[str, None]) 
                     "Quote text that holds the separator."
                 )
                 raise InvalidRequest(text % {"cells": len(cells), "columns": width})
-            named = zip_longest(columns, cells, fillvalue="")
-            fields = {name: _parse_cell(name, cell) for name, cell in named if name}
+            pairs = zip_longest(columns, cells, fillvalue="")
+            fields = {name: _parse_cell(name, cell) for name, cell in pairs if name}
         yield Row(number, fields)
 
 
 def _delimited_rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows from the header on. The delimiter is the one that reveals a header."""
+    """The rows from the header on. The delimiter is the first that splits a line into a header."""
     for start, line in enumerate(islice(_split_lines(text), MAX_HEADER_ROW), 1):
         for delimiter in ",;\t|":
             if _is_header(line[:10_000].split(delimiter)):
@@ -194,19 +194,19 @@ def _delimited_rows(text: str) -> Iterator[tuple[int, list[str]]]:
 
 def _workbook_rows(sheets: tables.Sheets, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
     """The rows, from the header on, of the one sheet that has a header."""
-    starts: dict[str, int] = {}
+    header_rows: dict[str, int] = {}
     for title, rows in sheets.items():
         for index, (_number, cells) in enumerate(rows[:MAX_HEADER_ROW]):
             if _is_header(cell.text for cell in cells[:MAX_COLUMNS]):
-                starts.setdefault(title, index)
-    if not starts:
+                header_rows.setdefault(title, index)
+    if not header_rows:
         raise _no_header()
-    title = tables.choose_sheet(sheets, list(starts), notes)
-    rows = sheets[title][starts[title] :]
+    title = tables.choose_sheet(sheets, list(header_rows), notes)
+    rows = sheets[title][header_rows[title] :]
     fields = [_field_for(cell.text) for cell in rows[0][1]]
     for number, cells in rows:
         for field, cell in zip(fields, cells, strict=False):
-            # A spreadsheet turns 3-4 into a date and rounds a long id. Only in a note does that do no harm.
+            # A spreadsheet turns 3-4 into a date and rounds a long id, which is harmless only in a note.
             if field not in ("", "note") and cell.kind not in ("text", "integer"):
                 text = _("%r is a number, a date, a formula or an error. Enter it as text.")
                 with at_line(number):

@@ -1,7 +1,7 @@
 """Importing many cases at once, all or none.
 
 An exported row has a `revision`: the case's id and a short digest of each field that an import can change.
-With it, an import tells edits in the file from changes made on the server since the export.
+An import uses the revision to tell edits in the file from changes made on the server since the export.
 
 What each row adds to a case is recorded as a contribution, so that an erasure can take back just that part.
 """
@@ -29,22 +29,22 @@ REVISION_FIELDS = (*case_fields.ANSWER_FIELDS, "note", "trace_id", "user_id")
 
 
 def revision(case: Case) -> str:
-    # It starts with a letter, so that no spreadsheet reads it as a number or a date.
+    # The leading "c" stops a spreadsheet from reading the revision as a number or a date.
     return "-".join([f"c{case.pk}", *(_short_digest(getattr(case, name)) for name in REVISION_FIELDS)])
 
 
-def _edits_since_export(case: Case, revision: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of `given` that were edited in the file. Refuses if the server's copy changed one too."""
+def _edits_since_export(case: Case, revision: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The `values` that were edited in the file. Refuses a field that changed on the server too."""
     key, *digests = revision.split("-")
     if key != f"c{case.pk}" or len(digests) != len(REVISION_FIELDS):
-        return dict(given)  # written by hand, or exported from another project
+        return dict(values)  # written by hand, or exported from another project
     exported = dict(zip(REVISION_FIELDS, digests, strict=True))
-    edits = {name: value for name, value in given.items() if _short_digest(value) != exported.get(name)}
+    edits = {name: value for name, value in values.items() if _short_digest(value) != exported.get(name)}
     affected = cases.with_linked_fields(edits)
     for name in REVISION_FIELDS:
         current = getattr(case, name)
-        changed_here = _short_digest(current) != exported[name]
-        if name in affected and changed_here and (name not in given or given[name] != current):
+        is_stale = _short_digest(current) != exported[name]
+        if name in affected and is_stale and (name not in values or values[name] != current):
             text = _(
                 "Case %(case)d was changed after this file was exported, and now has %(value)s. "
                 "Export it again, or empty the row's revision to overwrite that."
@@ -62,10 +62,10 @@ def _short_digest(value: object) -> str:
 @dataclass(frozen=True)
 class Row:
     line: int
-    given: dict[str, Any]  # some of `case_fields.FIELDS`, and an export's `revision`
+    values: dict[str, Any]  # the cells: some of `case_fields.FIELDS`, and an export's `revision`
 
 
-# By the digest of its question, each row with its checked fields.
+# Rows with their validated fields, grouped by `case_fields.digest` of the question.
 RowsByDigest = dict[str, list[tuple[Row, dict[str, Any]]]]
 
 
@@ -74,8 +74,8 @@ class ImportResult:
     added: int
     changed: int
     unchanged: int
-    kept: list[int]  # cases that keep a change made after the file was exported
-    unregistered: list[str]  # skills that the rows name
+    kept: list[int]  # ids of cases that keep a change made on the server after the export
+    unregistered: list[str]  # skills that the rows name and the registry lacks
 
 
 @contextmanager
@@ -90,67 +90,69 @@ def at_line(line: int) -> Iterator[None]:
 
 
 def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> ImportResult:
-    """Add each row as a case. If its question is a case already, update that one. No case is deleted."""
+    """Add each row as a case, or update the case that has the same question. No case is deleted."""
     by_question = _group_by_question(rows, CaseMasker(actor.project.id))
     with transaction.atomic():
         project = cases.lock_for_edit(actor)
-        known = {case.digest: case for case in project.cases.all()}
-        new = [
+        by_digest = {case.digest: case for case in project.cases.all()}
+        added = [
             Case(project=project, digest=digest, created_by=actor.user, **duplicates[0][1])
             for digest, duplicates in by_question.items()
-            if digest not in known
+            if digest not in by_digest
         ]
-        cases.require_capacity(actor.project, len(new))
-        changed, kept = 0, []
-        for digest in [digest for digest in by_question if digest in known]:
-            case, (row, fields) = known[digest], by_question[digest][0]
-            given = {name: fields[name] for name in row.given if name != "revision"}
+        cases.require_capacity(actor.project, len(added))
+        n_changed, kept_ids = 0, []
+        for digest in [digest for digest in by_question if digest in by_digest]:
+            case, (row, fields) = by_digest[digest], by_question[digest][0]
+            values = {name: fields[name] for name in row.values if name != "revision"}
             with at_line(row.line):
-                edits = _edits_since_export(case, str(row.given.get("revision") or ""), given)
-                changed += _update(actor, case, edits)
-            if audit.snapshot(case, given) != given:
-                kept.append(case.pk)
+                edits = _edits_since_export(case, str(row.values.get("revision") or ""), values)
+                n_changed += _update(actor, case, edits)
+            if audit.snapshot(case, values) != values:
+                kept_ids.append(case.pk)
                 # Record the current values, or undoing a verdict or an erasure would restore the file's.
                 fields.update(audit.snapshot(case, case_fields.FIELDS))
-        if any(case.trace_id for case in new):
+        if any(case.trace_id for case in added):
             Remasking.objects.create(project=actor.project)  # an old export may hold values masked since
-        if Case.objects.bulk_create(new, batch_size=500):
-            details = {"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk}
+        if Case.objects.bulk_create(added, batch_size=500):
+            details = {"file": source, "added": len(added), "first": added[0].pk, "last": added[-1].pk}
             audit.record(project, actor.user, EvalAudit.CASE_IMPORTED, project.subject, details)
-        _record_contributions(actor, known | {case.digest: case for case in new}, by_question)
-    named = {rows[0][1][name] for rows in by_question.values() for name in ("expected_skill", "negative_for")}
-    unregistered = sorted(named - {"", *actor.project.skills.values_list("name", flat=True)})
-    return ImportResult(len(new), changed, len(by_question) - len(new) - changed, kept, unregistered)
+        _record_contributions(actor, by_digest | {case.digest: case for case in added}, by_question)
+    names = {rows[0][1][name] for rows in by_question.values() for name in ("expected_skill", "negative_for")}
+    unregistered = sorted(names - {"", *actor.project.skills.values_list("name", flat=True)})
+    return ImportResult(
+        len(added), n_changed, len(by_question) - len(added) - n_changed, kept_ids, unregistered
+    )
 
 
-def _update(actor: Actor, case: Case, given: dict[str, Any]) -> bool:
+def _update(actor: Actor, case: Case, edits: dict[str, Any]) -> bool:
     """Apply the edits, and return whether they changed the case."""
-    if audit.snapshot(case, given) == given:
+    if audit.snapshot(case, edits) == edits:
         return False
     before = audit.snapshot(case, case_fields.FIELDS)
-    contributions.record_edit(case, cases.revise(actor, case, given))
-    # If the case names a user already, a row that names another is a second user with the same request.
+    contributions.record_edit(case, cases.revise(actor, case, edits))
+    # If the case already names a user, a row with another user adds a second origin and replaces no id.
     if not (before["trace_id"] or before["user_id"]):
         contributions.update_origin_ids(case, before)
     return True
 
 
 def _record_contributions(actor: Actor, by_digest: dict[str, Case], by_question: RowsByDigest) -> None:
-    known = defaultdict(list)
+    by_case = defaultdict(list)
     for stored in Contribution.objects.filter(case__project=actor.project):
-        known[stored.case_id].append(stored)
-    new = []
+        by_case[stored.case_id].append(stored)
+    to_create = []
     for digest, duplicates in by_question.items():
         case = by_digest[digest]
-        earlier = known[case.pk]
+        earlier = by_case[case.pk]
         by_source: dict[tuple[str, str], dict[str, Any]] = {}
         for _row, fields in duplicates:
             by_source.setdefault((fields["trace_id"], fields["user_id"]), fields)
         for index, fields in enumerate(by_source.values()):
             origin = contributions.new_origin(case, fields, fields)
             if contribution := contributions.for_duplicate(origin, earlier) if earlier or index else origin:
-                new.append(contribution)
-    Contribution.objects.bulk_create(new, batch_size=500)
+                to_create.append(contribution)
+    Contribution.objects.bulk_create(to_create, batch_size=500)
 
 
 def _group_by_question(rows: Iterable[Row], masker: CaseMasker) -> RowsByDigest:
@@ -160,13 +162,13 @@ def _group_by_question(rows: Iterable[Row], masker: CaseMasker) -> RowsByDigest:
         if count > cases.MAX_CASES:
             raise TooLarge(_("A file holds at most %d cases.") % cases.MAX_CASES, field="file")
         with at_line(row.line):
-            fields = case_fields.validate(masker.fields(row.given))
+            fields = case_fields.validate(masker.fields(row.values))
             (duplicates := groups[case_fields.digest(fields)]).append((row, fields))
-            first, earlier = duplicates[0]
+            first_row, first_fields = duplicates[0]
             for name in case_fields.ANSWER_FIELDS:
-                if earlier[name] != fields[name]:
+                if first_fields[name] != fields[name]:
                     message = _("Line %d has the same request with another answer.")
-                    raise InvalidRequest(message % first.line, field=name)
+                    raise InvalidRequest(message % first_row.line, field=name)
     if not groups:
         raise InvalidRequest(_("The file holds no cases."), field="file")
     return groups

@@ -16,7 +16,7 @@ from skillops.quality.suspects import choices
 from skillops.quality.text import follow_ups, quoting, tokeniser
 
 SAMPLE_SIZE = 100
-POOL_SIZE = 1000  # how many of each skill's requests are searched for similar ones
+POOL_SIZE = 1000  # how many of each skill's requests are compared with the case
 MAX_SIMILAR = 10
 MIN_SIMILARITY = 0.3  # a cosine
 MAX_COMPARED_LENGTH = 2000
@@ -31,11 +31,11 @@ def sample(project: Project) -> list[Suggestion]:
 
 
 def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> Case:
-    """Make a case of a recorded choice. If another skill was chosen, the case is a negative one for that."""
+    """Make a case of a recorded choice. If the choice was wrong, the chosen skill is `negative_for`."""
     choice = choices.get(actor.project, trace_id, span_id)
     cases.require_known_skill(actor.project, expected_skill, [choice["skill"], *choice["candidates"]])
-    wrong = choice["skill"] if choice["skill"] != expected_skill else ""
-    return cases.add(actor=actor, **case_fields.from_choice(choice, expected_skill), negative_for=wrong)
+    avoid = choice["skill"] if choice["skill"] != expected_skill else ""
+    return cases.add(actor=actor, **case_fields.from_choice(choice, expected_skill), negative_for=avoid)
 
 
 def similar(case: Case) -> list[Suggestion]:
@@ -53,43 +53,43 @@ def similar(case: Case) -> list[Suggestion]:
         distinct.pop(_duplicate_key(request[:MAX_COMPARED_LENGTH]), None)
     if not (distinct and tokeniser.split(question)):
         return []
-    vectors = tfidf.vectors([question, *(text for text, _one in distinct.values())])
+    vectors = tfidf.vectors([question, *(text for text, _choice in distinct.values())])
     scores = (vectors[1:] @ vectors[0].T).toarray().ravel()
-    found = [
+    matches = [
         choice | {"similarity": min(1.0, float(score))}
         for (_text, choice), score in zip(distinct.values(), scores, strict=True)
         if score >= MIN_SIMILARITY
     ]
-    return sorted(found, key=lambda choice: -choice["similarity"])[:MAX_SIMILAR]
+    return sorted(matches, key=lambda choice: -choice["similarity"])[:MAX_SIMILAR]
 
 
 def add_similar(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str]]) -> list[Case]:
     """Add these choices as cases, with the given case's skills but not its params.
 
-    If the case came from the actor's own verdict, undoing that verdict removes these too.
+    If that case came from the actor's own verdict, undoing the verdict removes the new cases too.
     """
-    found = [choices.get(actor.project, ids["trace_id"], ids["span_id"]) for ids in chosen]
+    picks = [choices.get(actor.project, ids["trace_id"], ids["span_id"]) for ids in chosen]
     added = []
     with transaction.atomic():
         cases.lock_for_edit(actor)
         case = cases.get(actor.project, case_id)
-        made_by = case.contributions.values("batch")[:1]  # the verdict that first added the case, if any
-        verdict = actor.project.verdicts.filter(batch__in=made_by, by=actor.user, undone_at=None).first()
+        first_batch = case.contributions.values("batch")[:1]  # the verdict that first added the case, if any
+        verdict = actor.project.verdicts.filter(batch__in=first_batch, by=actor.user, undone_at=None).first()
         batch = verdict.batch if verdict else ""
-        for choice in found:
-            given = case_fields.from_choice(choice, case.expected_skill)
-            with suppress(Conflict):  # someone has labelled it meanwhile, and their answer stays
-                added.append(cases.add(actor=actor, batch=batch, negative_for=case.negative_for, **given))
+        for choice in picks:
+            fields = case_fields.from_choice(choice, case.expected_skill)
+            with suppress(Conflict):  # someone made it a case meanwhile, and that answer stays
+                added.append(cases.add(actor=actor, batch=batch, negative_for=case.negative_for, **fields))
     return added
 
 
 def _duplicate_key(text: str) -> tuple[str, ...]:
-    """Equal for requests that differ only in numbers or greetings."""
+    """A key that is equal for requests that differ only in numbers or greetings."""
     return tuple(tokeniser.split_normalised(quoting.strip_pleasantries(text)))
 
 
 def _draw(project: Project, size: int, skill: str = "") -> list[Suggestion]:
-    """A random sample of recent calls, or of all calls if those are too few. It is the same all day."""
+    """A random sample of recent calls, or of all calls if too few are recent. It changes daily."""
     end_us = (times.now_us() // times.DAY + 1) * times.DAY
     recent = choices.sample(project, end_us - (RECENT_DAYS + 1) * times.DAY, end_us, size, skill)
     return recent if len(recent) == size else choices.sample(project, 0, end_us, size, skill)
@@ -97,10 +97,10 @@ def _draw(project: Project, size: int, skill: str = "") -> list[Suggestion]:
 
 def _not_yet_cases(project: Project, suggestions: list[Suggestion]) -> list[Suggestion]:
     digests = set(project.cases.values_list("digest", flat=True))
-    found = []
+    unlabelled = []
     for choice in suggestions:
         with suppress(InvalidRequest):  # its request was not recorded
             fields = case_fields.validate(case_fields.from_choice(choice, ""))
             if not digests & {case_fields.digest(fields), case_fields.digest(fields | {"candidates": []})}:
-                found.append(choice)
-    return found
+                unlabelled.append(choice)
+    return unlabelled

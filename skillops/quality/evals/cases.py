@@ -27,10 +27,10 @@ from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 MAX_CASES = 10_000
-# The audit log quotes these and only names the other fields, which may hold an end user's words.
+# The audit log quotes these fields. It only names the others, which may hold an end user's words.
 AUDITED_FIELDS = ("expected_skill", "negative_for")
 SKILL_AND_PARAMS = {"expected_skill", "expected_params"}
-KINDS = {
+_FILTER_BY_KIND = {
     "": Q(),
     "positive": ~Q(expected_skill=""),
     "negative": ~Q(negative_for=""),
@@ -39,38 +39,38 @@ KINDS = {
 
 
 def get(project: Project, case_id: int) -> Case:
-    if found := project.cases.filter(pk=case_id).first():
-        return found
+    if case := project.cases.filter(pk=case_id).first():
+        return case
     raise NotFound(_("There is no case %d. It may have been deleted.") % case_id)
 
 
 @transaction.atomic
-def add(*, actor: Actor, batch: str = "", **given: Any) -> Case:
+def add(*, actor: Actor, batch: str = "", **values: Any) -> Case:
     """Add a case from `case_fields.FIELDS`. An exact repeat returns the existing case.
 
-    The same question with another answer is a conflict. Undoing the verdict `batch` removes what this adds.
+    The same question with another answer is a conflict. `batch` is a `Verdict.batch`, for undoing this later.
     """
     lock_for_edit(actor)
-    fields = case_fields.validate(CaseMasker(actor.project.id).fields(given))
-    if known := _with_same_question(actor.project, fields):
-        if any(getattr(known, name) != fields[name] for name in ANSWER_FIELDS):
-            raise _duplicate_error(known)
-        _add_contribution(known, contributions.new_origin(known, fields, given, batch))
-        return known
+    fields = case_fields.validate(CaseMasker(actor.project.id).fields(values))
+    if same_case := _with_same_question(actor.project, fields):
+        if any(getattr(same_case, name) != fields[name] for name in ANSWER_FIELDS):
+            raise _duplicate_error(same_case)
+        _add_contribution(same_case, contributions.new_origin(same_case, fields, values, batch))
+        return same_case
     require_capacity(actor.project, 1)
     case = actor.project.cases.create(**fields, digest=case_fields.digest(fields), created_by=actor.user)
-    contributions.new_origin(case, fields, given, batch).save()
+    contributions.new_origin(case, fields, values, batch).save()
     _audit(actor, case, EvalAudit.CASE_ADDED, audit.snapshot(case, AUDITED_FIELDS))
     return case
 
 
 @transaction.atomic
-def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None, **given: Any) -> Case:
-    """Edit a case. `base` is the case as the editor read it; with it, others' changes since are kept."""
+def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None, **values: Any) -> Case:
+    """Edit a case. With `base`, the case as the editor read it, other members' changes are kept."""
     lock_for_edit(actor)
     case = get(actor.project, case_id)
     before = audit.snapshot(case, FIELDS)
-    edits = given if base is None else _own_edits(case, base, given)
+    edits = values if base is None else _own_edits(case, base, values)
     if changed := revise(actor, case, CaseMasker(actor.project.id).fields(edits, before)):
         contributions.record_edit(case, changed)
     if "trace_id" in changed or "user_id" in changed:
@@ -78,12 +78,12 @@ def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
     return case
 
 
-def _own_edits(case: Case, base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that this editor changed. Refuses if someone has changed the same ones in another way."""
-    current, read = audit.snapshot(case, FIELDS), _as_read(case, base)
-    wanted = case_fields.clean(read | dict(given))
-    edits = {name: value for name, value in wanted.items() if value != read[name]}
-    clashes = [name for name in with_linked_fields(edits) if current[name] not in (read[name], wanted[name])]
+def _own_edits(case: Case, base: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that this editor changed. Refuses if another member has changed them differently."""
+    current, old = audit.snapshot(case, FIELDS), _as_read(case, base)
+    new = case_fields.clean(old | dict(values))
+    edits = {name: value for name, value in new.items() if value != old[name]}
+    clashes = [name for name in with_linked_fields(edits) if current[name] not in (old[name], new[name])]
     _refuse_if_changed(case, clashes)
     return edits
 
@@ -118,26 +118,26 @@ def remove(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
     case.delete()
 
 
-def add_or_correct(actor: Actor, given: Mapping[str, Any], *, batch: str, verdict_id: int) -> Case:
-    """Add the case that a verdict states. If its request is a case already, correct that one's answer."""
-    fields = case_fields.validate(given)
-    if not (known := _with_same_question(actor.project, fields)):
-        return add(actor=actor, batch=batch, **given)
-    new = contributions.new_origin(known, fields, given, batch)
-    cleared = {} if known.expected_skill == given["expected_skill"] else dict.fromkeys(ANSWER_FIELDS, "")
-    revise(actor, known, cleared | new.answer, verdict=verdict_id)
-    _add_contribution(known, new)
-    return known
+def add_or_correct(actor: Actor, values: Mapping[str, Any], *, batch: str, verdict_id: int) -> Case:
+    """Add the case that a verdict states, or correct the answer of a case with the same question."""
+    fields = case_fields.validate(values)
+    if not (same_case := _with_same_question(actor.project, fields)):
+        return add(actor=actor, batch=batch, **values)
+    origin = contributions.new_origin(same_case, fields, values, batch)
+    cleared = {} if same_case.expected_skill == values["expected_skill"] else dict.fromkeys(ANSWER_FIELDS, "")
+    revise(actor, same_case, cleared | origin.answer, verdict=verdict_id)
+    _add_contribution(same_case, origin)
+    return same_case
 
 
 def correct(actor: Actor, case: Case, answer: Mapping[str, Any], batch: str) -> None:
-    """Change the case's answer until the verdict `batch` is undone."""
+    """Change the case's answer. Undoing the verdicts with the id `batch` restores the old answer."""
     if revise(actor, case, answer):
         case.contributions.create(batch=batch, answer=audit.snapshot(case, ANSWER_FIELDS))
 
 
 def undo_verdict(actor: Actor, batch: str) -> None:
-    """Take back what the verdict added to cases. A case that others also made or edited stays."""
+    """Take back what these verdicts added to cases. A case with other contributions is kept."""
     for case in actor.project.cases.filter(contributions__batch=batch).distinct():
         case.contributions.filter(batch=batch).update(undone=True)
         if case.contributions.filter(undone=False).exists():
@@ -155,15 +155,15 @@ def lock_for_edit(actor: Actor) -> Project:
     return projects.lock(actor.project)
 
 
-def require_capacity(project: Project, more: int) -> None:
-    if more and project.cases.count() + more > MAX_CASES:
+def require_capacity(project: Project, new_cases: int) -> None:
+    if new_cases and project.cases.count() + new_cases > MAX_CASES:
         raise TooLarge(_("A project holds at most %d cases. Delete some first.") % MAX_CASES)
 
 
-def revise(actor: Actor, case: Case, given: Mapping[str, Any], **cause: object) -> list[str]:
+def revise(actor: Actor, case: Case, values: Mapping[str, Any], **cause: object) -> list[str]:
     """Save and audit a change, and return the fields that changed. The caller records the contribution."""
     before = audit.snapshot(case, FIELDS)
-    fields = case_fields.validate(before | dict(given))
+    fields = case_fields.validate(before | dict(values))
     if not (changes := audit.changes(before, fields)):
         return []
     if (duplicate := _with_same_question(actor.project, fields)) and duplicate != case:
@@ -173,14 +173,14 @@ def revise(actor: Actor, case: Case, given: Mapping[str, Any], **cause: object) 
     case.digest = case_fields.digest(fields)
     case.save()
     details = {name: changes[name] for name in AUDITED_FIELDS if name in changes}
-    if edited := [name for name in changes if name not in AUDITED_FIELDS]:
-        details["edited"] = edited
+    if edited_fields := [name for name in changes if name not in AUDITED_FIELDS]:
+        details["edited"] = edited_fields
     _audit(actor, case, EvalAudit.CASE_CHANGED, details | cause)
     return list(changes)
 
 
-def _add_contribution(case: Case, new: Contribution) -> None:
-    if contribution := contributions.for_duplicate(new, list(case.contributions.all())):
+def _add_contribution(case: Case, origin: Contribution) -> None:
+    if contribution := contributions.for_duplicate(origin, list(case.contributions.all())):
         contribution.save()
 
 
@@ -217,36 +217,36 @@ def counts_by_skill(project: Project) -> list[SkillCaseCounts]:
 
 def search(project: Project, *, skill: str = "", kind: str = "", q: str = "") -> QuerySet[Case]:
     """The matching cases, newest first. `kind` is "positive", "negative" or "none" (no skill expected)."""
-    if kind not in KINDS:
+    if kind not in _FILTER_BY_KIND:
         raise InvalidRequest(_("The kind of a case is positive, negative or none."), field="kind")
     if "\0" in skill + q:
         raise InvalidRequest(_("%s holds a NUL character.") % ("q" if "\0" in q else "skill"))
-    found = project.cases.filter(KINDS[kind]).select_related("created_by").order_by("-id")
+    rows = project.cases.filter(_FILTER_BY_KIND[kind]).select_related("created_by").order_by("-id")
     if skill:
         sides = {"positive": Q(expected_skill=skill), "negative": Q(negative_for=skill)}
-        found = found.filter(sides.get(kind, sides["positive"] | sides["negative"]))
-    return found.filter(Q(request__icontains=q) | Q(note__icontains=q)) if q else found
+        rows = rows.filter(sides.get(kind, sides["positive"] | sides["negative"]))
+    return rows.filter(Q(request__icontains=q) | Q(note__icontains=q)) if q else rows
 
 
 RECENT_TRAFFIC_US = 35 * times.DAY
 
 
 def known_skills(project: Project, also: Iterable[str] = ()) -> list[str]:
-    """The skills that are registered or that a scan has seen: a team may review before it has a registry."""
-    seen = Suspect.objects.filter(scan__project=project).order_by().values_list("skill", "suggested_skill")
-    names = {name for pair in seen.distinct() for name in pair}
+    """Skills that are registered or that a scan has seen, since a team may review without a registry."""
+    pairs = Suspect.objects.filter(scan__project=project).order_by().values_list("skill", "suggested_skill")
+    names = {name for pair in pairs.distinct() for name in pair}
     return sorted({*project.skills.values_list("name", flat=True), *names, *also} - {""})
 
 
 def require_known_skill(project: Project, name: str, also: Iterable[str]) -> None:
     """Refuse an unknown skill. A misspelt name would become a case that no router can pass."""
-    if not name or name in (known := known_skills(project, also)):
+    if not name or name in (names := known_skills(project, also)):
         return
-    # Asked last, so that most verdicts need no ClickHouse.
+    # Traffic is checked last, so that most verdicts need no ClickHouse query.
     recent = Scope(project.id, times.now_us() - RECENT_TRAFFIC_US, times.now_us())
-    if name in (called := metrics.by_skill(recent, ["calls"])):
+    if name in (in_traffic := metrics.by_skill(recent, ["calls"])):
         return
-    if closest := get_close_matches(name, [*known, *called], 1):
+    if closest := get_close_matches(name, [*names, *in_traffic], 1):
         text = _("There is no skill named %(name)s. Did you mean %(meant)s?")
         text %= {"name": name, "meant": closest[0]}
     else:

@@ -13,7 +13,7 @@ from skillops.definitions.manifest import Behaviour
 from skillops.quality.evals.models import Router, Snapshot
 from skillops.registry import skills
 
-Tool = dict[str, Any]
+Tool = dict[str, Any]  # {"description": ..., "parameters": a JSON Schema or None}
 Tools = dict[str, Tool]  # by skill name
 
 # The fields of a case that affect its score.
@@ -29,7 +29,7 @@ def as_tool(behaviour: Behaviour) -> Tool:
 
 
 def snapshot(project: Project, tools: Tools) -> Snapshot:
-    """Store the catalogue, or find it if it is stored already."""
+    """Store the catalogue, or return its snapshot if it is stored already."""
     content = msgspec.json.encode(dict(sorted(tools.items()))).decode()
     return Snapshot.objects.get_or_create({"content": content}, project=project, digest=digest(tools))[0]
 
@@ -61,7 +61,7 @@ class CurrentEvalInputs:
         return digest(list(self.project.cases.values_list(*SCORED_FIELDS)))
 
     def alters(self, name: str, behaviour: Behaviour) -> bool:
-        """Whether a router would see this definition as different from the live one."""
+        """Whether a router would see this definition as different from the skill's live definition."""
         return self.tools.get(name) != as_tool(behaviour)
 
     def with_changes(self, changed: Mapping[str, Behaviour]) -> Tools:

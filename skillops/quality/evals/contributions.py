@@ -1,4 +1,4 @@
-"""What each verdict, import and edit added to a case, so that one can be taken back without the others.
+"""Records what each verdict, import and edit added to a case, so that each can be taken back alone.
 
 A case is one request, however many users made it. Undoing a verdict or erasing a user removes some of its
 contributions, and the case is then rebuilt from the rest. An origin is a contribution that brought the
@@ -18,40 +18,40 @@ from skillops.quality.evals.models import Case, Contribution
 
 
 def new_origin(
-    case: Case, fields: Mapping[str, Any], given: Mapping[str, Any], batch: str = ""
+    case: Case, fields: Mapping[str, Any], raw: Mapping[str, Any], batch: str = ""
 ) -> Contribution:
-    """An unsaved origin of the case. `fields` is `given` after `case_fields.validate`.
+    """An unsaved origin of the case. `fields` is `raw` after `case_fields.validate`.
 
-    The ids come from `given`, since validation trims them, and `u1 ` is a different user from `u1`.
+    The ids come from `raw`, since validation trims them, and `u1 ` is a different user from `u1`.
     """
     answer = {name: fields[name] for name in ANSWER_FIELDS if fields[name] or name == "expected_skill"}
     return Contribution(
         case=case,
         is_origin=True,
         batch=batch,
-        trace_id=ids.canonical(given.get("trace_id") or ""),
-        user_id=given.get("user_id") or "",
+        trace_id=ids.canonical(raw.get("trace_id") or ""),
+        user_id=raw.get("user_id") or "",
         answer=answer,
         note=fields["note"],
     )
 
 
-def for_duplicate(new: Contribution, known: Sequence[Contribution]) -> Contribution | None:
+def for_duplicate(new: Contribution, existing: Sequence[Contribution]) -> Contribution | None:
     """What to record when `new` brings a request that is a case already, or None if it adds nothing."""
-    active = [earlier for earlier in known if not earlier.undone]
+    active = [earlier for earlier in existing if not earlier.undone]
     if new.batch:
-        return None if _ids(new) in (_ids(given) for given in active if given.batch == new.batch) else new
-    if any(_ids(new)) and _ids(new) not in map(_ids, known):
+        return None if _ids(new) in (_ids(part) for part in active if part.batch == new.batch) else new
+    if any(_ids(new)) and _ids(new) not in map(_ids, existing):
         return new
     if active and not active[-1].batch:
         return None
-    # Not an origin: it may be a mere copy, such as an exported row, and not another user's request.
+    # Record no origin, since this may be only a copy, such as an exported row, and not a new request.
     return Contribution(case=new.case, answer=new.answer)
 
 
 def record_edit(case: Case, changed: Sequence[str]) -> None:
     """Record that a person has changed these fields of the case."""
-    # People edit a case to remove personal data, so what they replaced must not be kept, or come back.
+    # Drop the replaced params and note everywhere: an edit may be removing personal data, for good.
     for earlier in case.contributions.all():
         if "expected_params" in changed:
             earlier.answer.pop("expected_params", None)
@@ -77,9 +77,9 @@ def update_origin_ids(case: Case, before: Mapping[str, Any]) -> None:
 
 
 def matches_ids(source: Contribution, fields: Mapping[str, Any]) -> bool:
-    """Whether this is an origin, with the trace and user id that these fields have."""
-    shown = ids.canonical(fields["trace_id"]), fields["user_id"]
-    return source.is_origin and (source.trace_id.strip(), source.user_id.strip()) == shown
+    """Whether the contribution is an origin with the trace id and user id of these case fields."""
+    case_ids = ids.canonical(fields["trace_id"]), fields["user_id"]
+    return source.is_origin and (source.trace_id.strip(), source.user_id.strip()) == case_ids
 
 
 def rebuild_fields(case: Case, remaining: Sequence[Contribution]) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def rebuild_fields(case: Case, remaining: Sequence[Contribution]) -> dict[str, A
     fields: dict[str, Any] = audit.snapshot(case, FIELDS)
     if all(part.answer.get("expected_params") != case.expected_params for part in remaining):
         fields["expected_params"] = ""
-    # A case whose verdicts are all undone survives if someone edited it, and then keeps its answer and note.
+    # If all its verdicts are undone but someone edited it, a case keeps its answer and note.
     if any(part.answer for part in active) or all(part.note != case.note for part in remaining):
         fields["note"] = next((part.note for part in active if part.note), "")
     origins = [part for part in active if part.is_origin] or [part for part in remaining if part.is_origin]

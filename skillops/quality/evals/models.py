@@ -12,20 +12,20 @@ from skillops.registry.models import Version
 
 
 class Case(models.Model):
-    """A request with its right answer. It is a complete copy, so it outlives its trace."""
+    """A request with its right answer. The case is a complete copy, so it outlives its trace."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="cases")
     request = models.TextField()
     history = models.JSONField(default=list)  # as in `suspects.models.Choice`
-    candidates = models.JSONField(default=list)  # empty is the whole catalogue
-    expected_skill = models.TextField(blank=True)  # empty where none should be called
-    expected_params = models.TextField(blank=True)  # JSON text; empty is not scored
+    candidates = models.JSONField(default=list)  # the skills to offer; empty means the whole catalogue
+    expected_skill = models.TextField(blank=True)  # empty if no skill should be called
+    expected_params = models.TextField(blank=True)  # JSON text; if empty, params are not scored
     # For a negative case, the skill that must not be chosen. The case is listed under that skill too.
     negative_for = models.TextField(blank=True)
     note = models.TextField(blank=True)
     digest = models.CharField(max_length=64)  # of the request, history and candidates
     trace_id = models.TextField(blank=True)
-    user_id = models.TextField(blank=True)  # an end user who asked it; each `Contribution` names its own
+    user_id = models.TextField(blank=True)  # one end user who asked; contributions name the rest
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     created_at = models.DateTimeField(default=clock.now)
 
@@ -41,13 +41,13 @@ class Contribution(models.Model):
     """What one verdict, import or edit added to a case, kept so that an undo or erasure can take it back."""
 
     case = models.ForeignKey(Case, models.CASCADE, related_name="contributions")
-    # Whether it brought the request itself, unlike an edit of the existing case.
+    # Whether this contribution brought the request itself, rather than editing an existing case.
     is_origin = models.BooleanField(default=False)
     trace_id = models.TextField(blank=True)
     user_id = models.TextField(blank=True)
-    batch = models.CharField(max_length=32, blank=True, db_index=True)  # the verdict that made it, if any
-    undone = models.BooleanField(default=False)  # kept, since an erasure must know whose words the case has
-    answer = models.JSONField(default=dict)  # empty, or `expected_skill` and any more of `case_fields.ANSWER`
+    batch = models.CharField(max_length=32, blank=True, db_index=True)  # a `Verdict.batch`, or empty
+    undone = models.BooleanField(default=False)  # the row stays, so an erasure knows whose words these are
+    answer = models.JSONField(default=dict)  # empty, or some `ANSWER_FIELDS`, always with `expected_skill`
     note = models.TextField(blank=True)
 
     class Meta:
@@ -58,14 +58,14 @@ class Contribution(models.Model):
 
 
 class Router(models.Model):
-    """The settings of the router that evals ask. The newest row is in force, and past runs keep theirs."""
+    """The settings of the router that evals ask. The newest row applies; past runs keep older rows."""
 
     class Kind(models.TextChoices):
         OFFLINE = "offline", _("Built-in offline router (an approximation)")
         OPENAI = "openai", _("Your model, through an OpenAI-compatible endpoint")
         HTTP = "http", _("Your own HTTP router")
 
-    class Blocking(models.TextChoices):
+    class Blocking(models.TextChoices):  # whether an eval can block a release
         AUTO = "auto", _("Yes, unless the router is the offline one")
         ON = "on", _("Always")
         OFF = "off", pgettext_lazy("rule", "Never")
@@ -75,7 +75,7 @@ class Router(models.Model):
     url = models.TextField(blank=True)
     model = models.TextField(blank=True)
     system_prompt = models.TextField(blank=True)
-    key = models.TextField(blank=True)  # blanked once the row is replaced and no run needs it
+    key = models.TextField(blank=True)  # the API key; blanked once the row is replaced and no run needs it
     concurrency = models.PositiveSmallIntegerField(default=4)
     timeout_s = models.PositiveSmallIntegerField(default=30)
     blocking = models.CharField(max_length=8, choices=Blocking, default=Blocking.AUTO)
@@ -103,11 +103,11 @@ class Router(models.Model):
 
 
 class Snapshot(models.Model):
-    """A catalogue as a router sees it, kept once however many runs use it."""
+    """A catalogue as a router sees it, stored once for all the runs that use it."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64)
-    content = models.TextField()  # text, which keeps the order of a schema's properties
+    content = models.TextField()  # JSON as text, which keeps the order of a schema's properties
     redacted = models.BooleanField(default=False)  # by an erasure, or by masking
 
     class Meta:
@@ -136,31 +136,31 @@ class Run(Job):
     FAILED = {"result": Result.INCOMPLETE}
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="eval_runs")
-    cause = models.CharField(max_length=200)
+    cause = models.CharField(max_length=200)  # "version", "draft", "files", "live" or "router"
     requested_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     requested_at = models.DateTimeField(default=clock.now)
     versions = models.ManyToManyField(Version, related_name="eval_runs")
     changed = models.JSONField(default=list)  # the names of the skills that differ
-    old = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
+    old = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")  # the catalogue before the change
     new = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
     old_router = models.ForeignKey(Router, models.CASCADE, related_name="+")
     router = models.ForeignKey(Router, models.CASCADE, related_name="+")
-    # Whether it checks a change that was already live: `new`, not `old`, was the catalogue at the request.
+    # True if the run checks a change that had already gone live, so that `new` was the live catalogue.
     looks_back = models.BooleanField(default=False)
-    quotes = models.JSONField(null=True)  # from `quotes.find`; null where they were not recorded
+    quotes = models.JSONField(null=True)  # the requests that a draft quotes; null in old runs
 
     result = models.CharField(max_length=16, choices=Result, default=Result.RUNNING)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
-    to_ask = models.PositiveIntegerField(default=0)  # questions that are still to be put to the router
-    failures = models.JSONField(default=dict)  # while it runs, why each question has no answer
+    to_ask = models.PositiveIntegerField(default=0)  # how many questions the router has yet to be asked
+    failures = models.JSONField(default=dict)  # while running, the router's error for each failed question
     cases_digest = models.CharField(max_length=64, blank=True)
     cases = models.PositiveIntegerField(default=0)
-    before = models.JSONField(null=True)  # see `scoring.summarise`
+    before = models.JSONField(null=True)  # accuracy and speed; see `scoring.summarise`
     after = models.JSONField(null=True)
     fixed = models.PositiveIntegerField(default=0)
     broken = models.PositiveIntegerField(default=0)
-    stolen = models.PositiveIntegerField(default=0)  # among the broken
+    stolen = models.PositiveIntegerField(default=0)  # how many of the broken cases were stolen
     errors = models.PositiveIntegerField(default=0)
 
     class Meta:
@@ -176,7 +176,7 @@ class Run(Job):
 
     @property
     def compares(self) -> bool:
-        """Whether its two sides differ, in catalogue or in router."""
+        """Whether the run's before and after differ, in catalogue or in router."""
         return self.old_id != self.new_id or self.old_router.identity != self.router.identity
 
     @property
@@ -190,7 +190,7 @@ class Outcome(models.Model):
     """The result of a case that failed before a run's change, after it, or both."""
 
     class Kind(models.TextChoices):
-        """In the order in which they are listed."""
+        """Declared in the order in which pages list them."""
 
         STOLEN = "stolen", pgettext_lazy("eval", "Stolen")
         BROKEN = "broken", pgettext_lazy("eval", "Broken")
@@ -203,7 +203,7 @@ class Outcome(models.Model):
     kind = models.CharField(max_length=16, choices=Kind)
     expected_skill = models.TextField(blank=True)
     expected_params = models.TextField(blank=True)
-    before = models.JSONField()  # the router's reply and its grade, from `scoring.mark`
+    before = models.JSONField()  # from `scoring.graded_reply`
     after = models.JSONField()
 
     class Meta:
@@ -220,7 +220,7 @@ class Answer(models.Model):
     question = models.CharField(max_length=64)  # a digest of the router, the tools offered and the request
     skill = models.TextField(blank=True)
     params = models.TextField(blank=True)
-    ms = models.FloatField()
+    ms = models.FloatField()  # how long the router took
     at = models.DateTimeField(default=clock.now)
 
     class Meta:
@@ -231,7 +231,7 @@ class Answer(models.Model):
 
 
 class Override(models.Model):
-    """An approver's permission to release a version that a run would block."""
+    """An approver's permission to release a version that an eval would block."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="overrides")
     result = models.CharField(max_length=16, choices=Run.Result)  # the run's result when it was overridden

@@ -13,14 +13,14 @@ from skillops.quality.evals.scoring import Reply
 from skillops.quality.text import follow_ups, tokeniser
 
 MIN_SCORE = 0.08  # below this score, no skill is called
-NOT_FOR_WEIGHT = 0.5  # how much a match with what a skill is not for takes from its score
+NOT_FOR_WEIGHT = 0.5  # the share of a match with a "not for" clause that is subtracted from the score
 SCHEMA_WEIGHT = 0.3  # parameters say less about a skill's purpose than its description does
 
 _NOT_FOR_MARKER = (
     r"(?:\b(?:not (?:(?:to be used|intended|meant|suitable) )?for|(?:do not|don['’]t|never) use"
     r"|when not to use)\b|不适用于?|不适合|不[要应能可]?用于|(?:请勿|不要|何时不|何时不要)(?:使用|用于|调用))"
 )
-# A marker that is a heading covers its line and the list below it. Any other covers the rest of its sentence.
+# A "not for" heading covers its line and the list below. Other markers cover the rest of their sentence.
 _NOT_FOR = re.compile(
     rf"{_NOT_FOR_MARKER}[^\n:：.。]{{0,20}}[:：]\**[ \t]*\n?(.*(?:\n[ \t]*(?:[-*•]|\d+[.、]).*)*)"
     rf"|^#+[ \t]*{_NOT_FOR_MARKER}.*((?:\n(?!#).*)*)"
@@ -28,7 +28,7 @@ _NOT_FOR = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _CLAUSE = re.compile(r"[\n。！？!?;；:：，、]|[.,]\s")
-# A small catalogue has too little text to show which words are common. These count only in pairs of words.
+# Stop words count only in word pairs. They are listed, since a small catalogue cannot show them by IDF.
 _STOP_WORDS = frozenset(
     tokeniser.split(
         "a an the i me my you your we it its is are was be am do does did can could will would to of for in "
@@ -36,7 +36,7 @@ _STOP_WORDS = frozenset(
     )
 )
 
-Vector = dict[str, float]
+Vector = dict[str, float]  # each term's weight
 
 
 def split_not_for(description: str) -> tuple[str, str]:
@@ -53,45 +53,45 @@ class OfflineRouter:
 
     def __init__(self, tools: Tools) -> None:
         self.names = list(tools)
-        claims: dict[str, list[Vector]] = {}
-        denials: dict[str, list[Vector]] = {}
-        wholes: dict[str, Vector] = {}
+        purposes: dict[str, list[Vector]] = {}
+        exclusions: dict[str, list[Vector]] = {}
+        definitions: dict[str, Vector] = {}
         for name, tool in tools.items():
-            claimed, denied = split_not_for(tool["description"])
-            claims[name] = _clauses(f"{tokeniser.split_camel_case(name)}\n{claimed}")
-            denials[name] = _clauses(denied)
+            for_text, not_for_text = split_not_for(tool["description"])
+            purposes[name] = _clauses(f"{tokeniser.split_camel_case(name)}\n{for_text}")
+            exclusions[name] = _clauses(not_for_text)
             schema = _terms(" ".join(_schema_words(tool["parameters"])))
-            wholes[name] = dict.fromkeys(schema, SCHEMA_WEIGHT)
-            wholes[name] |= {term: 1 for clause in claims[name] for term in clause}
-        self._skills_with = Counter(term for whole in wholes.values() for term in whole)
+            definitions[name] = dict.fromkeys(schema, SCHEMA_WEIGHT)
+            definitions[name] |= {term: 1 for clause in purposes[name] for term in clause}
+        self._skill_counts = Counter(term for vector in definitions.values() for term in vector)
         self._postings = defaultdict[str, list[tuple[tuple[str, str, int], float]]](list)
         for name in tools:
-            parts = {"whole": [wholes[name]], "claim": claims[name], "denial": denials[name]}
+            parts = {"whole": [definitions[name]], "for": purposes[name], "not_for": exclusions[name]}
             for part, vectors in parts.items():
                 for number, vector in enumerate(vectors):
-                    for term, weight in self._unit(vector).items():
+                    for term, weight in self._weigh(vector).items():
                         self._postings[term].append(((name, part, number), weight))
 
     def route(self, case: Case) -> Reply:
         cosines = defaultdict[tuple[str, str, int], float](float)
-        for term, weight in self._unit(_terms(follow_ups.with_history(case.request, case.history))).items():
+        for term, weight in self._weigh(_terms(follow_ups.with_history(case.request, case.history))).items():
             for vector_id, skill_weight in self._postings.get(term, ()):
                 cosines[vector_id] += weight * skill_weight
         best = defaultdict[tuple[str, str], float](float)
         for (name, part, _number), cosine in cosines.items():
             best[name, part] = max(best[name, part], cosine)
         scores = {
-            name: (best[name, "whole"] + best[name, "claim"]) / 2 - NOT_FOR_WEIGHT * best[name, "denial"]
+            name: (best[name, "whole"] + best[name, "for"]) / 2 - NOT_FOR_WEIGHT * best[name, "not_for"]
             for name in sorted(self.names)
             if not case.candidates or name in case.candidates
         }
         chosen = max(scores, key=scores.__getitem__, default="")
         return Reply(chosen if scores.get(chosen, 0) >= MIN_SCORE else "")
 
-    def _unit(self, vector: Vector) -> Vector:
+    def _weigh(self, vector: Vector) -> Vector:
         """The vector weighted by how few skills have each term, and scaled to length 1."""
         weighted = {
-            term: weight * math.log(1 + (1 + len(self.names)) / max(1, self._skills_with[term]))
+            term: weight * math.log(1 + (1 + len(self.names)) / max(1, self._skill_counts[term]))
             for term, weight in vector.items()
         }
         length = math.hypot(*weighted.values())

@@ -12,7 +12,7 @@ from skillops.quality.evals.models import Contribution, Snapshot
 from skillops.quality.text import phrases, quoting
 from skillops.quality.text.phrases import Phrase
 
-# The causes of runs whose descriptions need not be registered.
+# The values of `Run.cause` for runs whose descriptions may not be in the registry.
 UNREGISTERED_CAUSES = ("draft", "files")
 SOURCE_FIELDS = ("request", "trace_id", "user_id")
 MAX_REQUEST_LENGTH = 2000
@@ -28,7 +28,7 @@ def quoted_forms(request: str) -> set[Phrase]:
 def find(project: Project, tools: Tools, changed: Sequence[str]) -> list[dict[str, str]]:
     """The requests that the changed descriptions quote, each with the trace and user id of its source.
 
-    The source, a verdict or a case, may later be deleted. Only the words in the draft are kept.
+    The ids are copied because the source, a verdict or a case, may be deleted. Only quoted words are kept.
     """
     verdicts = project.verdicts.filter(Q(skill__in=changed) | Q(expected_skill__in=changed))
     origins = Contribution.objects.filter(case__project=project, is_origin=True)
@@ -37,16 +37,16 @@ def find(project: Project, tools: Tools, changed: Sequence[str]) -> list[dict[st
     forms = [(form, ids) for request, *ids in sources if any(ids) for form in quoted_forms(request)]
     finder = phrases.PhraseFinder(form for form, _ids in forms)
     text = "\n".join(tools[name]["description"] for name in changed if name in tools)
-    quoted = {phrase: text[start:end] for phrase, start, end in finder.find(text)}
-    found = {(quoted[form], *ids) for form, ids in forms if form in quoted}
-    return [dict(zip(SOURCE_FIELDS, quote, strict=True)) for quote in sorted(found)]
+    wording = {phrase: text[start:end] for phrase, start, end in finder.find(text)}
+    quotes = {(wording[form], *ids) for form, ids in forms if form in wording}
+    return [dict(zip(SOURCE_FIELDS, quote, strict=True)) for quote in sorted(quotes)]
 
 
 def redact(snapshot: Snapshot, tools: Tools) -> bool:
-    """Replace a snapshot's tools with ones that lack an end user's words. Returns whether they differ."""
+    """Store redacted `tools` in the snapshot. Returns whether they differ from the stored tools."""
     if tools == snapshot.tools:
         return False
-    # No catalogue has this digest, so the run is never taken for the eval of either text.
+    # No catalogue has this digest, so the run is never reused for the original or the redacted text.
     snapshot.digest = catalogues.digest(["redacted", snapshot.pk])
     snapshot.content, snapshot.redacted = msgspec.json.encode(tools).decode(), True
     snapshot.save()

@@ -28,15 +28,15 @@ class EvalStatus:
 
     version: Version
     run: Run | None = None
-    alters: bool = True  # whether a router would see any difference
-    due: bool = False  # whether it needs a run of its own with today's cases, router and catalogue
+    alters: bool = True  # whether a router would see any difference from the live version
+    due: bool = False  # whether the version has no run with the current cases, router and catalogue
     enforced: bool = False  # whether the project lets evals block releases
     override: Override | None = None
 
     @property
     def blocks(self) -> bool:
-        stops = self.due or (self.run is not None and self.run.result in BLOCKING_RESULTS)
-        return self.enforced and stops and self.override is None
+        would_block = self.due or (self.run is not None and self.run.result in BLOCKING_RESULTS)
+        return self.enforced and would_block and self.override is None
 
 
 class _EvalNeeded(Conflict):
@@ -45,34 +45,35 @@ class _EvalNeeded(Conflict):
         self.version = version
 
 
-def status(version: Version, live: CurrentEvalInputs | None = None) -> EvalStatus:
-    live, name = live or CurrentEvalInputs(version.skill.project), version.skill.name
-    if not live.has_cases:
+def status(version: Version, inputs: CurrentEvalInputs | None = None) -> EvalStatus:
+    inputs, name = inputs or CurrentEvalInputs(version.skill.project), version.skill.name
+    if not inputs.has_cases:
         return EvalStatus(version)
-    if not live.alters(name, version.behaviour):
+    if not inputs.alters(name, version.behaviour):
         return EvalStatus(version, alters=False)
-    run = runs.current_run(live, live.with_changes({name: version.behaviour}))
+    run = runs.current_run(inputs, inputs.with_changes({name: version.behaviour}))
     if run is None:
-        return EvalStatus(version, runs.for_version(version), due=True, enforced=live.router.blocks)
-    return EvalStatus(version, run, enforced=live.router.blocks, override=_applicable_override(run, version))
+        return EvalStatus(version, runs.for_version(version), due=True, enforced=inputs.router.blocks)
+    override = _applicable_override(run, version)
+    return EvalStatus(version, run, enforced=inputs.router.blocks, override=override)
 
 
 def check(skill: Skill, before: Release, after: Release, by: User) -> dict[str, object]:
-    """Refuse a release that its eval blocks. If an override lets it pass, return that for the audit entry.
+    """Refuse a release that its eval blocks. Returns audit details of the override used, if any.
 
-    Call it inside `queue_missing_eval`.
+    Call this inside `queue_missing_eval`.
     """
     if not (label := exposure.released_version(before, after)):
         return {}
-    state = status(skills.version(skill, label))
-    if state.due and state.enforced:
-        raise _EvalNeeded(state.version)
-    if state.due:
-        runs.request_version(state.version, by=by)
-    elif state.run and state.blocks:
-        raise _refusal(state.run, state.version)
-    elif state.enforced and (allowed := state.override):
-        return {"eval_overridden": allowed.run_id, "eval_overridden_by": str(allowed.by)}
+    eval_status = status(skills.version(skill, label))
+    if eval_status.due and eval_status.enforced:
+        raise _EvalNeeded(eval_status.version)
+    if eval_status.due:
+        runs.request_version(eval_status.version, by=by)
+    elif eval_status.run and eval_status.blocks:
+        raise _refusal(eval_status.run, eval_status.version)
+    elif eval_status.enforced and (permit := eval_status.override):
+        return {"eval_overridden": permit.run_id, "eval_overridden_by": str(permit.by)}
     return {}
 
 
@@ -80,12 +81,12 @@ def check(skill: Skill, before: Release, after: Release, by: User) -> dict[str, 
 def queue_missing_eval(by: User) -> Iterator[None]:
     """Queue the eval that a `check` inside found missing, and refuse the release.
 
-    Enter it outside the transaction: the refusal rolls that back, and would undo a run queued inside.
+    Enter this outside the transaction, which the refusal rolls back along with any run queued in it.
     """
     try:
         yield
-    except _EvalNeeded as due:
-        raise _refusal(runs.request_version(due.version, by=by), due.version) from None
+    except _EvalNeeded as needed:
+        raise _refusal(runs.request_version(needed.version, by=by), needed.version) from None
 
 
 @transaction.atomic
@@ -112,7 +113,7 @@ def may_be_overridden(run: Run) -> bool:
 def _applicable_override(run: Run, version: Version) -> Override | None:
     """The override that lets this run's version through, if any.
 
-    An override covers only what its approver saw. One of an earlier run counts if it saw every broken case.
+    An override covers only what its approver saw, so it counts only if its run had every case now broken.
     """
     if run.result not in BLOCKING_RESULTS:
         return None
@@ -120,8 +121,8 @@ def _applicable_override(run: Run, version: Version) -> Override | None:
     if run.result != Result.REGRESSED:
         return overrides.filter(run=run).first()
     overrides, broken = overrides.filter(result=Result.REGRESSED), _broken_case_ids(run.pk)
-    candidates = (*overrides.filter(run=run), *overrides.filter(run__versions=version))
-    return next((given for given in candidates if broken <= _broken_case_ids(given.run_id)), None)
+    rows = (*overrides.filter(run=run), *overrides.filter(run__versions=version))
+    return next((row for row in rows if broken <= _broken_case_ids(row.run_id)), None)
 
 
 def _broken_case_ids(run_id: int) -> set[int]:

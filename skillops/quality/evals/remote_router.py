@@ -27,14 +27,14 @@ _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
 class _RouterError(Exception):
-    """A failed question. Its message is stored for any reader, so it is not translated."""
+    """The router gave no usable answer. The message is stored, so it is not translated."""
 
     def __init__(self, message: str, *, temporary: bool = False, pause_s: float | None = None) -> None:
         super().__init__(message)
         self.temporary, self.pause_s = temporary, pause_s
 
 
-class _Function(msgspec.Struct):
+class _Function(msgspec.Struct):  # this and the next four are parts of OpenAI's chat completion
     name: str
     arguments: Any = None
 
@@ -69,7 +69,7 @@ def offered_tools(tools: Mapping[str, T], candidates: Sequence[str]) -> dict[str
 def question_keys(router: Router, tools: Tools, cases: Sequence[Case]) -> list[str]:
     """For each case, the key under which this router's `Answer` is cached.
 
-    Only the tools on offer are part of it, so a change to other tools costs no new question.
+    The key covers only the tools on offer, so a change to other tools keeps the cached answer.
     """
     digests = {name: catalogues.digest(tool) for name, tool in tools.items()}
     offers = {
@@ -123,7 +123,7 @@ def _ask_one(http: httpx.Client, router: Router, tools: Tools, case: Case, attem
 
 
 def _without_key(router: Router, text: str) -> str:
-    """Remove the key, which a router may quote back. A very short one would match ordinary words."""
+    """Remove the API key, which a router may quote back. A very short key would match ordinary words."""
     return (text.replace(router.key, "…") if len(router.key) >= 8 else text).replace("\0", "")
 
 
@@ -147,17 +147,17 @@ def _ask_openai(http: httpx.Client, router: Router, tools: Tools, case: Case) ->
         if choices[0].finish_reason in ("length", "content_filter"):
             raise _RouterError(f"The model stopped before it chose: {choices[0].finish_reason}.")
         return "", ""
-    called = calls[0].function
-    skill = next((name for name, given in names.items() if given == called.name), called.name)
-    arguments = called.arguments or "{}"
+    first_call = calls[0].function
+    skill = next((name for name, alias in names.items() if alias == first_call.name), first_call.name)
+    arguments = first_call.arguments or "{}"
     return skill, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
 
 
 def _ask_http(http: httpx.Client, router: Router, tools: Tools, case: Case) -> tuple[str, str]:
     skills = [{"name": name, **tool} for name, tool in tools.items()]
     body = {"request": case.request, "history": case.history, "skills": skills}
-    routed = _post(http, router, router.url, body, _HttpRouterReply)
-    return routed.skill or "", "" if routed.params is None else msgspec.json.encode(routed.params).decode()
+    reply = _post(http, router, router.url, body, _HttpRouterReply)
+    return reply.skill or "", "" if reply.params is None else msgspec.json.encode(reply.params).decode()
 
 
 def _post(http: httpx.Client, router: Router, url: str, body: object, response_type: type[T]) -> T:

@@ -29,7 +29,7 @@ def current(project: Project) -> Router:
 
 @transaction.atomic
 def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
-    """Change the given settings. Also returns the run that compares the new router with the old, if any."""
+    """Change these settings. Returns the router, and any eval that compares it with the old router."""
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
     old = current(actor.project)
@@ -54,10 +54,10 @@ def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
 def try_out(*, actor: Actor, request: str = "", **fields: Any) -> tuple[str, Reply]:
     """Route one request with these settings, saving nothing. The default request is the first case's."""
     actor.require(Right.ADMINISTER)
-    live = CurrentEvalInputs(actor.project)
-    router, tools = _with_settings(live.router, fields), live.tools or _EXAMPLE_TOOLS
-    first = actor.project.cases.first()
-    case = Case(request=request or (first.request if first else "What time is it?"))
+    inputs = CurrentEvalInputs(actor.project)
+    router, tools = _with_settings(inputs.router, fields), inputs.tools or _EXAMPLE_TOOLS
+    sample = actor.project.cases.first()
+    case = Case(request=request or (sample.request if sample else "What time is it?"))
     if router.is_approximation:
         return case.request, offline_router.OfflineRouter(tools).route(case)
     router.timeout_s = min(router.timeout_s, TRIAL_TIMEOUT_S)

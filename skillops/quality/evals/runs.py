@@ -23,7 +23,7 @@ from skillops.registry import skills
 from skillops.registry.models import ADOPTED, Version
 
 Result = Run.Result
-# A push that changes more skills than this is evaluated as a whole.
+# A push that changes more skills than this gets one run for all of them.
 MAX_SEPARATE_RUNS = 3
 # A run with one of these results is not reused.
 INCONCLUSIVE = (Result.INCOMPLETE, Result.NOT_EVALUATED)
@@ -53,8 +53,8 @@ def for_version(version: Version) -> Run | None:
 def request(*, project: Project, changed: Mapping[str, Behaviour], by: User | None, cause: str) -> Run:
     """Evaluate these changes to the live catalogue. A run of the same change is reused unless it is stale."""
     projects.lock(project)
-    live = CurrentEvalInputs(project)
-    return _reuse_or_create(live, live.with_changes(changed), by, cause)
+    inputs = CurrentEvalInputs(project)
+    return _reuse_or_create(inputs, inputs.with_changes(changed), by, cause)
 
 
 @transaction.atomic
@@ -67,13 +67,14 @@ def request_version(version: Version, *, by: User | None) -> Run:
 
 @transaction.atomic
 def request_live(project: Project, *, by: User | None) -> Run:
-    """Evaluate the live catalogue against what was live at the last such check."""
+    """Evaluate the live catalogue against the catalogue of the previous run with the cause "live"."""
     projects.lock(project)
-    live, checks = CurrentEvalInputs(project), for_project(project).filter(cause="live")
-    if (latest := checks.first()) and latest.result not in INCONCLUSIVE and not stale_inputs(latest, live):
+    inputs, history = CurrentEvalInputs(project), for_project(project).filter(cause="live")
+    if (latest := history.first()) and latest.result not in INCONCLUSIVE and not stale_inputs(latest, inputs):
         return latest
-    last = checks.exclude(result__in=(*INCONCLUSIVE, Result.RUNNING)).first()
-    return _create(live, last.new.tools if last else live.tools, live.tools, by, "live", looks_back=True)
+    last = history.exclude(result__in=(*INCONCLUSIVE, Result.RUNNING)).first()
+    old_tools = last.new.tools if last else inputs.tools
+    return _create(inputs, old_tools, inputs.tools, by, "live", looks_back=True)
 
 
 @transaction.atomic
@@ -83,99 +84,99 @@ def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
     projects.lock(project)
     if fresh:
         Answer.objects.filter(project=project).delete()
-    live, tools = CurrentEvalInputs(project), run.new.tools
+    inputs, tools = CurrentEvalInputs(project), run.new.tools
     if run.looks_back:
-        return _create(live, run.old.tools, live.tools, by, run.cause, looks_back=True)
-    new = live.tools | {name: tools[name] for name in run.changed}
-    again = _reuse_or_create(live, new, by, run.cause, fresh=fresh)
-    again.versions.add(*run.versions.all())
-    return again
+        return _create(inputs, run.old.tools, inputs.tools, by, run.cause, looks_back=True)
+    new = inputs.tools | {name: tools[name] for name in run.changed}
+    new_run = _reuse_or_create(inputs, new, by, run.cause, fresh=fresh)
+    new_run.versions.add(*run.versions.all())
+    return new_run
 
 
 def after_registering(project: Project, versions: Sequence[Version], *, by: User) -> None:
     """Queue evals of newly registered versions. The caller holds the project's lock."""
-    live = CurrentEvalInputs(project)
-    if not live.has_cases:
+    inputs = CurrentEvalInputs(project)
+    if not inputs.has_cases:
         return
     authored = [version for version in versions if version.source != ADOPTED]
-    altered = [version for version in authored if live.alters(version.skill.name, version.behaviour)]
+    altered = [version for version in authored if inputs.alters(version.skill.name, version.behaviour)]
     latest = list({version.skill_id: version for version in altered}.values())
     for group in [[version] for version in altered] if len(altered) <= MAX_SEPARATE_RUNS else [latest]:
-        new = live.with_changes({version.skill.name: version.behaviour for version in group})
-        _reuse_or_create(live, new, by, "version").versions.add(*group)
+        new = inputs.with_changes({version.skill.name: version.behaviour for version in group})
+        _reuse_or_create(inputs, new, by, "version").versions.add(*group)
 
 
 def after_router_change(old: Router, *, by: User) -> Run | None:
-    live = CurrentEvalInputs(old.project)
-    if not live.has_cases:
+    inputs = CurrentEvalInputs(old.project)
+    if not inputs.has_cases:
         return None
-    return _create(live, live.tools, live.tools, by, "router", old_router=old, looks_back=True)
+    return _create(inputs, inputs.tools, inputs.tools, by, "router", old_router=old, looks_back=True)
 
 
-def current_run(live: CurrentEvalInputs, new: Tools) -> Run | None:
+def current_run(inputs: CurrentEvalInputs, new: Tools) -> Run | None:
     """The latest run from the live catalogue to `new` that is not stale."""
-    same = for_project(live.project).filter(
-        old__digest=live.digest, new__digest=catalogues.digest(new), looks_back=False
+    matches = for_project(inputs.project).filter(
+        old__digest=inputs.digest, new__digest=catalogues.digest(new), looks_back=False
     )
-    same = same.filter(Q(result=Result.RUNNING) | Q(cases_digest=live.cases_digest))
-    return next((run for run in same if run.router.identity == live.router.identity), None)
+    matches = matches.filter(Q(result=Result.RUNNING) | Q(cases_digest=inputs.cases_digest))
+    return next((run for run in matches if run.router.identity == inputs.router.identity), None)
 
 
-def stale_inputs(run: Run, live: CurrentEvalInputs) -> list[str]:
-    """Which of `cases`, `router` and `catalogue` have changed since the run, apart from its own change."""
+def stale_inputs(run: Run, inputs: CurrentEvalInputs) -> list[str]:
+    """Which of `cases`, `router` and `catalogue` have changed since, not counting the run's change."""
     differs = {
-        "cases": run.is_finished and run.cases_digest != live.cases_digest,
-        "router": run.router.identity != live.router.identity,
-        "catalogue": live.digest != run.new.digest and (run.looks_back or live.digest != run.old.digest),
+        "cases": run.is_finished and run.cases_digest != inputs.cases_digest,
+        "router": run.router.identity != inputs.router.identity,
+        "catalogue": inputs.digest != run.new.digest and (run.looks_back or inputs.digest != run.old.digest),
     }
     return [part for part, changed in differs.items() if changed]
 
 
 def failing_cases(project: Project) -> list[tuple[Case, str]]:
-    """The cases that fail now, each with the skill that was chosen.
+    """The cases that fail now, each with the skill that the router chose.
 
-    They come from the latest run of the live catalogue, or else from the latest run of any.
+    They come from the latest run of the live catalogue, or else from the latest run of any catalogue.
     """
-    live = CurrentEvalInputs(project)
-    done = for_project(project).exclude(after=None)
-    run = done.filter(Q(old__digest=live.digest) | Q(new__digest=live.digest)).first() or done.first()
+    inputs = CurrentEvalInputs(project)
+    scored = for_project(project).exclude(after=None)
+    run = scored.filter(Q(old__digest=inputs.digest) | Q(new__digest=inputs.digest)).first() or scored.first()
     if run is None:
         return []
-    side = "after" if run.looks_back or run.new.digest == live.digest else "before"
+    side = "after" if run.looks_back or run.new.digest == inputs.digest else "before"
     return [
-        (row.case, mark["skill"])
+        (row.case, reply["skill"])
         for row in run.outcomes.select_related("case").order_by("case_id")
-        if (mark := getattr(row, side))["grade"] in ("wrong_skill", "wrong_params")
+        if (reply := getattr(row, side))["grade"] in ("wrong_skill", "wrong_params")
         and (row.expected_skill, row.expected_params) == (row.case.expected_skill, row.case.expected_params)
-        and (mark["grade"] == "wrong_skill" or row.expected_params)  # an erasure may have removed them
+        and (reply["grade"] == "wrong_skill" or row.expected_params)  # an erasure may have removed the params
     ]
 
 
 def _reuse_or_create(
-    live: CurrentEvalInputs, new: Tools, by: User | None, cause: str, fresh: bool = False
+    inputs: CurrentEvalInputs, new: Tools, by: User | None, cause: str, fresh: bool = False
 ) -> Run:
-    known = None if fresh else current_run(live, new)
-    return known if known and known.result not in INCONCLUSIVE else _create(live, live.tools, new, by, cause)
+    run = None if fresh else current_run(inputs, new)
+    return run if run and run.result not in INCONCLUSIVE else _create(inputs, inputs.tools, new, by, cause)
 
 
 def _create(
-    live: CurrentEvalInputs, old: Tools, new: Tools, by: User | None, cause: str, **fields: object
+    inputs: CurrentEvalInputs, old: Tools, new: Tools, by: User | None, cause: str, **fields: object
 ) -> Run:
-    if live.router.pk is None:
-        live.router.save()
-    if not (live.has_cases and (old or new)):
-        fields.update(result=Result.NOT_EVALUATED, finished_at=clock.now(), cases_digest=live.cases_digest)
+    if inputs.router.pk is None:
+        inputs.router.save()
+    if not (inputs.has_cases and (old or new)):
+        fields.update(result=Result.NOT_EVALUATED, finished_at=clock.now(), cases_digest=inputs.cases_digest)
     changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
     return Run.objects.create(
-        project=live.project,
+        project=inputs.project,
         cause=cause[:200],
         requested_by=by,
         changed=changed,
-        quotes=quotes.find(live.project, new, changed) if cause in quotes.UNREGISTERED_CAUSES else [],
-        old=catalogues.snapshot(live.project, old),
-        new=catalogues.snapshot(live.project, new),
-        router=live.router,
-        **{"old_router": live.router, **fields},
+        quotes=quotes.find(inputs.project, new, changed) if cause in quotes.UNREGISTERED_CAUSES else [],
+        old=catalogues.snapshot(inputs.project, old),
+        new=catalogues.snapshot(inputs.project, new),
+        router=inputs.router,
+        **{"old_router": inputs.router, **fields},
     )
 
 
@@ -197,15 +198,15 @@ def describe(run: Run) -> str:
 def request_files(*, actor: Actor, files: Sequence[SourceFile]) -> Run:
     """Evaluate unregistered definitions, as CI sends them. Invalid files are refused as in a push.
 
-    Of several versions of a skill, it takes the newest.
+    If the files hold several versions of a skill, the newest is evaluated.
     """
     actor.require(Right.EDIT)
     problems = ProblemLog()
-    found = source_files.parse(files, problems)
+    by_name = source_files.parse(files, problems)
     problems.refuse_if_any()
-    known = {skill.name: skill for skill in actor.project.skills.all()}
+    registry = {skill.name: skill for skill in actor.project.skills.all()}
     changed = {}
-    for name, (*_older, newest) in found.items():
-        manifest = skills.match_live_version(known[name], newest) if name in known else newest
+    for name, (*_older, newest) in by_name.items():
+        manifest = skills.match_live_version(registry[name], newest) if name in registry else newest
         changed[name] = manifest.behaviour
     return request(project=actor.project, changed=changed, by=actor.user, cause="files")

@@ -15,9 +15,9 @@ _WORST_FIRST = ("wrong_skill", "wrong_params", "right")
 class Reply(msgspec.Struct, frozen=True):
     """What a router answered for one case."""
 
-    skill: str = ""  # empty for none
+    skill: str = ""  # empty if the router chose no skill
     params: str = ""  # JSON text; empty where the router gives none
-    ms: float | None = None
+    ms: float | None = None  # how long the router took
     error: str = ""
 
 
@@ -51,18 +51,18 @@ def outcome_kind(case: Case, before: Reply, after: Reply, changed: Collection[st
 
 
 def summarise(cases: Sequence[Case], replies: Sequence[Reply]) -> dict[str, Any]:
-    """The accuracy and speed of one side of a run. A case that met an error counts as not right."""
+    """Accuracy and speed before or after a run's change. A router error counts as a wrong answer."""
     pairs = list(zip(cases, replies, strict=True))
     grades = [grade(case, reply) for case, reply in pairs]
-    params = [grade(case, reply) for case, reply in pairs if _scores_params(case, reply)]
+    by_params = [grade(case, reply) for case, reply in pairs if _scores_params(case, reply)]
     right, errors = grades.count("right") + grades.count("wrong_params"), grades.count("error")
     durations = [reply.ms for reply in replies if reply.ms is not None]
     return {
         "right": right,
         "errors": errors,
         "accuracy": right / len(cases) if errors < len(cases) else None,
-        "params_scored": len(params),
-        "params_accuracy": params.count("right") / len(params) if params else None,
+        "params_scored": len(by_params),
+        "params_accuracy": by_params.count("right") / len(by_params) if by_params else None,
         "median_ms": statistics.median(durations) if durations else None,
     }
 
@@ -71,17 +71,17 @@ def _scores_params(case: Case, reply: Reply) -> bool:
     return bool(case.expected_params and reply.params and reply.skill == case.expected_skill)
 
 
-def _params_match(expected: str, given: str) -> bool:
+def _params_match(expected: str, actual: str) -> bool:
     try:
-        return _contains(msgspec.json.decode(expected), msgspec.json.decode(given))
+        return _contains(msgspec.json.decode(expected), msgspec.json.decode(actual))
     except (msgspec.DecodeError, RecursionError):
         return False
 
 
-def _contains(expected: Any, given: Any) -> bool:
-    """Whether `given` matches `expected`. An object may have more keys, such as optional params."""
-    if isinstance(expected, dict) and isinstance(given, dict):
-        return all(_contains(value, given.get(key)) for key, value in expected.items())
-    if isinstance(expected, list) and isinstance(given, list):
-        return len(given) == len(expected) and all(map(_contains, expected, given))
-    return expected == given and isinstance(expected, bool) == isinstance(given, bool)
+def _contains(expected: Any, actual: Any) -> bool:
+    """Whether `actual` matches `expected`. An object may have more keys, such as optional params."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return all(_contains(value, actual.get(key)) for key, value in expected.items())
+    if isinstance(expected, list) and isinstance(actual, list):
+        return len(actual) == len(expected) and all(map(_contains, expected, actual))
+    return expected == actual and isinstance(expected, bool) == isinstance(actual, bool)

@@ -1,4 +1,4 @@
-"""Carrying out evals. A remote router's answers are stored as they arrive, so a killed worker resumes."""
+"""Carries out evals. A remote router's answers are stored as they arrive, so a restart loses none."""
 
 import logging
 import time
@@ -19,9 +19,9 @@ from skillops.quality.evals.scoring import Kind, Reply
 logger = logging.getLogger(__name__)
 
 Result = Run.Result
-# Projects take turns of this length, so that one slow model does not hold up the others.
+# Each project's run gets this long at a time, so that one slow model does not hold up other projects.
 TIME_SLICE_S = 5
-# A model behind one name changes, so its cached answers expire.
+# Cached answers expire, because a provider may change a model without renaming it.
 ANSWER_LIFETIME = timedelta(days=7)
 # A router that fails this many questions in a row is not asked the rest.
 MAX_CONSECUTIVE_ERRORS = 8
@@ -43,13 +43,13 @@ def run_due() -> None:
 
 
 def delete_unused_keys() -> None:
-    """Blank the keys of replaced routers that no unfinished run needs."""
+    """Blank the API keys of replaced routers that no unfinished run needs."""
     newest = Router.objects.values("project").annotate(last=Max("id")).values("last")
     running = Run.unfinished()
-    keyed = Router.objects.exclude(key="").exclude(pk__in=newest)
-    keyed = keyed.exclude(pk__in=running.values("router")).exclude(pk__in=running.values("old_router"))
-    if keyed.exists():  # an update would take SQLite's write lock every second
-        keyed.update(key="")
+    stale = Router.objects.exclude(key="").exclude(pk__in=newest)
+    stale = stale.exclude(pk__in=running.values("router")).exclude(pk__in=running.values("old_router"))
+    if stale.exists():  # an update would take SQLite's write lock every second
+        stale.update(key="")
 
 
 def _advance(run: Run) -> None:
@@ -72,26 +72,26 @@ def _advance(run: Run) -> None:
 
 
 def _ask(run: Run, router: Router, tools: Tools, cases: Sequence[Case], deadline: float) -> list[Reply]:
-    """The reply to every case. If time runs out, it returns none and counts the rest in `run.to_ask`."""
+    """The reply to every case. If time runs out, return [] and add what is left to `run.to_ask`."""
     questions = dict(zip(remote_router.question_keys(router, tools, cases), cases, strict=True))
     stored = Answer.objects.filter(project=run.project).values_list("question", "skill", "params", "ms")
-    known = {row[0]: Reply(*row[1:]) for row in stored.iterator() if row[0] in questions}
-    known |= {key: Reply(error=error) for key, error in run.failures.items() if key in questions}
-    left = [key for key in questions if key not in known]
+    by_key = {row[0]: Reply(*row[1:]) for row in stored.iterator() if row[0] in questions}
+    by_key |= {key: Reply(error=error) for key, error in run.failures.items() if key in questions}
+    pending = [key for key in questions if key not in by_key]
     size = max(MAX_CONSECUTIVE_ERRORS, 2 * router.concurrency)
-    while left and (time.monotonic() < deadline or not run.to_ask):
-        batch, left = left[:size], left[size:]
-        answers = remote_router.ask(router, tools, [questions[key] for key in batch])
-        replies = dict(zip(batch, answers, strict=True))
+    while pending and (time.monotonic() < deadline or not run.to_ask):
+        chunk, pending = pending[:size], pending[size:]
+        answers = remote_router.ask(router, tools, [questions[key] for key in chunk])
+        replies = dict(zip(chunk, answers, strict=True))
         if all(reply.error for reply in replies.values()):
-            replies |= dict.fromkeys(left, replies[batch[0]])
-            left = []
+            replies |= dict.fromkeys(pending, replies[chunk[0]])
+            pending = []
         _store_replies(run, replies)
-        known |= replies
+        by_key |= replies
         if time.monotonic() >= deadline:
             break
-    run.to_ask += len(left)
-    return [] if left else [known[key] for key in questions]
+    run.to_ask += len(pending)
+    return [] if pending else [by_key[key] for key in questions]
 
 
 def _store_replies(run: Run, replies: dict[str, Reply]) -> None:
@@ -109,8 +109,8 @@ def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]
     for case, old, new in zip(cases, before, after, strict=True):
         if kind := scoring.outcome_kind(case, old, new, run.changed):
             expected = {"expected_skill": case.expected_skill, "expected_params": case.expected_params}
-            marks = {"before": scoring.graded_reply(case, old), "after": scoring.graded_reply(case, new)}
-            outcomes.append(Outcome(run=run, case=case, kind=kind, **expected, **marks))
+            replies = {"before": scoring.graded_reply(case, old), "after": scoring.graded_reply(case, new)}
+            outcomes.append(Outcome(run=run, case=case, kind=kind, **expected, **replies))
     outcomes.sort(key=lambda outcome: Kind.values.index(outcome.kind))
     counts = Counter(outcome.kind for outcome in outcomes)
     run.cases, run.fixed, run.errors = len(cases), counts[Kind.FIXED], counts[Kind.ERROR]
@@ -123,11 +123,11 @@ def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]
     run.result, run.finished_at, run.failures = _result(run), clock.now(), {}
     with transaction.atomic():
         projects.lock(run.project)
-        # Another worker may have got there first, and cases may have been deleted meanwhile.
+        # Another worker may have finished this run already, and cases may have been deleted meanwhile.
         if Run.unfinished().filter(pk=run.pk).exists():
             run.save()
-            remaining = set(run.project.cases.values_list("id", flat=True))
-            Outcome.objects.bulk_create((row for row in outcomes if row.case_id in remaining), 500)
+            case_ids = set(run.project.cases.values_list("id", flat=True))
+            Outcome.objects.bulk_create((row for row in outcomes if row.case_id in case_ids), 500)
 
 
 def _result(run: Run) -> Result:

@@ -7,7 +7,7 @@ from skillops.quality.suspects.models import Choice
 
 
 class Verdict(Choice):
-    """A member's answer to whether one routing choice was right. Undoing it keeps the row."""
+    """A member's answer to whether one routing choice was right. An undone verdict keeps its row."""
 
     class Kind(models.TextChoices):
         CORRECT = "correct", _("Correct")
@@ -26,11 +26,11 @@ class Verdict(Choice):
     expected_params = models.TextField(blank=True)  # JSON text
     cause = models.CharField(max_length=16, choices=Cause, blank=True)
     note = models.TextField(blank=True)
-    batch = models.CharField(max_length=32)  # shared by the verdicts that one action gave to a group
+    batch = models.CharField(max_length=32)  # a random id shared by the verdicts given in one action
     by = models.ForeignKey(User, models.PROTECT, related_name="+")
     at = models.DateTimeField(default=clock.now)
     undone_at = models.DateTimeField(null=True)
-    sampled = models.BooleanField(default=False)  # given as part of the random sample; see `rate`
+    sampled = models.BooleanField(default=False)  # judged as part of the random sample; see `rate.py`
 
     class Meta:
         ordering = ["id"]
@@ -61,7 +61,7 @@ class CaseVerdict(models.Model):
     corrected = models.JSONField(default=dict)
     cause = models.CharField(max_length=16, choices=Verdict.Cause, blank=True)
     note = models.TextField(blank=True)
-    batch = models.CharField(max_length=32, unique=True)
+    batch = models.CharField(max_length=32, unique=True)  # a random id, as in `Verdict.batch`
     by = models.ForeignKey(User, models.PROTECT, related_name="+")
     at = models.DateTimeField(default=clock.now)
     undone_at = models.DateTimeField(null=True)
@@ -74,11 +74,11 @@ class CaseVerdict(models.Model):
 
 
 class Lease(models.Model):
-    """The item that a reviewer has open, which the queue gives to nobody else for a while."""
+    """The queue item that a member has open. Nobody else is given the item until the lease ends."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="review_leases")
     user = models.ForeignKey(User, models.CASCADE, related_name="+")
-    item = models.CharField(max_length=64)
+    item = models.CharField(max_length=64)  # a `ReviewItem.key`
     until = models.DateTimeField()
 
     class Meta:

@@ -25,36 +25,36 @@ MAX_DELAY = timedelta(days=14)  # from a change to the first mis-route that it c
 EPISODE_GAP = timedelta(days=28)  # after this long without a mis-route, the next one starts a new episode
 MAX_EARLIER_SHARE = 0.2  # mis-routes before the change, as a share of those after it
 MAX_P_VALUE = 0.05
-# Skills released this close together count as arriving together, so neither took the other's requests.
+# Skills released this close together count as simultaneous, so neither took the other's requests.
 SAME_RELEASE_WITHIN = timedelta(days=1)
-# No borrowed phrase starts or ends with one of these.
+# Words that are trimmed from both ends of a borrowed phrase.
 _CONNECTIVES = frozenset(
     [*"的和与或", "a", "an", "and", "by", "for", "in", "of", "on", "or", "the", "to", "with"]
 )
 MAX_COMPARED_LENGTH = 4000  # characters of each description
 
 
-def borrowed_phrases(old: str, new: str, other: str) -> list[str]:
-    """The longest phrases that `new` shares with `other` and `old` did not have, as `new` spells them.
+def borrowed_phrases(old: str, new: str, rival: str) -> list[str]:
+    """The longest phrases that the `new` description shares with `rival`, and `old` lacked.
 
     Labels such as "Examples:" are ignored, and so are sentences that say what a skill is not for.
     """
-    old, new, other = (terms.stated_purpose(text[:MAX_COMPARED_LENGTH]) for text in (old, new, other))
-    tokens, other_tokens = (tokeniser.locate(text, joiners="'’-", punctuation=True) for text in (new, other))
+    old, new, rival = (terms.stated_purpose(text[:MAX_COMPARED_LENGTH]) for text in (old, new, rival))
+    tokens, rival_tokens = (tokeniser.locate(text, joiners="'’-", punctuation=True) for text in (new, rival))
     words = [word for word, _start, _end in tokens]
-    other_text, old_terms = _spaced([word for word, _start, _end in other_tokens]), terms.extract(old)
-    found: dict[str, str] = {}
+    rival_text, old_terms = _spaced([word for word, _start, _end in rival_tokens]), terms.extract(old)
+    phrases: dict[str, str] = {}
     start = 0
     while start < len(words):
         end = start
-        while end < len(words) and words[end][0].isalnum() and _spaced(words[start : end + 1]) in other_text:
+        while end < len(words) and words[end][0].isalnum() and _spaced(words[start : end + 1]) in rival_text:
             end += 1
-        if kept := [index for index in range(start, end) if words[index] not in _CONNECTIVES]:
-            phrase = new[tokens[kept[0]][1] : tokens[kept[-1]][2]]
+        if indices := [index for index in range(start, end) if words[index] not in _CONNECTIVES]:
+            phrase = new[tokens[indices[0]][1] : tokens[indices[-1]][2]]
             if len(phrase) > 1 and terms.extract(phrase) - old_terms:
-                found.setdefault(_spaced(words[kept[0] : kept[-1] + 1]), phrase)
+                phrases.setdefault(_spaced(words[indices[0] : indices[-1] + 1]), phrase)
         start = max(end, start + 1)
-    return [phrase for key, phrase in found.items() if not any(key in one and key != one for one in found)]
+    return [text for key, text in phrases.items() if not any(key in rest for rest in set(phrases) - {key})]
 
 
 def _spaced(words: list[str]) -> str:
@@ -62,9 +62,9 @@ def _spaced(words: list[str]) -> str:
 
 
 def version_live_at(skill: Skill, moment: datetime) -> Version:
-    """The version that was live then.
+    """The version that was live at that moment.
 
-    Before any release, it is the last version registered by then, or else the first known to have run.
+    Before any release, return the last version registered by then, or else the first known to have run.
     """
     events = skill.events.all()
     for event in (*events.filter(at__lte=moment).reverse()[:1], *events.filter(at__gt=moment)):
@@ -79,7 +79,7 @@ def version_live_at(skill: Skill, moment: datetime) -> Version:
 class DescriptionChange:
     old: Version | None  # None for a new skill
     new: Version
-    at: datetime  # when anyone was first given it
+    at: datetime  # when the new version first reached an end user
     until: datetime | None = None  # when it was rolled back or replaced
 
     @property
@@ -95,7 +95,7 @@ class Onset:
     other: str  # the pair's other skill; empty where that side is "no skill"
     first_at: datetime  # the first mis-route after the change
     before: int  # the episode's mis-routes before the change
-    after: int
+    after: int  # the episode's mis-routes after the change
     taken: list[str]  # the phrases that the change borrowed from the other skill's description
 
     @property
@@ -111,18 +111,18 @@ class Onset:
 def find(project: Project, week: Week, chosen: str, expected: str) -> Onset | None:
     """The change that best explains why `chosen` was called instead of `expected`, if any does.
 
-    Of several, one that borrowed the other skill's words is preferred, and then the latest.
+    A change that borrowed the other skill's words is preferred, and then the latest change.
     """
     episode = _latest_episode(project, week, chosen, expected)
-    found = []
-    for name, other in ((chosen, expected), (expected, chosen)):
-        skill, neighbour = skills.find(project, name), skills.find(project, other)
+    onsets = []
+    for name, other_name in ((chosen, expected), (expected, chosen)):
+        skill, neighbour = skills.find(project, name), skills.find(project, other_name)
         for change in _description_changes(skill) if skill else ():
             neighbour_is_older = neighbour and neighbour.created_at < change.at - SAME_RELEASE_WITHIN
             # A new skill explains only the calls that it took from an older skill, or from no skill.
-            if not change.old and not (name == chosen and (neighbour_is_older or not other)):
+            if not change.old and not (name == chosen and (neighbour_is_older or not other_name)):
                 continue
-            # While a rollout is partial, calls that ran the old version are not the new one's doing.
+            # During a partial rollout, calls that ran the old version do not count against the new version.
             old_version = change.old.label if change.old and name == chosen else None
             after = [at for at, version in episode if at >= change.at and version != old_version]
             before = sum(at < change.at for at, _version in episode)
@@ -131,33 +131,33 @@ def find(project: Project, week: Week, chosen: str, expected: str) -> Onset | No
             if before > max(MAX_EARLIER_SHARE * len(after), 1 if len(after) > 1 else 0):
                 continue
             other_text = version_live_at(neighbour, change.at).behaviour.description if neighbour else ""
-            taken = borrowed_phrases(*change.texts, other_text)
-            if taken or _p_value(project, week, change.at, before, after) < MAX_P_VALUE:
-                found.append(Onset(change, other, after[0], before, len(after), taken))
-    return max(found, key=lambda onset: (bool(onset.taken), onset.change.at), default=None)
+            borrowed = borrowed_phrases(*change.texts, other_text)
+            if borrowed or _p_value(project, week, change.at, before, after) < MAX_P_VALUE:
+                onsets.append(Onset(change, other_name, after[0], before, len(after), borrowed))
+    return max(onsets, key=lambda onset: (bool(onset.taken), onset.change.at), default=None)
 
 
 def _p_value(project: Project, week: Week, at: datetime, before: int, after: list[datetime]) -> float:
     """The chance that a steady rate would put so few mis-routes before `at`, counting only reviewed weeks."""
-    recent = verdicts.active(project).filter(start_us__gte=times.to_us(at - EPISODE_GAP))
-    first = times.to_datetime(recent.aggregate(first=Min("start_us"))["first"])
-    since = max(times.to_datetime(Week.holding(first, week.zone).start_us), at - EPISODE_GAP)
+    recent_verdicts = verdicts.active(project).filter(start_us__gte=times.to_us(at - EPISODE_GAP))
+    earliest = times.to_datetime(recent_verdicts.aggregate(first=Min("start_us"))["first"])
+    since = max(times.to_datetime(Week.containing(earliest, week.zone).start_us), at - EPISODE_GAP)
     if since >= at:
         return 1.0
     from scipy.special import bdtr  # slow to import
 
     # The last mis-route defines the end of the period, so it is not counted.
-    share, others = (at - since) / (after[-1] - since), before + len(after) - 1
-    return float(bdtr(before, others, share))
+    share, trials = (at - since) / (after[-1] - since), before + len(after) - 1
+    return float(bdtr(before, trials, share))
 
 
 def _latest_episode(project: Project, week: Week, chosen: str, expected: str) -> list[tuple[datetime, str]]:
     """The time and version of each mis-route in the pair's latest episode, up to the end of the week."""
-    confirmed = verdicts.active(project).filter(
+    misroutes = verdicts.active(project).filter(
         kind__in=MISROUTES, skill=chosen, expected_skill=expected, start_us__lt=week.end_us
     )
     episode: list[tuple[datetime, str]] = []
-    for start_us, version in confirmed.order_by("-start_us").values_list("start_us", "version"):
+    for start_us, version in misroutes.order_by("-start_us").values_list("start_us", "version"):
         at = times.to_datetime(start_us)
         if episode and episode[-1][0] - at > EPISODE_GAP:
             break
@@ -167,13 +167,13 @@ def _latest_episode(project: Project, week: Week, chosen: str, expected: str) ->
 
 def _description_changes(skill: Skill) -> Iterator[DescriptionChange]:
     versions = {version.label: version for version in skill.versions.all()}
-    found = [
-        DescriptionChange(versions.get(one.replaces), versions[one.version], one.start, one.periods[-1].end)
-        for one in history.rollouts(skill)
+    changes = [
+        DescriptionChange(versions.get(row.replaces), versions[row.version], row.start, row.periods[-1].end)
+        for row in history.rollouts(skill)
     ]
     for event in skill.events.filter(action=Action.BASELINE):
-        live = versions[event.release.stable]
+        stable = versions[event.release.stable]
         # A baseline of a skill's only version says when SkillOps learned of it, not that it changed.
-        if old := skill.versions.filter(id__lt=live.pk).last():
-            found.append(DescriptionChange(old, live, event.at))
-    return (change for change in found if change.texts[0] != change.texts[1])
+        if old := skill.versions.filter(id__lt=stable.pk).last():
+            changes.append(DescriptionChange(old, stable, event.at))
+    return (change for change in changes if change.texts[0] != change.texts[1])

@@ -1,4 +1,4 @@
-"""A week's review queue: groups of suspects, the random sample and failing cases, and who has which open."""
+"""A week's review queue: groups of suspects, the random sample and failing cases, and who has each open."""
 
 import hashlib
 from collections import defaultdict
@@ -39,11 +39,11 @@ class ReviewItem:
 
     key: str
     source: Literal["suspect", "sample", "case"]
-    subject: Suspect | Case  # the first call that has no verdict, else the first
-    skill: str  # as chosen
+    subject: Suspect | Case  # what is shown: the case, or the first call without a verdict, or the first call
+    skill: str  # the skill that the router chose
     waiting: list[Suspect] = field(default_factory=list)  # the calls that have no verdict
-    judged: list[Verdict | CaseVerdict] = field(default_factory=list)
-    held_by: str = ""  # another reviewer, who has it open
+    judged: list[Verdict | CaseVerdict] = field(default_factory=list)  # the verdicts given so far
+    held_by: str = ""  # the name of another member who has the item open
 
     @property
     def done(self) -> bool:
@@ -55,23 +55,23 @@ class ReviewQueue:
     week: Week
     scan: Scan | None
     items: list[ReviewItem]
-    more: int  # how many more groups there are than were asked for
+    more: int  # how many groups of suspects were left out
 
     @property
     def done(self) -> int:
         return sum(item.done for item in self.items)
 
     def item(self, key: str) -> ReviewItem:
-        if found := next((item for item in self.items if item.key == key), None):
-            return found
+        if match := next((item for item in self.items if item.key == key), None):
+            return match
         raise NotFound(_("This week's queue has no such item."))
 
     def item_key_for_batch(self, batch: str) -> str:
-        """The key of the item that has this verdict, if any."""
-        return next((item.key for item in self.items for given in item.judged if given.batch == batch), "")
+        """The key of the item that these verdicts were given on, or ""."""
+        return next((item.key for item in self.items for row in item.judged if row.batch == batch), "")
 
     def next_free(self, start: str = "") -> ReviewItem | None:
-        """The first item from `start` on, wrapping around, that is neither judged nor leased to another."""
+        """The first item from the key `start` on, wrapping around, that is neither judged nor leased."""
         first = next((index for index, item in enumerate(self.items) if item.key == start), 0)
         ordered = self.items[first:] + self.items[:first]
         return next((item for item in ordered if not item.done and not item.held_by), None)
@@ -82,15 +82,15 @@ def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue
     project = actor.project
     scan = scans.latest(project, week.start_us, week.end_us)
     suspects = list(scan.suspects.defer("history", "params", "candidates", "reasons")) if scan else []
-    given = verdicts.active(project, week).defer("history", "params", "candidates").select_related("by")
-    judged = {verdict.call_id: verdict for verdict in given}
+    active = verdicts.active(project, week).defer("history", "params", "candidates").select_related("by")
+    by_call = {verdict.call_id: verdict for verdict in active}
 
     def item(source: Literal["suspect", "sample"], name: str, members: list[Suspect]) -> ReviewItem:
-        waiting = [call for call in members if call.call_id not in judged]
-        first = (waiting or members)[0]
+        waiting = [call for call in members if call.call_id not in by_call]
+        subject = (waiting or members)[0]
         key = hashlib.sha256(f"{week} {name}".encode()).hexdigest()[:16]
-        batches = {verdict.batch: verdict for call in members if (verdict := judged.get(call.call_id))}
-        return ReviewItem(f"{source}-{key}", source, first, first.skill, waiting, list(batches.values()))
+        batches = {verdict.batch: verdict for call in members if (verdict := by_call.get(call.call_id))}
+        return ReviewItem(f"{source}-{key}", source, subject, subject.skill, waiting, list(batches.values()))
 
     # A sampled call is in no group: it is judged alone, and without a suggestion that could bias the rate.
     grouped: dict[str, list[Suspect]] = defaultdict(list)
@@ -106,34 +106,34 @@ def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue
 
 
 def _failing_case_items(project: Project) -> list[ReviewItem]:
-    found = {
+    items = {
         case.pk: ReviewItem(f"case-{case.pk}", "case", case, chosen)
         for case, chosen in runs.failing_cases(project)
     }
-    for given in verdicts.recent_on_cases(project).select_related("case", "by"):
-        case = given.case
-        found[case.pk] = ReviewItem(f"case-{case.pk}", "case", case, given.skill, judged=[given])
-    return [found[case_id] for case_id in sorted(found)]
+    for verdict in verdicts.recent_on_cases(project).select_related("case", "by"):
+        case = verdict.case
+        items[case.pk] = ReviewItem(f"case-{case.pk}", "case", case, verdict.skill, judged=[verdict])
+    return [items[case_id] for case_id in sorted(items)]
 
 
-def _interleave(ranked: list[ReviewItem], *others: list[ReviewItem]) -> list[ReviewItem]:
-    """Spread `others` evenly among the first groups, so that whoever stops early has judged some of each."""
-    span = max(1, min(len(ranked), DEFAULT_GROUPS))
+def _interleave(ranked: list[ReviewItem], *other_lists: list[ReviewItem]) -> list[ReviewItem]:
+    """Spread the other lists among the first groups, so a member who stops early judges some of each."""
+    spread_over = max(1, min(len(ranked), DEFAULT_GROUPS))
     positions: list[tuple[float, ReviewItem]] = list(enumerate(ranked))
-    for items in others:
-        positions += [((index + 0.5) * span / len(items), item) for index, item in enumerate(items)]
+    for items in other_lists:
+        positions += [((index + 0.5) * spread_over / len(items), item) for index, item in enumerate(items)]
     return [item for _position, item in sorted(positions, key=lambda pair: pair[0])]
 
 
 def _mark_leased(actor: Actor, items: list[ReviewItem]) -> None:
     leases = actor.project.review_leases.filter(until__gt=clock.now()).exclude(user=actor.user)
-    held = dict(leases.values_list("item", "user__username"))
+    holder_by_item = dict(leases.values_list("item", "user__username"))
     for item in items:
-        item.held_by = "" if item.done else held.get(item.key, "")
+        item.held_by = "" if item.done else holder_by_item.get(item.key, "")
 
 
 def lease(*, actor: Actor, week: Week, groups: int = DEFAULT_GROUPS, start: str = "") -> ReviewItem | None:
-    """Lease the next free item, and release the one held before. Leasing the same item renews it."""
+    """Lease the next free item, and end the actor's previous lease. Leasing the same item renews it."""
     actor.require(Right.EDIT)
     queue = build(actor, week, groups)
     with transaction.atomic():
@@ -141,14 +141,14 @@ def lease(*, actor: Actor, week: Week, groups: int = DEFAULT_GROUPS, start: str 
         # Someone may have taken an item since the queue was read.
         _mark_leased(actor, queue.items)
         leases.filter(user=actor.user).delete()
-        if found := queue.next_free(start):
-            leases.create(user=actor.user, item=found.key, until=clock.now() + LEASE_DURATION)
-    return found
+        if item := queue.next_free(start):
+            leases.create(user=actor.user, item=item.key, until=clock.now() + LEASE_DURATION)
+    return item
 
 
 @dataclass(frozen=True)
 class SkillDescription:
-    """A skill as the router saw it. Only the name is known of one that is not registered."""
+    """A skill as the router saw it. An unregistered skill has no description or risk."""
 
     skill: str
     version: str = ""
@@ -162,9 +162,9 @@ class ItemDetails:
 
     item: ReviewItem
     chosen: SkillDescription | None
-    suggested: SkillDescription | None  # for a case, what it expects
+    suggested: SkillDescription | None  # for a case, the expected skill
     reasons: list[str]
-    others: list[Suspect]  # the rest of the group, as far as one verdict can cover it
+    others: list[Suspect]  # the group's other calls that the same verdict will cover
     reply: str = ""  # what the agent said instead of calling a skill
 
 
@@ -174,21 +174,21 @@ def item_details(project: Project, item: ReviewItem) -> ItemDetails:
         chosen = _describe_skill(project, item.skill, clock.now())
         expected = _describe_skill(project, subject.expected_skill, clock.now())
         return ItemDetails(item, chosen, expected, [], [])
-    then = times.to_datetime(subject.start_us)
-    chosen = _describe_skill(project, subject.skill, then, subject.version)
+    called_at = times.to_datetime(subject.start_us)
+    chosen = _describe_skill(project, subject.skill, called_at, subject.version)
     if item.source == "sample":
         return ItemDetails(item, chosen, None, [], [])
-    suggested = _describe_skill(project, subject.suggested_skill, then)
-    others, reply = item.waiting[1 : verdicts.MAX_CALLS], ""
+    suggested = _describe_skill(project, subject.suggested_skill, called_at)
+    similar_calls, reply = item.waiting[1 : verdicts.MAX_CALLS], ""
     with suppress(Unavailable):  # the queue works while ClickHouse is down
         if not subject.skill and (turn := traces.load_summary(project.id, subject.trace_id)):
             reply = turn.reply
-    return ItemDetails(item, chosen, suggested, reasons.describe(subject), others, reply)
+    return ItemDetails(item, chosen, suggested, reasons.describe(subject), similar_calls, reply)
 
 
-def _describe_skill(project: Project, name: str, then: datetime, label: str = "") -> SkillDescription | None:
+def _describe_skill(project: Project, name: str, at: datetime, label: str = "") -> SkillDescription | None:
     if not (skill := skills.find(project, name)):
         return SkillDescription(name, label) if name else None
-    version = skill.versions.filter(label=label).first() or version_live_at(skill, then)
+    version = skill.versions.filter(label=label).first() or version_live_at(skill, at)
     level = version.risk if skill.release.risk == risk.Risk.UNRATED else skill.release.risk
     return SkillDescription(name, version.label, version.behaviour.description, level)

@@ -24,7 +24,7 @@ class MatrixCell:
 
 @dataclass(frozen=True)
 class ConfusedPair(MatrixCell):
-    example: str
+    example: str  # the request of one of these calls
     onset: onsets.Onset | None  # the description change after which the confusion began
 
 
@@ -39,32 +39,32 @@ class WeeklyReport:
     week: Week
     estimate: rate.Estimate
     trend: list[rate.Estimate]  # oldest first, ending with this week
-    judged: int
-    wrong_params: int
+    judged: int  # how many calls have a verdict
+    wrong_params: int  # how many of them had the right skill with the wrong params
     matrix: list[MatrixCell]
     pairs: list[ConfusedPair]
     causes: list[CauseCount]  # of the calls judged anything but correct
-    cases_corrected: int
+    cases_corrected: int  # cases whose answer a verdict changed this week
 
     @property
     def changes(self) -> list[list[tuple[ConfusedPair, onsets.Onset]]]:
-        """Each description change once, with the pairs that it came before."""
-        found = defaultdict(list)
+        """The confused pairs that have an onset, grouped by its description change."""
+        by_change = defaultdict(list)
         for pair in self.pairs:
             if pair.onset:
-                found[pair.onset.change].append((pair, pair.onset))
-        return list(found.values())
+                by_change[pair.onset.change].append((pair, pair.onset))
+        return list(by_change.values())
 
     @property
     def axes(self) -> tuple[list[str], list[str]]:
-        """The chosen and the expected skills of the mis-routes, the most confused first."""
+        """The matrix's rows (chosen skills) and columns (every confused skill), the most confused first."""
         chosen, expected = Counter[str](), Counter[str]()
         for cell in self.matrix:
             if cell.chosen != cell.expected:
                 chosen[cell.chosen] += cell.calls
                 expected[cell.expected] += cell.calls
-        both = [name for name, _calls in (chosen + expected).most_common()]
-        return [name for name in both if name in chosen], both
+        all_skills = [name for name, _calls in (chosen + expected).most_common()]
+        return [name for name in all_skills if name in chosen], all_skills
 
     @property
     def counts(self) -> dict[tuple[str, str], int]:
@@ -83,9 +83,9 @@ def build(project: Project, week: Week) -> WeeklyReport:
         onset = onsets.find(project, week, cell.chosen, cell.expected)
         return ConfusedPair(cell.chosen, cell.expected, cell.calls, example.request, onset)
 
-    trend = [rate.estimate(project, week.shifted(-back)) for back in reversed(range(TREND_WEEKS))]
+    trend = [rate.estimate(project, week.shifted(-ago)) for ago in reversed(range(TREND_WEEKS))]
     causes = Counter(cause for *_pair, kind, cause in rows if kind != Verdict.Kind.CORRECT)
-    relabelled = project.case_verdicts.filter(undone_at=None).exclude(corrected={})
+    corrections = project.case_verdicts.filter(undone_at=None).exclude(corrected={})
     start, end = times.to_datetime(week.start_us), times.to_datetime(week.end_us)
     return WeeklyReport(
         week=week,
@@ -94,7 +94,7 @@ def build(project: Project, week: Week) -> WeeklyReport:
         judged=len(rows),
         wrong_params=sum(kind == Verdict.Kind.WRONG_PARAMS for *_pair, kind, _cause in rows),
         matrix=matrix,
-        pairs=[pair(cell) for cell in [one for one in matrix if one.chosen != one.expected][:MAX_PAIRS]],
-        causes=[CauseCount(*one) for one in causes.most_common()],
-        cases_corrected=relabelled.filter(at__gte=start, at__lt=end).count(),
+        pairs=[pair(cell) for cell in [cell for cell in matrix if cell.chosen != cell.expected][:MAX_PAIRS]],
+        causes=[CauseCount(cause, calls) for cause, calls in causes.most_common()],
+        cases_corrected=corrections.filter(at__gte=start, at__lt=end).count(),
     )

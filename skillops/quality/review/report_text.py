@@ -1,4 +1,4 @@
-"""The weekly report in words: sentences that its page shares, its Markdown, and its chat message."""
+"""The weekly report in words: sentences for its page, its Markdown export, and its chat message."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,8 +58,8 @@ def describe_estimate(estimate: rate.Estimate) -> str:
     return text % {"enough": rate.MIN_JUDGED, **counts, **shares}
 
 
-def describe_confirmed(found: int, judged: int) -> str:
-    counts = {"found": count(found), "judged": count(judged)}
+def describe_confirmed(misroutes: int, judged: int) -> str:
+    counts = {"found": count(misroutes), "judged": count(judged)}
     return _("Confirmed mis-routes: %(found)s. Calls judged: %(judged)s.") % counts
 
 
@@ -98,12 +98,12 @@ def _markdown_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
     yield describe_confirmed(weekly.estimate.confirmed, weekly.judged)
     if trend := [week for week in weekly.trend if week.judged or week.confirmed]:
         yield f"## {_('Mis-route rate by week')}"
-        head = [_("Week"), _("Mis-route rate"), _("From"), _("To"), _("Sample judged")]
-        yield _table([*head, _("Confirmed mis-routes")], map(_trend_row, trend))
+        header = [_("Week"), _("Mis-route rate"), _("From"), _("To"), _("Sample judged")]
+        yield _table([*header, _("Confirmed mis-routes")], map(_trend_row, trend))
     if weekly.pairs:
         yield f"## {_('Worst pairs')}"
-        head = [_("Chosen"), _("Expected"), _("Calls"), _("Example request")]
-        yield _table(head, map(_pair_row, weekly.pairs))
+        header = [_("Chosen"), _("Expected"), _("Calls"), _("Example request")]
+        yield _table(header, map(_pair_row, weekly.pairs))
         yield from _change_blocks(project, weekly)
         yield f"## {_('Chosen against expected')}"
         (rows, columns), counts = weekly.axes, weekly.counts
@@ -115,8 +115,8 @@ def _markdown_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
     yield f"<{addresses.page_url(project, 'report', week=weekly.week)}>"
 
 
-def _trend_row(week: rate.Estimate) -> list[object]:
-    return [week.week, *map(percent, (week.rate, week.low, week.high)), week.judged, week.confirmed]
+def _trend_row(row: rate.Estimate) -> list[object]:
+    return [row.week, *map(percent, (row.rate, row.low, row.high)), row.judged, row.confirmed]
 
 
 def _pair_row(pair: report.ConfusedPair) -> list[object]:
@@ -130,20 +130,20 @@ def _change_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
             yield _escape(describe_onset(onset, project.zone))
             if onset.taken:
                 yield _escape(describe_borrowed(onset))
-        # Each line starts with a sign, so none can close the block.
+        # Each line starts with - or +, so no line of a description can close the code block.
         signed = zip("-+", onset.change.texts, strict=True)
         lines = [f"{sign} {line}" for sign, text in signed for line in text.splitlines()]
         yield "\n".join(["```diff", *lines, "```"])
 
 
 def _escape(value: object) -> str:
-    """Some Markdown dialects honour a backslash only before some signs, so the risky ones become entities."""
+    """Escape Markdown. Signs for which some dialects ignore a backslash become HTML entities."""
     text = " ".join(str(value).split())
     return _MARKUP.sub(lambda sign: f"&#{ord(sign[0])};" if sign[0] in "<&~$@:" else f"\\{sign[0]}", text)
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [map(_escape, head), ["---"] * len(head), *(map(_escape, row) for row in rows)]
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [map(_escape, header), ["---"] * len(header), *(map(_escape, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -154,8 +154,8 @@ def send(*, actor: Actor, week: Week) -> int:
     title, body = lazy(report_title, str)(week), lazy(_message, str)(report.build(project, week))
     with transaction.atomic():
         link = addresses.page_url(project, "report", week=week)
-        if taken := outbox.notify(project, title, body, link, topic=Topic.REPORTS):
-            return taken
+        if destination_count := outbox.notify(project, title, body, link, topic=Topic.REPORTS):
+            return destination_count
     raise Conflict(_("No destination takes weekly reports. An admin can add one under Alerts."))
 
 

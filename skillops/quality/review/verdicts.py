@@ -29,8 +29,8 @@ from skillops.quality.suspects.weeks import Week
 
 Kind = Verdict.Kind
 
-MAX_CALLS = 1000
-# A case that still fails after this long is asked about again.
+MAX_CALLS = 1000  # that one batch of verdicts may cover
+# A judged case that still fails after this long returns to the review queue.
 CASE_REVIEW_INTERVAL = timedelta(days=7)
 CHOICE_FIELDS = [field.name for field in Choice._meta.fields]
 
@@ -46,7 +46,7 @@ class VerdictInput:
     note: str = ""
 
     def expected(self, chosen: str) -> str:
-        """The skill that should have been called, given the one that was."""
+        """The skill that should have been called. Refuses an answer that does not fit the `chosen` skill."""
         field = "expected_skill"
         if self.kind == Kind.WRONG_SKILL:
             if not self.expected_skill:
@@ -73,9 +73,9 @@ class VerdictInput:
 
 @dataclass(frozen=True)
 class VerdictBatch:
-    """The verdicts that one action gave to a group of calls. The first represents them all."""
+    """The verdicts that one action gave to a group of calls. They share the id `Verdict.batch`."""
 
-    first: Verdict | CaseVerdict
+    first: Verdict | CaseVerdict  # stands for all of them
     calls: int
 
     @property
@@ -84,20 +84,20 @@ class VerdictBatch:
             return self.first.case
         first = self.first
         # The request may have been a case already, which the verdict then confirmed or corrected.
-        same = first.project.cases.filter(request=first.request.strip(), expected_skill=first.expected_skill)
-        return _case_made_from(first) or next((case for case in same if case.history == first.history), None)
+        twins = first.project.cases.filter(request=first.request.strip(), expected_skill=first.expected_skill)
+        return _case_made_from(first) or next((case for case in twins if case.history == first.history), None)
 
 
 def _case_made_from(verdict: Verdict) -> Case | None:
-    """The case whose contributions, the records of who added what to it, include this verdict."""
-    made = {"contributions__batch": verdict.batch, "contributions__trace_id": verdict.trace_id}
-    return verdict.project.cases.filter(**made).first()
+    """The case that this verdict created or added to, if any."""
+    lookup = {"contributions__batch": verdict.batch, "contributions__trace_id": verdict.trace_id}
+    return verdict.project.cases.filter(**lookup).first()
 
 
 def active(project: Project, week: Week | None = None) -> QuerySet[Verdict]:
     """The verdicts that have not been undone."""
-    found = project.verdicts.filter(undone_at=None)
-    return found.filter(start_us__gte=week.start_us, start_us__lt=week.end_us) if week else found
+    rows = project.verdicts.filter(undone_at=None)
+    return rows.filter(start_us__gte=week.start_us, start_us__lt=week.end_us) if week else rows
 
 
 def recent_on_cases(project: Project) -> QuerySet[CaseVerdict]:
@@ -106,9 +106,9 @@ def recent_on_cases(project: Project) -> QuerySet[CaseVerdict]:
 
 def get_batch(project: Project, batch: str) -> VerdictBatch:
     if batch.isalnum():
-        given = active(project).filter(batch=batch)
-        if first := given.first() or project.case_verdicts.filter(batch=batch, undone_at=None).first():
-            return VerdictBatch(first, given.count())
+        rows = active(project).filter(batch=batch)
+        if first := rows.first() or project.case_verdicts.filter(batch=batch, undone_at=None).first():
+            return VerdictBatch(first, rows.count())
     raise NotFound(_("There is no such verdict, or it has been undone."))
 
 
@@ -120,7 +120,7 @@ def give(
     sample: bool = False,
     make_case: bool = False,
 ) -> VerdictBatch:
-    """Give one verdict on all of `calls`, or on none. Expected params and the case apply only to the first.
+    """Judge all of `calls` alike, atomically. Expected params and `make_case` apply only to the first.
 
     `sample` says that the call is being judged as part of the random sample.
     """
@@ -132,13 +132,13 @@ def give(
     trace_ids = {trace for trace, _span in calls}
     suspects = Suspect.objects.filter(scan__project=project, trace_id__in=trace_ids)
     scanned = {suspect.call_id: suspect for suspect in suspects.order_by("sampled", "id")}
-    shared = {"project": project, "by": actor.user, "batch": uuid.uuid4().hex, "at": clock.now()}
-    judged, rows = _load_choices(project, calls, scanned), []
-    answer = _mask_input(project, answer, judged[0])
-    for choice in judged:
+    batch_fields = {"project": project, "by": actor.user, "batch": uuid.uuid4().hex, "at": clock.now()}
+    call_fields, rows = _load_choices(project, calls, scanned), []
+    answer = _mask_input(project, answer, call_fields[0])
+    for choice in call_fields:
         expected = answer.expected(choice["skill"])
-        stated = {"kind": answer.kind, "expected_skill": expected, "cause": answer.cause, "note": answer.note}
-        rows.append(Verdict(**choice, **shared, **stated))
+        fields = {"kind": answer.kind, "expected_skill": expected, "cause": answer.cause, "note": answer.note}
+        rows.append(Verdict(**choice, **batch_fields, **fields))
     first, suspect = rows[0], scanned.get(calls[0])
     first.expected_params = answer.params(first.expected_skill)
     cases.require_known_skill(project, first.expected_skill, [first.skill, *first.candidates])
@@ -157,19 +157,19 @@ def give(
 
 def _mask_input(project: Project, answer: VerdictInput, choice: Mapping[str, Any]) -> VerdictInput:
     if answer.note:
-        Remasking.objects.create(project=project)  # it may name someone whom the trace has masked
-    typed = {"note": answer.note, "expected_params": answer.expected_params}
+        Remasking.objects.create(project=project)  # the note may name someone whom the trace has masked
+    free_text = {"note": answer.note, "expected_params": answer.expected_params}
     question = case_fields.from_choice(choice, "")
-    return replace(answer, **CaseMasker(project.id).fields(typed, question))
+    return replace(answer, **CaseMasker(project.id).fields(free_text, question))
 
 
 def _load_choices(project: Project, calls: list[CallId], scanned: dict[CallId, Suspect]) -> list[dict]:
     """Each call's fields, from a scan's copy if there is one, since its trace may have expired."""
-    found = {call: audit.snapshot(suspect, CHOICE_FIELDS) for call, suspect in scanned.items()}
+    by_call = {call: audit.snapshot(suspect, CHOICE_FIELDS) for call, suspect in scanned.items()}
     for choice in choices.find(project, [call for call in calls if call not in scanned]):
-        found[choice["trace_id"], choice["span_id"]] = choice
+        by_call[choice["trace_id"], choice["span_id"]] = choice
     # `choices.get` raises the error for a call that does not exist.
-    return [found.get(call) or choices.get(project, *call) for call in calls]
+    return [by_call.get(call) or choices.get(project, *call) for call in calls]
 
 
 def _already_judged(earlier: Verdict | CaseVerdict) -> Conflict:
@@ -185,26 +185,26 @@ def describe(verdict: Verdict | CaseVerdict) -> str:
 
 @transaction.atomic
 def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> VerdictBatch:
-    """Judge what the router chose for a failing case. An answer other than the case's corrects the case."""
+    """Judge the router's choice for a failing case. If the answer differs, the case is corrected."""
     project = cases.lock_for_edit(actor)
     if earlier := recent_on_cases(project).filter(case_id=case_id).first():
         raise _already_judged(earlier)
-    failing = {case.pk: (case, chosen) for case, chosen in runs.failing_cases(project)}
-    if case_id not in failing:
+    failing_by_id = {case.pk: (case, chosen) for case, chosen in runs.failing_cases(project)}
+    if case_id not in failing_by_id:
         raise NotFound(_("That case is not failing."), field="case_id")
-    case, chosen = failing[case_id]
+    case, chosen = failing_by_id[case_id]
     answer = _mask_input(project, answer, vars(case))
     expected = answer.expected(chosen)
     cases.require_known_skill(project, expected, [chosen, case.expected_skill, *case.candidates])
     # "Correct" says that the router's params were right, so the case's differing params are dropped.
     keeps_params = expected == case.expected_skill and answer.kind != Kind.CORRECT
-    label = {
+    new_answer = {
         "expected_skill": expected,
         "expected_params": answer.params(expected) or (case.expected_params if keeps_params else ""),
         "negative_for": "" if case.negative_for == expected else case.negative_for,
     }
-    corrected, batch = audit.changes(audit.snapshot(case, label), label), uuid.uuid4().hex
-    cases.correct(actor, case, label, batch)
+    corrected, batch = audit.changes(audit.snapshot(case, new_answer), new_answer), uuid.uuid4().hex
+    cases.correct(actor, case, new_answer, batch)
     verdict = project.case_verdicts.create(
         case_id=case_id,
         skill=chosen,
@@ -223,41 +223,41 @@ def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> Verdict
 def undo(*, actor: Actor, batch: str) -> None:
     """Undo a batch of verdicts, and take back what it added to cases."""
     project = cases.lock_for_edit(actor)
-    given = get_batch(project, batch)
-    first = given.first
+    verdict_batch = get_batch(project, batch)
+    first = verdict_batch.first
     cases.undo_verdict(actor, batch)
     rows = project.case_verdicts if isinstance(first, CaseVerdict) else project.verdicts
     rows.filter(batch=batch).update(undone_at=clock.now())
-    details = {"kind": first.kind, "given_by": str(first.by), "calls": given.calls}
+    details = {"kind": first.kind, "given_by": str(first.by), "calls": verdict_batch.calls}
     audit.record(project, actor.user, ReviewAudit.VERDICT_UNDONE, f"verdict:{batch}", details)
 
 
 @transaction.atomic
 def make_case(*, actor: Actor, batch: str) -> Case:
-    given = get_batch(cases.lock_for_edit(actor), batch)
-    if isinstance(given.first, CaseVerdict):
-        return given.first.case
-    return _case_made_from(given.first) or _to_case(actor, given.first)
+    verdict_batch = get_batch(cases.lock_for_edit(actor), batch)
+    if isinstance(verdict_batch.first, CaseVerdict):
+        return verdict_batch.first.case
+    return _case_made_from(verdict_batch.first) or _to_case(actor, verdict_batch.first)
 
 
 def _to_case(actor: Actor, verdict: Verdict) -> Case:
     if not verdict.request.strip():
         raise InvalidRequest(_("The request of this call was not recorded, so it cannot become a case."))
-    given = case_fields.from_choice(vars(verdict), verdict.expected_skill)
-    given["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
+    fields = case_fields.from_choice(vars(verdict), verdict.expected_skill)
+    fields["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
     if verdict.skill != verdict.expected_skill and names.is_valid(verdict.skill):
-        given["negative_for"] = verdict.skill
+        fields["negative_for"] = verdict.skill
     with suppress(InvalidRequest):  # recorded params may have been cut or redacted
         if verdict.expected_skill:
-            given["expected_params"] = case_fields.clean_params(verdict.expected_params)
-    return cases.add_or_correct(actor, given, batch=verdict.batch, verdict_id=verdict.pk)
+            fields["expected_params"] = case_fields.clean_params(verdict.expected_params)
+    return cases.add_or_correct(actor, fields, batch=verdict.batch, verdict_id=verdict.pk)
 
 
 def latest_batch_of(actor: Actor, week: Week, within: timedelta) -> VerdictBatch | None:
-    """The actor's last batch, if it is recent."""
-    own = (
-        found.filter(by=actor.user, at__gt=clock.now() - within).order_by("at", "id").last()
-        for found in (active(actor.project, week), recent_on_cases(actor.project))
+    """The actor's last batch of verdicts, if it was given `within` this time."""
+    latest_of_each = (
+        rows.filter(by=actor.user, at__gt=clock.now() - within).order_by("at", "id").last()
+        for rows in (active(actor.project, week), recent_on_cases(actor.project))
     )
-    last = max(filter(None, own), key=lambda verdict: verdict.at, default=None)
+    last = max(filter(None, latest_of_each), key=lambda verdict: verdict.at, default=None)
     return get_batch(actor.project, last.batch) if last else None

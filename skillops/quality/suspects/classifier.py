@@ -15,42 +15,43 @@ from skillops.quality.text.tfidf import TokenLists, Vectoriser
 ERROR_RATE = 0.05  # the prior chance that a router's choice is wrong
 DESCRIPTION_WEIGHT = 3  # a description counts as this many requests
 RIDGE_PENALTY = 1
-# The weight of each score: its start, the penalty that keeps it there while traffic is scarce, and its limit.
+# For each score's weight in the mix: the starting value, the penalty for leaving it, and the maximum.
 MIX_START, MIX_PENALTY, MAX_MIX = 5, 0.01, 60
-MAX_COEFFICIENTS = 40_000_000
-BLOCK_ROWS = 500
+MAX_COEFFICIENTS = 40_000_000  # features times skills; the rarest features are dropped to fit
+BLOCK_ROWS = 500  # rows of the kernel matrix computed at a time
 
 
 class Examples(NamedTuple):
-    texts: TokenLists  # distinct
+    texts: TokenLists  # each text once
     shares: NDArray  # texts by skills: the share of each text's calls that went to each skill
-    weights: NDArray
+    weights: NDArray  # how many requests each text counts as
     offered: NDArray  # texts by skills: whether the skill could have been chosen
 
 
 class Classifier:
     def __init__(self, descriptions: TokenLists, examples: Examples) -> None:
-        size, skills = examples.shares.shape
+        n_texts, n_skills = examples.shares.shape
         self.vectoriser = Vectoriser([*examples.texts, *descriptions])
-        vectors = self.vectoriser.fitted
+        vectors = self.vectoriser.fitted_vectors
         kernel = _gram(vectors)
-        labels = np.vstack([examples.shares, np.eye(skills)]).astype(np.float32)
-        weights = np.r_[examples.weights, np.full(skills, DESCRIPTION_WEIGHT)].astype(np.float32)
+        labels = np.vstack([examples.shares, np.eye(n_skills)]).astype(np.float32)
+        weights = np.r_[examples.weights, np.full(n_skills, DESCRIPTION_WEIGHT)].astype(np.float32)
 
-        by_description = kernel[:, size:].copy()
+        by_description = kernel[:, n_texts:].copy()
         by_centroid, centroids, skill_cosines = _centroids(kernel, labels * weights[:, None])
         by_ridge, ridge = _ridge(kernel, labels, weights)
         del kernel
-        scores = np.stack([by_ridge[:size], by_centroid[:size], by_description[:size]])
+        scores = np.stack([by_ridge[:n_texts], by_centroid[:n_texts], by_description[:n_texts]])
         mix = _fit_mix(scores, examples)
 
         self.leave_one_out = np.tensordot(mix, scores, 1)
-        # Right skill by chosen skill: the chance of each mistake. Routers mostly confuse similar skills.
-        self.confusion = (_by_rank(skill_cosines) + _by_rank(by_description[size:] + 0.2 * skill_cosines)) / 2
+        # The chance of each mistake, as right skills by chosen skills. Routers confuse similar skills most.
+        description_cosines = by_description[n_texts:] + 0.2 * skill_cosines
+        self.confusion = (_rank_chances(skill_cosines) + _rank_chances(description_cosines)) / 2
         dual = mix[0] * ridge + mix[1] * centroids
-        dual[size:] += mix[2] * np.eye(skills, dtype=np.float32)
+        dual[n_texts:] += mix[2] * np.eye(n_skills, dtype=np.float32)
         commonest = np.argsort(-np.bincount(vectors.indices, minlength=vectors.shape[1]), kind="stable")
-        self.features = np.sort(commonest[: MAX_COEFFICIENTS // skills])
+        self.features = np.sort(commonest[: MAX_COEFFICIENTS // n_skills])
         self.coefficients = vectors[:, self.features].T.tocsr() @ dual
 
     def logits(self, texts: TokenLists) -> NDArray:
@@ -65,16 +66,16 @@ class Classifier:
         rows = np.arange(len(chosen))
         mistakes = self.confusion.T[chosen] * offered
         if (restricted := np.flatnonzero(~offered.all(axis=1))).size:
-            possible = offered[restricted].astype(np.float32) @ self.confusion.T
-            mistakes[restricted] /= np.maximum(possible, 1e-9)
+            normaliser = offered[restricted].astype(np.float32) @ self.confusion.T
+            mistakes[restricted] /= np.maximum(normaliser, 1e-9)
         rivals = np.exp(np.clip(logits - logits[rows, chosen, None], -40, 40)) * mistakes
-        total = rivals.sum(axis=1)
-        odds = np.log(total + 1e-20) + special.logit(ERROR_RATE)
-        return odds, np.where(total > 0, rivals.argmax(axis=1), -1)
+        rival_sum = rivals.sum(axis=1)
+        odds = np.log(rival_sum + 1e-20) + special.logit(ERROR_RATE)
+        return odds, np.where(rival_sum > 0, rivals.argmax(axis=1), -1)
 
 
 def _gram(vectors: sparse.csr_matrix) -> NDArray:
-    """The cosines of all pairs, in blocks: one sparse product would take three times the memory."""
+    """The Gram matrix of cosines, built in blocks: one sparse product takes three times the memory."""
     size, transposed = vectors.shape[0], vectors.T.tocsr()
     kernel = np.empty((size, size), np.float32)
     for first in range(0, size, BLOCK_ROWS):
@@ -83,14 +84,14 @@ def _gram(vectors: sparse.csr_matrix) -> NDArray:
 
 
 def _centroids(kernel: NDArray, members: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Three matrices: texts' cosines to centroids that leave them out, centroids as weighted sums of texts,
-    and the centroids' cosines to each other.
+    """Return each text's cosines to the skills' centroids (computed without that text), the centroids as
+    weighted sums of texts, and the centroids' cosines to each other.
     """
-    dots, own = kernel @ members, kernel.diagonal()[:, None]
+    dots, self_dots = kernel @ members, kernel.diagonal()[:, None]
     squares = (members * dots).sum(axis=0)
-    without = squares - 2 * members * dots + members**2 * own
+    squares_without_text = squares - 2 * members * dots + members**2 * self_dots
     lengths = np.sqrt(np.maximum(squares, 1e-3))
-    leave_one_out = (dots - members * own) / np.sqrt(np.maximum(without, 1e-3))
+    leave_one_out = (dots - members * self_dots) / np.sqrt(np.maximum(squares_without_text, 1e-3))
     return leave_one_out, members / lengths, members.T @ dots / np.outer(lengths, lengths)
 
 
@@ -109,27 +110,27 @@ def _fit_mix(scores: NDArray, examples: Examples) -> NDArray:
         return start.astype(np.float32)
     rows, chosen = np.arange(len(examples.texts)), examples.shares.argmax(axis=1)
     not_offered = np.where(examples.offered, 0, -1e9).astype(np.float32)
-    by_mistake = ERROR_RATE / examples.offered.sum(axis=1)
+    mistake_chance = ERROR_RATE / examples.offered.sum(axis=1)
 
     def loss(mix: NDArray) -> tuple[float, NDArray]:
         logits = np.tensordot(mix.astype(np.float32), scores, 1) + not_offered
         chances = special.softmax(logits, axis=1)
-        by_right_choice = (1 - ERROR_RATE) * chances[rows, chosen]
-        likelihood = by_right_choice + by_mistake
+        right_chance = (1 - ERROR_RATE) * chances[rows, chosen]
+        likelihood = right_chance + mistake_chance
         above_expected = scores[:, rows, chosen] - np.einsum("fij,ij->fi", scores, chances)
-        gradient = above_expected @ (by_right_choice / likelihood)
-        moved = mix - start
-        return MIX_PENALTY * moved @ moved - np.log(likelihood).sum(), 2 * MIX_PENALTY * moved - gradient
+        gradient = above_expected @ (right_chance / likelihood)
+        shift = mix - start
+        return MIX_PENALTY * shift @ shift - np.log(likelihood).sum(), 2 * MIX_PENALTY * shift - gradient
 
     bounds = [(0, MAX_MIX)] * len(scores)
     optimum = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 15})
     return optimum.x.astype(np.float32)
 
 
-def _by_rank(similarity: NDArray) -> NDArray:
+def _rank_chances(similarity: NDArray) -> NDArray:
     """Turn each row into probabilities that fall as 1/rank. Ties are equal, and the skill itself gets 0."""
-    others = ~np.eye(len(similarity), dtype=bool)
-    distances = np.where(others, -similarity, np.inf)
+    off_diagonal = ~np.eye(len(similarity), dtype=bool)
+    distances = np.where(off_diagonal, -similarity, np.inf)
     ranks = np.array([np.searchsorted(np.sort(row), row, "right") for row in distances])
-    shares = others / ranks
+    shares = off_diagonal / ranks
     return (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)

@@ -15,7 +15,7 @@ from skillops.storage.relational import query_batches
 from skillops.telemetry import stored_spans
 
 MAX_COMMENT_LENGTH = 4000
-QUOTED_LENGTH = 200
+QUOTED_LENGTH = 200  # characters of a comment that a suspect's reason quotes
 
 
 def build(*, project: Project, trace_id: str, score: int, comment: str = "") -> Feedback:
@@ -24,10 +24,10 @@ def build(*, project: Project, trace_id: str, score: int, comment: str = "") -> 
     return Feedback(project=project, trace_id=trace_id, score=score, comment=comment)
 
 
-def store(entry: Feedback) -> None:
-    """Later feedback on a trace replaces the earlier, so sending it twice does no harm."""
-    fields = {"score": entry.score, "comment": entry.comment, "at": entry.at}
-    Feedback.objects.update_or_create(project=entry.project, trace_id=entry.trace_id, defaults=fields)
+def store(feedback: Feedback) -> None:
+    """Save the feedback in place of any earlier feedback on its trace, so a repeat does no harm."""
+    fields = {"score": feedback.score, "comment": feedback.comment, "at": feedback.at}
+    Feedback.objects.update_or_create(project=feedback.project, trace_id=feedback.trace_id, defaults=fields)
 
 
 def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
@@ -35,7 +35,7 @@ def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
     if not comment or not (masker := policies.current_masker(project_id)):
         return comment
     comment = masker.text(comment)
-    # The remasking job also covers the session's earlier turns, and the case that ClickHouse is down now.
+    # The job masks values from the session's earlier turns later, and catches up if ClickHouse is down now.
     Remasking.objects.create(project_id=project_id)
     with suppress(Unavailable):
         detector = stored_spans.repeat_detectors(project_id, masker, [trace_id])[trace_id]
@@ -44,14 +44,14 @@ def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
 
 
 def mask_comments_on(project_id: int, trace_ids: Sequence[str]) -> None:
-    """Mask these traces' masked values in the comments that arrived before the traces did."""
+    """Apply these traces' masks to the comments that arrived before the traces did."""
     rows = Feedback.objects.filter(project=project_id).exclude(comment="")
-    for batch in query_batches(trace_ids):
-        comments = dict(rows.filter(trace_id__in=batch).values_list("trace_id", "comment"))
+    for some_ids in query_batches(trace_ids):
+        comments = dict(rows.filter(trace_id__in=some_ids).values_list("trace_id", "comment"))
         if comments and (masker := policies.current_masker(project_id)):
             for trace_id, detector in stored_spans.repeat_detectors(project_id, masker, comments).items():
-                unless_replaced = rows.filter(trace_id=trace_id, comment=comments[trace_id])
-                unless_replaced.update(comment=masker.replace(detector, comments[trace_id])[0])
+                unchanged_row = rows.filter(trace_id=trace_id, comment=comments[trace_id])
+                unchanged_row.update(comment=masker.replace(detector, comments[trace_id])[0])
 
 
 def thumbs_down(project: Project, start_us: int) -> dict[str, str]:

@@ -10,25 +10,25 @@ CallId = tuple[str, str]  # trace id and span id
 
 
 def sample_key(trace_id: str, span_id: str) -> str:
-    """The order in which a random sample is reviewed. As a hash, it is blind to how suspect a call is."""
+    """The sort key for reviewing a random sample. As a hash, it is unrelated to a call's score."""
     return hashlib.sha256(f"{trace_id} {span_id}".encode()).hexdigest()
 
 
 class Choice(models.Model):
-    """One routing choice, copied from its trace so that it outlives it."""
+    """One routing choice, copied from a trace so that the choice outlives the trace."""
 
     trace_id = models.TextField()
     span_id = models.TextField()  # the call's span, or the trace's first span if no skill was called
     start_us = models.BigIntegerField()
     session_id = models.TextField(blank=True)
     user_id = models.TextField(blank=True)
-    skill = models.TextField(blank=True)  # empty where none was called
+    skill = models.TextField(blank=True)  # empty if no skill was called
     version = models.TextField(blank=True)
     request = models.TextField(blank=True)
     # [{"role": "user" or "assistant", "content": text}], oldest first
     history = models.JSONField(default=list)
     params = models.TextField(blank=True)  # JSON text
-    candidates = models.JSONField(default=list)
+    candidates = models.JSONField(default=list)  # the names of the skills that were offered to the router
 
     class Meta:
         abstract = True
@@ -48,9 +48,9 @@ class Scan(RetriedJob):
 
     UNFINISHED = models.Q(state=State.PENDING)
     FAILED = {"state": State.FAILED}
-    # A request that reuses a waiting scan moves this time, and the scan must then wait for more spans.
+    # Asking again for a waiting scan moves `requested_at`, and the scan must then wait for the newer spans.
     COMPARED_FIELDS = ("requested_at",)
-    MAX_ATTEMPTS = 4  # for a scan that kills its process
+    MAX_ATTEMPTS = 4  # a scan whose process dies this often fails
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="scans")
     start_us = models.BigIntegerField()
@@ -58,11 +58,11 @@ class Scan(RetriedJob):
     requested_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # null: the server
     requested_at = models.DateTimeField(default=clock.now)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
-    # Whether the daily schedule queued it. It then gives way to requested scans, and is not in `pending`.
+    # Queued by the daily schedule. Requested scans run first, and the status's `pending` leaves it out.
     automatic = models.BooleanField(default=False)
     attempts = models.PositiveSmallIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
-    calls = models.BigIntegerField(default=0)  # chosen by a router; the random sample is drawn from these
+    calls = models.BigIntegerField(default=0)  # how many calls a router chose in the period
     turns_without_call = models.BigIntegerField(default=0)
     # The `sample_key` of each expired sampled call, since the weekly rate depends on the sample's order.
     expired_sample = models.JSONField(default=list)
@@ -83,11 +83,11 @@ class Suspect(Choice):
 
     scan = models.ForeignKey(Scan, models.CASCADE, related_name="suspects")
     rank = models.PositiveIntegerField(null=True)  # from 1; null where it is only in the random sample
-    sampled = models.BooleanField(default=False)
-    score = models.FloatField()  # from 0 to 1
+    sampled = models.BooleanField(default=False)  # whether it is in the random sample
+    score = models.FloatField()  # the chance that the choice is wrong, from 0 to 1
     suggested_skill = models.TextField(blank=True)
     reasons = models.JSONField(default=list)  # [{"code": ..., and its values}]; see the `reasons` module
-    # Near-duplicates with the same choice and suggestion share this.
+    # A key shared by near-duplicate requests with the same chosen and suggested skills.
     group = models.CharField(max_length=32)
 
     class Meta:

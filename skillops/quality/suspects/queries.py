@@ -20,12 +20,12 @@ from skillops.telemetry import stored_spans
 
 PAGE_ROWS = 20_000
 MAX_REQUEST_LENGTH = 2000
-MAX_PLAN_LENGTH = 8
+MAX_PLAN_LENGTH = 8  # skills in `RoutingChoice.plan`
 # A page reads this far beyond its time range, to find the other calls that were made for a request.
 MARGIN_US = 15 * MINUTE
 # A request's second call is a switch if it is to another skill, and starts this soon after the first ended.
 MAX_SWITCH_GAP_US = 10_000_000
-HISTORY_HOURS = 24
+HISTORY_HOURS = 24  # how far back a session's earlier turns are looked for
 
 _WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s"
 _HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
@@ -48,12 +48,12 @@ class RoutingChoice(NamedTuple):
     request: str
     draw_order: int  # a hash of the ids, which gives a repeatable random order for sampling
     skill: str = ""  # empty for a turn with no call
-    candidates: str = ""
+    candidates: str = ""  # a JSON list of the skills on offer
     confidence: float | None = None
-    replaced: bool = False  # an alternate took over
-    step: int = 1  # its position among the calls made for this request
-    plan: Sequence[str] = ()  # their skills, where there are several
-    switched_to: str = ""  # on a first step, the skill that the agent switched to
+    replaced: bool = False  # the call failed, and an alternate skill took over
+    step: int = 1  # the call's position among the calls made for this request
+    plan: Sequence[str] = ()  # the skills of all those calls, if there are several
+    switched_to: str = ""  # on a request's first call, the skill that the agent switched to
     failed: bool = False
     asked_back: bool = False  # the agent answered with a question
 
@@ -74,38 +74,38 @@ def count(project_id: int, start_us: int, end_us: int) -> int:
         SELECT count() FROM calls FINAL WHERE {_WINDOW} AND {_IS_ROUTED}
         UNION ALL SELECT count() FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_HAS_NO_CALL}
     """
-    return sum(found for (found,) in client.select(project_id, sql, {"start": start_us, "end": end_us}))
+    return sum(rows for (rows,) in client.select(project_id, sql, {"start": start_us, "end": end_us}))
 
 
 def pages(project_id: int, start_us: int, end_us: int) -> Iterator[list[RoutingChoice]]:
-    """Yield each of the period's choices once. A page is a range of its table's sort key, to read little."""
+    """Yield the period's choices in pages. Each page is a range of the sort key, so it reads little."""
     window = {"start": start_us, "end": end_us}
     for selection, first, last in _page_ranges(project_id, "calls", "start_us", _IS_ROUTED, window):
-        near = {"start": first or start_us, "end": last + 1 if last else end_us}
-        yield _choices_with_a_call(project_id, Selection(selection.condition, selection.values | near))
+        page_window = {"start": first or start_us, "end": last + 1 if last else end_us}
+        yield _choices_with_a_call(project_id, Selection(selection.condition, selection.values | page_window))
     for selection, *_ in _page_ranges(project_id, "turns", "hour", f"{_HOURS} AND {_HAS_NO_CALL}", window):
         yield _choices_without_a_call(project_id, selection)
 
 
 def sample_page(project_id: int, start_us: int, end_us: int) -> list[RoutingChoice]:
     """Return a sample of the period's choices, about a page long, made of whole traces."""
-    if not (parts := math.ceil(count(project_id, start_us, end_us) / PAGE_ROWS)):
+    if not (slices := math.ceil(count(project_id, start_us, end_us) / PAGE_ROWS)):
         return []
-    selection = Selection(f"modulo(cityHash64(trace_id), {parts}) = 0", {"start": start_us, "end": end_us})
+    selection = Selection(f"modulo(cityHash64(trace_id), {slices}) = 0", {"start": start_us, "end": end_us})
     return _choices_with_a_call(project_id, selection) + _choices_without_a_call(project_id, selection)
 
 
 def _page_ranges(
-    project_id: int, table: str, time: str, wanted: str, window: dict[str, int]
+    project_id: int, table: str, time: str, condition: str, window: dict[str, int]
 ) -> Iterator[tuple[Selection, int, int]]:
-    """Yield each page's selection, and its first and last value of the column `time` (0 at either end).
+    """Yield each page's selection, and its first and last `time` value (0 where it is open-ended).
 
     This needs no FINAL: a replaced row only makes a page a little shorter.
     """
     after = f"({time} > %(first)s OR ({time} = %(first)s AND trace_id > %(first_id)s))"
     up_to = f"({time} < %(last)s OR ({time} = %(last)s AND trace_id <= %(last_id)s))"
     sql = f"""
-        SELECT {time}, trace_id FROM {table} WHERE {_WINDOW} AND {wanted} AND {after}
+        SELECT {time}, trace_id FROM {table} WHERE {_WINDOW} AND {condition} AND {after}
         ORDER BY project, {time}, trace_id LIMIT 1 OFFSET {PAGE_ROWS}
     """
     values: dict[str, Any] = window | {"first": 0, "first_id": ""}
@@ -158,14 +158,14 @@ def _choices_without_a_call(project_id: int, selection: Selection) -> list[Routi
     if not (rows := client.select(project_id, sql, selection.values)):
         return []
     starts = [start_us for _, _, start_us, *_ in rows]
-    asking_user = client.select(
+    asking_rows = client.select(
         project_id,
         f"SELECT trace_id FROM spans WHERE project = %(project)s AND {_HOURS} AND trace_id IN wanted "
         "AND next_action = 'ask_user'",
         {"start": min(starts), "end": max(starts) + MARGIN_US},
         tables=[ExternalTable.of_strings("wanted", "trace_id", (row[0] for row in rows))],
     )
-    asking_traces = {trace_id for (trace_id,) in asking_user}
+    asking_traces = {trace_id for (trace_id,) in asking_rows}
     return [
         RoutingChoice(*row[:-1])._replace(asked_back=bool(row[-1]) or row[0] in asking_traces) for row in rows
     ]
@@ -186,17 +186,17 @@ def find(project_id: int, keys: Sequence[CallId]) -> list[dict[str, Any]]:
         WHERE NOT deleted AND calls = 0 AND (trace_id, span_id) IN wanted
     """
     values = {"start": hours[0] * HOUR, "end": (hours[-1] + 1) * HOUR, "hours": hours}
-    wanted = ExternalTable("wanted", [("trace_id", "String"), ("span_id", "String")], keys)
+    id_table = ExternalTable("wanted", [("trace_id", "String"), ("span_id", "String")], keys)
     return [
         dict(zip(_CALL_COLUMNS, columns, strict=True))
         | {"request": readable(request), "candidates": msgspec.json.decode(candidates or "[]")}
-        for request, candidates, *columns in client.select(project_id, sql, values, tables=[wanted])
+        for request, candidates, *columns in client.select(project_id, sql, values, tables=[id_table])
     ]
 
 
 def random_calls(project_id: int, start_us: int, end_us: int, size: int, skill: str) -> list[CallId]:
     """Return `size` routed calls with distinct requests, in a fixed order. An empty `skill` means any."""
-    # Take only a request's first call: later ones are steps of a plan, not its routing.
+    # Take only a request's first call: later calls follow from it, and are not routing choices.
     sql = f"""
         SELECT trace_id, span_id FROM calls FINAL
         WHERE {_WINDOW} AND {_IS_ROUTED} AND has_context {"AND skill = %(skill)s" if skill else ""}
@@ -223,15 +223,15 @@ def histories(project_id: int, turns: Collection[Turn]) -> dict[str, list[dict[s
         ) WHERE trace_id IN (SELECT trace_id FROM wanted)
     """
     ids = list({(trace_id, session) for _start_us, trace_id, session in turns})
-    wanted = ExternalTable("wanted", [("trace_id", "String"), ("session_id", "String")], ids)
+    table = ExternalTable("wanted", [("trace_id", "String"), ("session_id", "String")], ids)
     return {
         trace_id: [
             {"role": role, "content": text}
-            for turn in earlier
+            for turn in history
             for role, text in zip(("user", "assistant"), turn, strict=True)
             if text
         ]
-        for trace_id, earlier in client.select(project_id, sql, _history_window(turns), tables=[wanted])
+        for trace_id, history in client.select(project_id, sql, _history_window(turns), tables=[table])
     }
 
 
@@ -240,12 +240,12 @@ def _history_window(turns: Collection[Turn]) -> dict[str, int]:
 
 
 def turns_before(project_id: int, turns: Collection[Turn]) -> set[Turn]:
-    """Return at least every turn that `histories` may quote for these."""
+    """Return every turn that `histories` may quote for these turns, and possibly more."""
     if not (sessions := {session_id for _start_us, _trace_id, session_id in turns if session_id}):
         return set()
     sql = f"""
         SELECT start_us, trace_id, session_id FROM turns FINAL
         WHERE project = %(project)s AND {_HOURS} AND NOT deleted AND session_id IN wanted
     """
-    wanted = ExternalTable.of_strings("wanted", "session_id", sessions)
-    return set(client.select(project_id, sql, _history_window(turns), tables=[wanted]))
+    id_table = ExternalTable.of_strings("wanted", "session_id", sessions)
+    return set(client.select(project_id, sql, _history_window(turns), tables=[id_table]))

@@ -20,11 +20,11 @@ from skillops.quality.suspects.training_data import MAX_EXAMPLES, Traffic, Train
 from skillops.quality.text import follow_ups, tfidf
 
 MAX_SUSPECTS = 2000
-MAX_DUPLICATES = 100  # of one text with one choice, so that one common mistake leaves room for the others
-MIN_LOG_ODDS = -3.9  # a chance of 2%
+MAX_DUPLICATES = 100  # per request and chosen skill, so that one common mistake cannot fill the list
+MIN_LOG_ODDS = -3.9  # a 2% chance of being wrong; a choice below this is not a suspect
 SAMPLE_SIZE = 30
 NEAR_DUPLICATE_COSINE = 0.75
-# A period with little traffic, such as a week on its Monday, also learns from this long before it.
+# A period with little traffic, such as a week that has just begun, also learns from this much before it.
 LOOKBACK_US = 28 * DAY
 
 
@@ -35,7 +35,7 @@ class Shortlist:
         self.judged_ids = judged_ids
         self.suspects: list[ScoredChoice] = []
         self.sample: list[ScoredChoice] = []
-        self.judged: list[ScoredChoice] = []
+        self.judged_choices: list[ScoredChoice] = []
         self.calls = self.turns_without_call = 0
 
     def add(self, page: list[ScoredChoice]) -> None:
@@ -43,21 +43,21 @@ class Shortlist:
         self.calls += len(calls)
         self.turns_without_call += len(page) - len(calls)
         self.sample = heapq.nsmallest(SAMPLE_SIZE, self.sample + calls, key=attrgetter("choice.draw_order"))
-        self.judged += [scored for scored in page if scored.choice.call_id in self.judged_ids]
+        self.judged_choices += [scored for scored in page if scored.choice.call_id in self.judged_ids]
 
         ranked = self.suspects + [scored for scored in page if scored.odds > MIN_LOG_ODDS]
         ranked.sort(key=lambda scored: (-scored.odds, scored.choice.draw_order))
-        duplicates: Counter[tuple[int, str]] = Counter()
+        repeats: Counter[tuple[int, str]] = Counter()
         self.suspects = []
         for scored in ranked:
-            duplicates[key := (scored.digest, scored.choice.skill)] += 1
-            if duplicates[key] <= MAX_DUPLICATES or not scored.text:
+            repeats[key := (scored.digest, scored.choice.skill)] += 1
+            if repeats[key] <= MAX_DUPLICATES or not scored.text:
                 self.suspects.append(scored)
         del self.suspects[MAX_SUSPECTS:]
 
 
-def run(scan: Scan, previous: Scan | None) -> None:
-    """Do the scan. `previous` is the last finished scan of the same period."""
+def run(scan: Scan, last_scan: Scan | None) -> None:
+    """Do the scan. `last_scan` is the last finished scan of the same period."""
     project = scan.project
     verdicts = [
         VerdictExample(*row)
@@ -71,49 +71,49 @@ def run(scan: Scan, previous: Scan | None) -> None:
         for page in queries.pages(project.id, kept_from_us, scan.end_us):
             traffic.add(page, in_period=True)
         if 0 < len(traffic.hashes) < MAX_EXAMPLES:
-            earlier = queries.sample_page(project.id, max(0, scan.start_us - LOOKBACK_US), scan.start_us)
-            traffic.add(earlier, in_period=False)
-        data = TrainingData(project, traffic, verdicts)
-        scorer = Scorer(data, feedback.thumbs_down(project, scan.start_us))
+            lookback = queries.sample_page(project.id, max(0, scan.start_us - LOOKBACK_US), scan.start_us)
+            traffic.add(lookback, in_period=False)
+        training_data = TrainingData(project, traffic, verdicts)
+        scorer = Scorer(training_data, feedback.thumbs_down(project, scan.start_us))
         shortlist = Shortlist(judged_ids)
         for records in traffic.pages():
             shortlist.add(list(scorer.score(records)))
         partly_expired = kept_from_us > scan.start_us
-        expired_calls, expired_turns = _expired_counts(previous, traffic) if partly_expired else (0, 0)
+        expired_calls, expired_turns = _expired_counts(last_scan, traffic) if partly_expired else (0, 0)
     suspects = _build_suspects(scan, scorer, shortlist)
-    # The new sample keeps the previous one's judged calls, even those that have expired.
+    # The new sample keeps the previous sample's judged calls, even those that have expired.
     judged_keys = {sample_key(*call_id) for call_id in judged_ids}
     with transaction.atomic():
         if scan.finish(
             state=Scan.State.DONE,
             calls=shortlist.calls + expired_calls,
             turns_without_call=shortlist.turns_without_call + expired_turns,
-            expired_sample=sorted(judged_keys.intersection(previous.expired_sample if previous else ())),
+            expired_sample=sorted(judged_keys.intersection(last_scan.expired_sample if last_scan else ())),
         ):
             Suspect.objects.bulk_create(suspects)
 
 
-def _expired_counts(previous: Scan | None, traffic: Traffic) -> tuple[int, int]:
-    """How many of the calls, and of the turns without a call, that `previous` counted have since expired.
+def _expired_counts(last_scan: Scan | None, traffic: Traffic) -> tuple[int, int]:
+    """How many of the calls, and of the turns without a call, that the previous scan counted have expired.
 
-    The weekly report shows these counts, and must keep them when its traces are gone.
+    The weekly report shows these counts, and must keep them after the traces are deleted.
     """
-    if previous is None or previous.finished_at is None:
+    if last_scan is None or last_scan.finished_at is None:
         return 0, 0
-    seen_until_us = to_us(previous.finished_at)
-    stored = (record.choice for page in traffic.pages() for record in page)
-    remaining = Counter(bool(choice.skill) for choice in stored if choice.start_us < seen_until_us)
-    return max(0, previous.calls - remaining[True]), max(0, previous.turns_without_call - remaining[False])
+    seen_until_us = to_us(last_scan.finished_at)
+    in_spool = (record.choice for page in traffic.pages() for record in page)
+    remaining = Counter(bool(choice.skill) for choice in in_spool if choice.start_us < seen_until_us)
+    return max(0, last_scan.calls - remaining[True]), max(0, last_scan.turns_without_call - remaining[False])
 
 
 def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Suspect]:
     """The shortlist as unsaved rows, ranked and grouped."""
     suspicious, sampled, judged = (
         {scored.choice.call_id: scored for scored in part}
-        for part in (shortlist.suspects, shortlist.sample, shortlist.judged)
+        for part in (shortlist.suspects, shortlist.sample, shortlist.judged_choices)
     )
-    as_judged = _previous_suspects(scan, judged)
-    scored = suspicious | sampled | {key: judged[key] for key in judged if key in as_judged}
+    old_suspects = _previous_suspects(scan, judged)
+    scored = suspicious | sampled | {key: judged[key] for key in judged if key in old_suspects}
     reasons = dict(zip(scored, scorer.explain(list(scored.values())), strict=True))
 
     suspects, ranked = [], []
@@ -122,8 +122,8 @@ def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Su
         suspect = Suspect(scan=scan, **fields, sampled=key in sampled, score=float(expit(scored[key].odds)))
         if is_ranked := key in suspicious:
             suspect.suggested_skill, suspect.reasons = scored[key].suggested or "", reasons[key]
-        # A verdict changes the choice's score, but the queue must go on showing it as it was when judged.
-        if old := as_judged.get(key):
+        # Keep the score and reasons that the member saw when judging, although the verdict changes them.
+        if old := old_suspects.get(key):
             suspect.score, suspect.reasons = old.score, old.reasons
             suspect.suggested_skill, is_ranked = old.suggested_skill, old.rank is not None
             suspect.sampled |= old.sampled and _same_period(old.scan, scan)
@@ -138,17 +138,17 @@ def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Su
 
 
 def _previous_suspects(scan: Scan, call_ids: Collection[CallId]) -> dict[CallId, Suspect]:
-    """These judged choices as the last scan of the same period stored them, or else the last of another."""
+    """The stored suspect for each of these judged choices, preferring the latest scan of the same period."""
     judged_traces = scan.project.verdicts.filter(undone_at=None).values("trace_id")
     rows = Suspect.objects.filter(scan__project=scan.project, trace_id__in=judged_traces)
-    best_last = sorted(
+    preferred_last = sorted(
         rows.select_related("scan"), key=lambda row: (_same_period(row.scan, scan), row.scan_id)
     )
-    return {row.call_id: row for row in best_last if row.call_id in call_ids}
+    return {row.call_id: row for row in preferred_last if row.call_id in call_ids}
 
 
 def _assign_groups(suspects: Sequence[Suspect]) -> None:
-    """Put each suspect in the group of the first earlier one with the same skills and similar words."""
+    """Group each suspect with the first earlier suspect that has the same skills and similar words."""
     texts = [follow_ups.with_history(suspect.request, suspect.history) for suspect in suspects]
     vectors = tfidf.vectors(texts)
     rows_by_skills: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -169,5 +169,5 @@ def _assign_groups(suspects: Sequence[Suspect]) -> None:
                 suspects[rows[member]].group = group
 
 
-def _same_period(scan: Scan, other: Scan) -> bool:
-    return (scan.start_us, scan.end_us) == (other.start_us, other.end_us)
+def _same_period(scan: Scan, other_scan: Scan) -> bool:
+    return (scan.start_us, scan.end_us) == (other_scan.start_us, other_scan.end_us)

@@ -4,7 +4,7 @@ from django.utils.translation import gettext_lazy as _
 
 from skillops.quality.suspects.models import Suspect
 
-MESSAGES = {
+MESSAGES = {  # `other` is the suggested skill. A code ends in `_none` where the suggestion is "no skill".
     "not_offered": _("%(skill)s was not among the skills on offer."),
     "verdict": _("A reviewer said that this same request belongs to %(other)s."),
     "verdict_none": _("A reviewer said that this same request needs no skill."),

@@ -11,13 +11,13 @@ from skillops.core.errors import Unavailable
 
 
 def die_with_parent() -> None:
-    """Exit when standard input closes, which it does however the worker at its other end stops."""
+    """Exit when standard input closes, which happens whenever the parent worker stops or is killed."""
     os.read(0, 1)
     os._exit(1)
 
 
 def main(scan_id: str) -> int:
-    os.nice(19)  # so that it takes only the time that the consumer leaves
+    os.nice(19)  # lowest priority, so that a scan never slows the consumer
     django.setup()
     from skillops.core.garbage_collection import collect_less_often
     from skillops.quality.suspects import scans

@@ -24,14 +24,14 @@ from skillops.storage import queue
 logger = logging.getLogger(__name__)
 
 RESCAN_AFTER = timedelta(days=1)
-MAX_CUSTOM_PERIODS = 5  # how many scans are kept of periods that are not weeks
+MAX_CUSTOM_PERIODS = 5  # scans kept for periods other than whole weeks
 POLL_S = 0.5
 SINGLE_THREAD_ENV = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
 
 
 @transaction.atomic
 def request(*, project: Project, start_us: int, end_us: int, by: User | None) -> Scan:
-    """Queue a scan, or reuse a waiting one of the same period. One that has begun may miss new spans."""
+    """Queue a scan, or reuse one of the same period that has not begun, and so cannot miss new spans."""
     if has_expired(project, end_us):
         raise Conflict(_("The traces of that period have expired, so there is nothing to scan."))
     period = {"project": project, "start_us": start_us, "end_us": end_us}
@@ -51,16 +51,16 @@ def latest(project: Project, start_us: int, end_us: int) -> Scan | None:
 
 
 def latest_requested(project: Project) -> Scan | None:
-    """The last finished scan that someone asked for, or else the automatic one of the latest week."""
-    done = project.scans.filter(state=Scan.State.DONE)
-    requested = done.filter(automatic=False).order_by("requested_at", "id")
-    return requested.last() or done.order_by("end_us").last()
+    """The last finished scan that someone asked for, or else the latest week's automatic scan."""
+    finished = project.scans.filter(state=Scan.State.DONE)
+    requested_scans = finished.filter(automatic=False).order_by("requested_at", "id")
+    return requested_scans.last() or finished.order_by("end_us").last()
 
 
 def schedule_weekly() -> None:
     """Queue automatic scans of this week and the last, at most daily, where they have new traffic."""
     for project in Project.objects.all():
-        this_week = Week.holding(clock.now(), project.zone)
+        this_week = Week.containing(clock.now(), project.zone)
         for week in (this_week.shifted(-1), this_week):
             period = {"start_us": week.start_us, "end_us": week.end_us}
             recent = project.scans.filter(**period, requested_at__gt=clock.now() - RESCAN_AFTER)
@@ -69,17 +69,17 @@ def schedule_weekly() -> None:
 
 
 def _has_new_traffic(project: Project, week: Week) -> bool:
-    last = latest(project, week.start_us, week.end_us)
-    seen = last.calls + last.turns_without_call if last else 0
-    if queries.count(project.id, week.start_us, week.end_us) > seen:
+    last_scan = latest(project, week.start_us, week.end_us)
+    scanned_count = last_scan.calls + last_scan.turns_without_call if last_scan else 0
+    if queries.count(project.id, week.start_us, week.end_us) > scanned_count:
         return True
     # Once the week's first days have expired, its count can fall while new calls arrive.
-    since_us = times.to_us(last.finished_at) if last and last.finished_at else week.end_us
+    since_us = times.to_us(last_scan.finished_at) if last_scan and last_scan.finished_at else week.end_us
     return since_us < week.end_us and queries.count(project.id, since_us, week.end_us) > 0
 
 
 def next_due() -> Scan | None:
-    """The first scan for which every span accepted before its request is stored. Automatic ones come last."""
+    """The first scan whose spans have all left the queue. Requested scans come before automatic scans."""
     for scan in Scan.due().order_by("automatic", "id"):
         if queue.is_consumed(scan.project_id, times.to_us(scan.requested_at)):
             return scan
@@ -87,10 +87,10 @@ def next_due() -> Scan | None:
 
 
 def run_in_process(scan: Scan) -> None:
-    from skillops.quality.suspects import ranking  # loads numpy and scipy, which the web process does without
+    from skillops.quality.suspects import ranking  # loads numpy and scipy, which the web process never needs
 
     try:
-        ranking.run(scan, previous=latest(scan.project, scan.start_us, scan.end_us))
+        ranking.run(scan, last_scan=latest(scan.project, scan.start_us, scan.end_us))
     except Exception as error:
         if jobs.is_outage(error):
             raise
@@ -101,14 +101,14 @@ def run_in_process(scan: Scan) -> None:
 def run_in_subprocess(scan: Scan) -> None:
     """Run the scan in a child process, which neither slows the worker's threads nor keeps its memory.
 
-    An automatic scan is killed as soon as a requested one is due, and runs again later.
+    An automatic scan is killed as soon as a requested scan is due, and runs again later.
     """
     command = [sys.executable, "-m", "skillops.quality.suspects.scan_process", str(scan.id)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | SINGLE_THREAD_ENV) as child:
         while child.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(POLL_S)
-            if scan.automatic and (due := next_due()) and not due.automatic:
+            if scan.automatic and (next_scan := next_due()) and not next_scan.automatic:
                 child.kill()
                 scan.refund_attempt()
                 return
@@ -127,16 +127,16 @@ def run_due(run: Callable[[Scan], None] = run_in_process) -> None:
 
 
 def _delete_old_scans(project: Project) -> None:
-    """Keep each week's latest scan, those of the last few custom periods, and the one shown by default."""
-    shown = latest_requested(project)
+    """Keep only each week's latest scan, the last few custom periods' scans, and the default scan."""
+    default = latest_requested(project)
     kept_periods: set[tuple[int, int]] = set()
-    custom = 0
+    n_custom = 0
     for scan in list(project.scans.exclude(Scan.UNFINISHED).order_by("-id")):
         period = scan.start_us, scan.end_us
-        week = Week.holding(times.to_datetime(scan.start_us + times.DAY), project.zone)
+        week = Week.containing(times.to_datetime(scan.start_us + times.DAY), project.zone)
         is_custom = period != (week.start_us, week.end_us)
-        custom += is_custom
-        if scan != shown and (period in kept_periods or (is_custom and custom > MAX_CUSTOM_PERIODS)):
+        n_custom += is_custom
+        if scan != default and (period in kept_periods or (is_custom and n_custom > MAX_CUSTOM_PERIODS)):
             scan.delete()
         elif scan.state == Scan.State.DONE:
             kept_periods.add(period)

@@ -12,7 +12,7 @@ from skillops.quality.text import follow_ups
 
 Reason = dict[str, Any]
 
-# The log-odds of a choice with no request to go by. Signals add to at least this, whatever the text says.
+# The log-odds for a choice with no usable request, and the floor to which signals are added.
 BASE_LOG_ODDS = -4.5
 # The log-odds that each signal adds. They were chosen by judgement, not fitted.
 NOT_OFFERED_ODDS = 100
@@ -21,12 +21,12 @@ SWITCHED_ODDS = 2.0
 ALTERNATE_ODDS = 1.0
 # A router's confidence below 0.7 adds 8 times the shortfall, up to 3.
 LOW_CONFIDENCE, LOW_CONFIDENCE_SLOPE, MAX_LOW_CONFIDENCE_ODDS = 0.7, 8, 3
-VERDICT_ODDS = 8
-MAJORITY_ODDS = 2  # times the log of how much more often the same text went elsewhere
+VERDICT_ODDS = 8  # the lead of the skill that a verdict names for the same text
+MAJORITY_ODDS = 2  # multiplied by the log of how many times as often the same text went to another skill
 
-BATCH_SIZE = 2000
-MIN_SIMILARITY = 0.1
-EXAMPLE_LENGTH = 120
+CHUNK_SIZE = 2000  # choices scored at a time
+MIN_SIMILARITY = 0.1  # the cosine from which a request counts as similar in a reason
+EXAMPLE_LENGTH = 120  # characters of a similar request that a reason quotes
 
 
 class ScoredChoice(NamedTuple):
@@ -36,60 +36,60 @@ class ScoredChoice(NamedTuple):
     text: str
     digest: int
     odds: float  # the log-odds that the choice is wrong
-    text_odds: float  # the same from the request alone
+    text_odds: float  # the log-odds from the request alone, without signals
     suggested: str | None  # "" for no skill; None if there is no suggestion
-    signals: Sequence[Reason]
+    signals: Sequence[Reason]  # evidence other than the request, such as a thumbs down
 
 
 class Scorer:
     def __init__(self, data: TrainingData, thumbs_down: Mapping[str, str]) -> None:
         self.data, self.traffic, self.thumbs_down = data, data.traffic, thumbs_down
-        self.classifier = Classifier(data.descriptions, data.examples)
+        self.classifier = Classifier(data.skill_words, data.examples)
 
     def score(self, page: Sequence[RoutingRecord]) -> Iterator[ScoredChoice]:
-        readable = []
+        with_text = []
         for record in page:
             if record.text and record.choice.skill in self.data.skill_index:
-                readable.append(record)
+                with_text.append(record)
             else:
                 yield self._add_signals(record, BASE_LOG_ODDS, None)
-        for first in range(0, len(readable), BATCH_SIZE):
-            batch = readable[first : first + BATCH_SIZE]
-            for record, odds, other in zip(batch, *self._text_odds(batch), strict=True):
-                yield self._add_signals(record, odds, self.data.skills[other] if other >= 0 else None)
+        for first in range(0, len(with_text), CHUNK_SIZE):
+            chunk = with_text[first : first + CHUNK_SIZE]
+            for record, odds, rival in zip(chunk, *self._text_odds(chunk), strict=True):
+                yield self._add_signals(record, odds, self.data.skills[rival] if rival >= 0 else None)
 
-    def _text_odds(self, batch: Sequence[RoutingRecord]) -> tuple[list[float], list[int]]:
+    def _text_odds(self, chunk: Sequence[RoutingRecord]) -> tuple[list[float], list[int]]:
         """For each record, the log-odds from its text, and the index of the likeliest other skill or -1."""
-        data, rows = self.data, np.arange(len(batch))
-        chosen = np.array([data.skill_index[record.choice.skill] for record in batch])
-        example_rows = np.array([data.example_rows.get(record.digest, -1) for record in batch])
-        logits = np.empty((len(batch), len(data.skills)), np.float32)
+        data, rows = self.data, np.arange(len(chunk))
+        chosen = np.array([data.skill_index[record.choice.skill] for record in chunk])
+        example_rows = np.array([data.example_rows.get(record.digest, -1) for record in chunk])
+        logits = np.empty((len(chunk), len(data.skills)), np.float32)
         logits[example_rows >= 0] = self.classifier.leave_one_out[example_rows[example_rows >= 0]]
-        if (new := np.flatnonzero(example_rows < 0)).size:
-            logits[new] = self.classifier.logits([batch[row].text.split() for row in new.tolist()])
+        if (unseen := np.flatnonzero(example_rows < 0)).size:
+            logits[unseen] = self.classifier.logits([chunk[row].text.split() for row in unseen.tolist()])
 
-        # If the same text went to another skill more often, that counts against the choice. The reverse does
-        # not count for it, since a router repeats its mistakes.
-        counts = data.choice_counts([record.digest for record in batch])
-        own = np.maximum(counts[rows, chosen, None], 1)
-        if (outvoted := np.flatnonzero((counts > own).any(axis=1))).size:
-            lead = np.log(np.maximum(counts[outvoted] / own[outvoted], 1))
+        # A choice is more suspect if the same text went to another skill more often. Being the majority
+        # does not make a choice less suspect, since a router repeats its mistakes.
+        counts = data.choice_counts([record.digest for record in chunk])
+        chosen_counts = np.maximum(counts[rows, chosen, None], 1)
+        if (outvoted := np.flatnonzero((counts > chosen_counts).any(axis=1))).size:
+            lead = np.log(np.maximum(counts[outvoted] / chosen_counts[outvoted], 1))
             level = np.maximum(logits[outvoted], logits[outvoted, chosen[outvoted], None])
             logits[outvoted] = np.where(lead > 0, level + MAJORITY_ODDS * lead, logits[outvoted])
 
-        offered = data.offered([record.choice.candidates for record in batch])
+        offered = data.offered([record.choice.candidates for record in chunk])
         offered[rows, chosen] = True
-        for row, (choice, _, digest) in enumerate(batch):
+        for row, (choice, _, digest) in enumerate(chunk):
             if digest in data.expected_skills:
                 expected = data.skill_index.get(data.expected_skills[digest], chosen[row])
                 logits[row, expected] = logits[row].max() + VERDICT_ODDS
-            for later in choice.plan[1:]:
-                # A usual first step towards the skill that the request is about is no mistake.
-                if later in data.skill_index and (habit := self.traffic.habit(choice.skill, later)):
-                    goal = logits[row, data.skill_index[later]] + np.log(habit)
-                    logits[row, chosen[row]] = np.logaddexp(logits[row, chosen[row]], goal)
-        odds, others = self.classifier.error_odds(logits, chosen, offered)
-        return odds.tolist(), others.tolist()
+            for skill in choice.plan[1:]:
+                # It is no mistake to call a skill that usually comes before the one that the request needs.
+                if skill in data.skill_index and (habit := self.traffic.habit(choice.skill, skill)):
+                    later_logit = logits[row, data.skill_index[skill]] + np.log(habit)
+                    logits[row, chosen[row]] = np.logaddexp(logits[row, chosen[row]], later_logit)
+        odds, rivals = self.classifier.error_odds(logits, chosen, offered)
+        return odds.tolist(), rivals.tolist()
 
     def _add_signals(self, record: RoutingRecord, odds: float, suggested: str | None) -> ScoredChoice:
         if not (signals := list(self._signals(record.choice))):
@@ -116,11 +116,11 @@ class Scorer:
 
     def explain(self, scored_choices: Sequence[ScoredChoice]) -> Iterator[list[Reason]]:
         """The reasons for each choice, in the same order."""
-        for first in range(0, len(scored_choices), BATCH_SIZE // 4):
-            batch = scored_choices[first : first + BATCH_SIZE // 4]
+        for first in range(0, len(scored_choices), CHUNK_SIZE // 4):
+            chunk = scored_choices[first : first + CHUNK_SIZE // 4]
             vectoriser = self.classifier.vectoriser
-            vectors = vectoriser.transform([scored.text.split() for scored in batch])
-            for scored, cosines in zip(batch, (vectors @ vectoriser.fitted.T).toarray(), strict=True):
+            vectors = vectoriser.transform([scored.text.split() for scored in chunk])
+            for scored, cosines in zip(chunk, (vectors @ vectoriser.fitted_vectors.T).toarray(), strict=True):
                 reasons = [] if scored.choice.skill else [{"code": "no_call"}]
                 if scored.text and scored.suggested in self.data.skill_index:
                     if scored.text_odds > BASE_LOG_ODDS:
@@ -130,10 +130,10 @@ class Scorer:
                 yield [*reasons, *scored.signals]
 
     def _text_reasons(self, scored: ScoredChoice, cosines: Any) -> list[Reason]:
-        """The reasons that the request gives. `cosines` are to each example, and then to each description."""
+        """Reasons from the request's text. `cosines` covers each example, then each description."""
         data, digest, size = self.data, scored.digest, len(self.data.requests)
         chosen = data.skill_index.get(scored.choice.skill)
-        other = data.skill_index[scored.suggested or NO_SKILL]
+        rival = data.skill_index[scored.suggested or NO_SKILL]
         reasons: list[Reason] = []
 
         def add(code: str, **values: Any) -> None:
@@ -143,20 +143,20 @@ class Scorer:
         if data.expected_skills.get(digest) == scored.suggested:
             add("verdict")
         counts = data.choice_counts([digest])[0]
-        if counts[other] > max(1, counts[chosen]):
-            add("same_request", count=int(counts[other]), total=int(counts.sum()))
+        if counts[rival] > max(1, counts[chosen]):
+            add("same_request", count=int(counts[rival]), total=int(counts.sum()))
         if digest in data.example_rows:
             cosines[data.example_rows[digest]] = 0
         if size:
             shares = data.examples.shares
-            of_other, of_chosen = (cosines[:size] * (shares[:, skill] > 0.5) for skill in (other, chosen))
+            to_rival, to_chosen = (cosines[:size] * (shares[:, skill] > 0.5) for skill in (rival, chosen))
             # The fourth power lets a few close examples outweigh many distant ones.
-            if of_other.max() > MIN_SIMILARITY and (of_other**4).sum() > (of_chosen**4).sum():
-                example = data.requests[of_other.argmax()]
+            if to_rival.max() > MIN_SIMILARITY and (to_rival**4).sum() > (to_chosen**4).sum():
+                example = data.requests[to_rival.argmax()]
                 ellipsis = "…" if len(example) > EXAMPLE_LENGTH else ""
                 add("similar_requests", example=example[:EXAMPLE_LENGTH] + ellipsis)
-        is_described = data.described.get(scored.suggested or NO_SKILL)
-        if is_described and cosines[size + other] > max(cosines[size:][chosen], MIN_SIMILARITY / 2):
+        is_described = data.descriptions.get(scored.suggested or NO_SKILL)
+        if is_described and cosines[size + rival] > max(cosines[size:][chosen], MIN_SIMILARITY / 2):
             add("description")
         if not reasons:
             add("close_call")

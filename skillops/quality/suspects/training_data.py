@@ -21,8 +21,8 @@ from skillops.quality.suspects.queries import RoutingChoice
 from skillops.quality.text import follow_ups, tokeniser
 from skillops.registry import skills as registry
 
-MAX_TOKENS = 200
-# If skill A is called first in this share of skill B's requests, that is a habit and not a mistake.
+MAX_TOKENS = 200  # words of a request that are used
+# Calling skill A first is a habit, not a mistake, if it happens in this share of skill B's requests.
 HABIT_SHARE = 0.1
 # Training time grows with the cube of the sum of these two.
 MAX_EXAMPLES = 5000
@@ -46,7 +46,7 @@ class RoutingRecord(NamedTuple):
     """A routing choice with the normalised text of its request."""
 
     choice: RoutingChoice
-    text: str  # tokens with spaces between; empty where the request does not say what was wanted
+    text: str  # words joined by spaces; empty if the request names no subject
     digest: int  # the text's hash
 
 
@@ -68,25 +68,25 @@ def was_not_offered(choice: RoutingChoice) -> bool:
 
 
 class Traffic:
-    """A period's routing choices, read once into a temporary file, and counts over them."""
+    """A period's routing choices, read once into a temporary file (`spool`), with counts over them."""
 
-    def __init__(self, project_id: int, spool: IO[bytes], judged: Collection[CallId]) -> None:
-        self.project_id, self.spool, self.judged = project_id, spool, judged
-        self.in_period: list[bool] = []  # for each page
+    def __init__(self, project_id: int, spool: IO[bytes], judged_ids: Collection[CallId]) -> None:
+        self.project_id, self.spool, self.judged_ids = project_id, spool, judged_ids
+        self.in_period: list[bool] = []  # for each page: False if it is from before the period
         self.skill_index: dict[str, int] = {}
         # The text hash and skill index of each choice that can be learned from.
         self.hashes, self.skills = array("q"), array("i")
         self.offered_skills: set[str] = set()
-        self.succeeded: set[str] = set()
-        self.candidate_lists: Counter[bool] = Counter()  # by whether the chosen skill was missing from them
+        self.succeeded_skills: set[str] = set()
+        self.candidate_lists: Counter[bool] = Counter()  # key: the list lacked the chosen skill
         self.requests_by_skill: Counter[str] = Counter()
-        self.sequences: Counter[tuple[str, str]] = Counter()  # requests by their first skill and a later one
+        self.sequences: Counter[tuple[str, str]] = Counter()  # requests, by first skill and later skill
 
     def add(self, choices: list[RoutingChoice], *, in_period: bool) -> None:
         page = self._to_records(choices)
         for choice, text, digest in page:
             if not choice.failed:
-                self.succeeded.add(choice.skill)
+                self.succeeded_skills.add(choice.skill)
             if choice.candidates:
                 self.candidate_lists[was_not_offered(choice)] += 1
                 self.offered_skills |= candidate_names(choice.candidates)
@@ -94,9 +94,9 @@ class Traffic:
                 continue
             for skill in choice.plan or (choice.skill,):
                 self.requests_by_skill[skill] += 1
-            for later in choice.plan[1:]:
-                self.sequences[choice.skill, later] += 1
-            if text and choice.call_id not in self.judged:
+            for later_skill in choice.plan[1:]:
+                self.sequences[choice.skill, later_skill] += 1
+            if text and choice.call_id not in self.judged_ids:
                 self.hashes.append(digest)
                 self.skills.append(self.skill_index.setdefault(choice.skill, len(self.skill_index)))
         pickle.dump([(*choice, text, digest) for choice, text, digest in page], self.spool)
@@ -115,23 +115,23 @@ class Traffic:
         return self.candidate_lists[True] <= max(self.candidate_lists[False], 10)
 
     def habit(self, first: str, later: str) -> float:
-        """From 0 to 1, how usual it is to call `first` before `later`, not counting the call in question."""
+        """How usual it is to call `first` before `later`, from 0 to 1. The call being scored is left out."""
         share = max(0, self.sequences[first, later] - 1) / max(1, self.requests_by_skill[later])
         return min(1, share / HABIT_SHARE)
 
     def _to_records(self, choices: list[RoutingChoice]) -> list[RoutingRecord]:
         first_calls = [choice for choice in choices if choice.step == 1]
         requests = {choice.request for choice in first_calls}
-        standalone = {text: normalise(text) for text in requests if not follow_ups.needs_history(text)}
-        dependent = [choice for choice in first_calls if choice.request not in standalone]
-        turns = [(choice.start_us, choice.trace_id, choice.session_id) for choice in dependent]
+        text_by_request = {text: normalise(text) for text in requests if not follow_ups.needs_history(text)}
+        follow_up_calls = [choice for choice in first_calls if choice.request not in text_by_request]
+        turns = [(choice.start_us, choice.trace_id, choice.session_id) for choice in follow_up_calls]
         histories = queries.histories(self.project_id, turns)
         page = []
         for choice in choices:
             if choice.step > 1 or choice.asked_back:
                 text = ""
-            elif choice.request in standalone:
-                text = standalone[choice.request]
+            elif choice.request in text_by_request:
+                text = text_by_request[choice.request]
             else:
                 text = _follow_up_text(choice, histories.get(choice.trace_id, []))
             page.append(RoutingRecord(choice, text, text_hash(text)))
@@ -141,10 +141,10 @@ class Traffic:
 def _follow_up_text(choice: RoutingChoice, history: list[dict[str, str]]) -> str:
     """The text of a request that needs its history, such as "OK".
 
-    One that led to no call has no text, unless it answered a question.
+    A follow-up that led to no call gets no text, unless it answered the agent's question.
     """
-    asked = history and history[-1]["content"].rstrip().endswith(("?", "？"))
-    return normalise(choice.request, history) if asked or (history and choice.skill) else ""
+    is_answer = history and history[-1]["content"].rstrip().endswith(("?", "？"))
+    return normalise(choice.request, history) if is_answer or (history and choice.skill) else ""
 
 
 class TrainingData:
@@ -152,30 +152,29 @@ class TrainingData:
 
     def __init__(self, project: Project, traffic: Traffic, verdicts: Sequence[VerdictExample]) -> None:
         self.traffic = traffic
-        registered = list(project.skills.all())
-        # Each registered skill's description.
-        self.described = {
-            skill.name: registry.current_version(skill).behaviour.description for skill in registered
+        registry_skills = list(project.skills.all())
+        self.descriptions = {  # of the registered skills
+            skill.name: registry.current_version(skill).behaviour.description for skill in registry_skills
         }
         latest_verdicts = {
             text: verdict
             for verdict in verdicts[-MAX_VERDICTS:]
-            if verdict.history or not follow_ups.needs_history(verdict.request)  # or it cannot be understood
+            if verdict.history or not follow_ups.needs_history(verdict.request)  # a lone "OK" is no use
             if (text := normalise(verdict.request, verdict.history))
         }
         # The right skill for each judged text, by the text's hash.
-        self.expected_skills = {text_hash(text): one.expected_skill for text, one in latest_verdicts.items()}
+        self.expected_skills = {text_hash(text): row.expected_skill for text, row in latest_verdicts.items()}
         expected = set(self.expected_skills.values())
-        known = {*self.described, *traffic.skill_index, *traffic.offered_skills, *expected}
-        usage, described = traffic.requests_by_skill, self.described
-        ordered = sorted(known, key=lambda one: (one not in expected, -usage[one], one not in described, one))
-        self.skills = ordered[:MAX_SKILLS] or [NO_SKILL]
+        names = list({*self.descriptions, *traffic.skill_index, *traffic.offered_skills, *expected})
+        usage, descriptions = traffic.requests_by_skill, self.descriptions
+        names.sort(key=lambda name: (name not in expected, -usage[name], name not in descriptions, name))
+        self.skills = names[:MAX_SKILLS] or [NO_SKILL]
         self.skill_index = {name: number for number, name in enumerate(self.skills)}
-        switched_off = {skill.name for skill in registered if skill.release.switched_off}
+        switched_off = {skill.name for skill in registry_skills if skill.release.switched_off}
         # A name that always failed, or was tried once or twice, may be made up, so it is never suggested.
-        proven = {name for name in traffic.succeeded if traffic.requests_by_skill[name] > 2}
-        usable = {*self.described, *traffic.offered_skills, *expected, *proven} - switched_off
-        self.usable = np.array([name in usable for name in self.skills])
+        proven = {name for name in traffic.succeeded_skills if traffic.requests_by_skill[name] > 2}
+        suggestible = {*self.descriptions, *traffic.offered_skills, *expected, *proven} - switched_off
+        self.is_suggestible = np.array([name in suggestible for name in self.skills])
 
         # `counts` says how often each distinct text, in the order of `hashes`, went to each skill.
         reindexed = np.array([self.skill_index.get(name, -1) for name in traffic.skill_index], int)
@@ -184,56 +183,57 @@ class TrainingData:
         shape = len(self.hashes) + 1, len(self.skills)  # the last row stands for an unknown text
         self.counts = sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, chosen[chosen >= 0])), shape)
         self.example_rows: dict[int, int] = {}  # by text hash
-        self.requests: list[str] = []  # of the examples, as they were said
+        self.requests: list[str] = []  # each example's original request
         self.examples = self._build_examples(latest_verdicts)
 
     @property
-    def descriptions(self) -> list[list[str]]:
+    def skill_words(self) -> list[list[str]]:
         """The words of each skill's name and description."""
-        texts = (f"{tokeniser.split_camel_case(name)} {self.described.get(name, '')}" for name in self.skills)
+        split_name = tokeniser.split_camel_case
+        texts = (f"{split_name(name)} {self.descriptions.get(name, '')}" for name in self.skills)
         return [tokeniser.split_normalised(text) for text in texts]
 
     def choice_counts(self, hashes: Sequence[int]) -> NDArray:
         """For each text hash, how often that text went to each skill."""
-        wanted = np.array(hashes, np.int64)
-        rows = np.searchsorted(self.hashes, wanted)
-        found = rows < len(self.hashes)
-        found[found] = self.hashes[rows[found]] == wanted[found]
-        return self.counts[np.where(found, rows, len(self.hashes))].toarray()
+        hash_array = np.array(hashes, np.int64)
+        rows = np.searchsorted(self.hashes, hash_array)
+        is_known = rows < len(self.hashes)
+        is_known[is_known] = self.hashes[rows[is_known]] == hash_array[is_known]
+        return self.counts[np.where(is_known, rows, len(self.hashes))].toarray()
 
     def offered(self, candidates: Sequence[str]) -> NDArray:
         """For each list of candidates as it is stored, which skills could have been chosen."""
-        offered = np.tile(self.usable, (len(candidates), 1))
-        for row, stored in enumerate(candidates):
-            if listed := candidate_names(stored):
-                columns = [self.skill_index[name] for name in (*listed, NO_SKILL) if name in self.skill_index]
+        offered = np.tile(self.is_suggestible, (len(candidates), 1))
+        for row, json_list in enumerate(candidates):
+            if names := candidate_names(json_list):
+                columns = [self.skill_index[name] for name in (*names, NO_SKILL) if name in self.skill_index]
                 offered[row] = False
                 offered[row, columns] = True
         return offered
 
     def _draw_hashes(self, size: int) -> set[int]:
-        """Draw from each skill in turn, so that a rare one keeps all its texts. Hash order is random."""
+        """Draw texts from each skill in rotation, so a rare skill keeps all its texts. Order is random."""
         entries = self.counts.tocsc().tocoo()
-        turns = np.arange(entries.nnz) - np.searchsorted(entries.col, entries.col)
-        in_turn = entries.row[np.argsort(turns, kind="stable")]
-        first_seen = np.sort(np.unique(in_turn, return_index=True)[1])
-        return set(self.hashes[in_turn[first_seen[:size]]].tolist())
+        rounds = np.arange(entries.nnz) - np.searchsorted(entries.col, entries.col)
+        draw_order = entries.row[np.argsort(rounds, kind="stable")]
+        first_seen = np.sort(np.unique(draw_order, return_index=True)[1])
+        return set(self.hashes[draw_order[first_seen[:size]]].tolist())
 
     def _build_examples(self, verdicts: Mapping[str, VerdictExample]) -> Examples:
         # By hash, each example's text, request and candidates. Those with a verdict come first.
-        found = {text_hash(text): (text, verdict.request, "") for text, verdict in verdicts.items()}
-        wanted = self._draw_hashes(MAX_EXAMPLES - len(found)) - set(found)
+        examples = {text_hash(text): (text, verdict.request, "") for text, verdict in verdicts.items()}
+        drawn_hashes = self._draw_hashes(MAX_EXAMPLES - len(examples)) - set(examples)
         for page in self.traffic.pages(with_lookback=True):
             for choice, text, digest in page:
-                if digest in wanted:
-                    found.setdefault(digest, (text, choice.request, choice.candidates))
-        self.example_rows = {digest: row for row, digest in enumerate(found)}
-        self.requests = [request for _, request, _ in found.values()]
-        labels, weights = self.choice_counts(list(found)), np.ones(len(found))
+                if digest in drawn_hashes:
+                    examples.setdefault(digest, (text, choice.request, choice.candidates))
+        self.example_rows = {digest: row for row, digest in enumerate(examples)}
+        self.requests = [request for _, request, _ in examples.values()]
+        labels, weights = self.choice_counts(list(examples)), np.ones(len(examples))
         for row, verdict in enumerate(verdicts.values()):
             labels[row], weights[row] = 0, VERDICT_WEIGHT
             if verdict.expected_skill in self.skill_index:
                 labels[row, self.skill_index[verdict.expected_skill]] = 1
-        offered = self.offered([candidates for _, _, candidates in found.values()]) | (labels > 0)
+        offered = self.offered([candidates for _, _, candidates in examples.values()]) | (labels > 0)
         shares = labels / np.maximum(labels.sum(axis=1, keepdims=True), 1)
-        return Examples([text.split() for text, _, _ in found.values()], shares, weights, offered)
+        return Examples([text.split() for text, _, _ in examples.values()], shares, weights, offered)

@@ -1,4 +1,4 @@
-"""Review weeks. One runs from Monday to Monday in the project's time zone, and is named by its Monday."""
+"""Review weeks. A week runs from Monday to Monday in the project's time zone, and is named by its Monday."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -19,15 +19,15 @@ class Week:
     zone: tzinfo
 
     @classmethod
-    def holding(cls, moment: datetime, zone: tzinfo) -> Self:
+    def containing(cls, moment: datetime, zone: tzinfo) -> Self:
         day = moment.astimezone(zone).date()
         return cls(day - timedelta(days=day.weekday()), zone)
 
     @classmethod
     def named(cls, text: str, zone: tzinfo) -> Self:
-        """The week with this date in it, or an ISO week such as 2026-W52. Empty text means this week."""
+        """The week for a date, or for an ISO week such as 2026-W52. Empty text means this week."""
         if not text:
-            return cls.holding(clock.now(), zone)
+            return cls.containing(clock.now(), zone)
         try:
             day = date.fromisoformat(text.strip())
         except ValueError:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from skillops.masking import masks
 
-# Words that agree, refuse, point or hand over a number, and say nothing about what is wanted.
+# Words that agree, refuse, point at something or give a number, without naming a subject.
 _FILLER = re.compile(
     r"(?>\b(?:yes|yeah|yep|yup|no|nope|ok|okay|sure|please|pls|right|correct|fine|alright|confirm|confirmed"
     r"|go|ahead|on|do|it|its|s|is|that|this|one|the|first|second|third|last|same|again|try|continue|proceed"
@@ -14,8 +14,8 @@ _FILLER = re.compile(
     r"|没问题|可以|确认|确定|同意|继续|麻烦|订?单号|第[一二三]|再试|一[次下]|[好的是对嗯行要不用就这那个样吧啊呀哦了请你]"
     r"|[\W_])*+"
 )
-MAX_FILLER_LENGTH = 60
-HISTORY_TURNS = 3
+MAX_FILLER_LENGTH = 60  # characters; a longer request is never a follow-up
+HISTORY_TURNS = 3  # how many earlier turns are read with a follow-up
 
 
 def needs_history(request: str) -> bool:
@@ -25,7 +25,7 @@ def needs_history(request: str) -> bool:
 
 
 def with_history(request: str, history: Sequence[Mapping[str, str]]) -> str:
-    """The request. A follow-up is preceded by the history, back to the last request that had a subject."""
+    """The request as it is, or a follow-up after the messages since the last request with a subject."""
     if not needs_history(request):
         return request
     messages = [request]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from skillops.quality.text import tokeniser
 
-Phrase = tuple[str, ...]  # its words
+Phrase = tuple[str, ...]  # the phrase's words, without case
 
-# An id or an address is one word, so that `u1` is not found in `u1-b`.
+# These characters do not split a word, so that the id `u1` is not found in `u1-b`.
 _JOINERS = ".@-"
 
 
@@ -23,13 +23,13 @@ def length(phrase: Phrase) -> int:
 class PhraseFinder:
     def __init__(self, phrases: Iterable[Phrase]) -> None:
         self.phrases = set(phrases) - {()}
-        # The phrases' lengths by their first two words, so that most positions in a text cost two look-ups.
+        # Word counts of the phrases by their first two words, so most positions cost only two look-ups.
         self._sizes: dict[Phrase, set[int]] = defaultdict(set)
         for phrase in self.phrases:
             self._sizes[phrase[:2]].add(len(phrase))
 
     def find(self, text: str) -> Iterator[tuple[Phrase, int, int]]:
-        """Every occurrence with its start and end, in order of start. They may overlap."""
+        """Each occurrence of a phrase with its start and end, in order. Occurrences may overlap."""
         tokens = tokeniser.locate(text, joiners=_JOINERS) if self.phrases else []
         words = tuple(word for word, _start, _end in tokens)
         for at in range(len(words)):
@@ -37,14 +37,13 @@ class PhraseFinder:
                 if at + size <= len(words) and (phrase := words[at : at + size]) in self.phrases:
                     yield phrase, tokens[at][1], tokens[at + size - 1][2]
 
-    def found(self, text: str) -> set[Phrase]:
-        """The phrases that occur in the text."""
+    def phrases_in(self, text: str) -> set[Phrase]:
         return {phrase for phrase, _start, _end in self.find(text)}
 
     def replace(self, text: str, replacement: str) -> str:
-        pieces, copied_to = [], 0
+        pieces, cursor = [], 0
         for _phrase, start, end in self.find(text):
-            if start >= copied_to:
-                pieces += [text[copied_to:start], replacement]
-            copied_to = max(copied_to, end)
-        return "".join([*pieces, text[copied_to:]])
+            if start >= cursor:
+                pieces += [text[cursor:start], replacement]
+            cursor = max(cursor, end)
+        return "".join([*pieces, text[cursor:]])

@@ -1,4 +1,4 @@
-"""Terms say what a text is about. They are stemmed words and pairs of Chinese characters, less stop words."""
+"""Extracts a text's terms: its stemmed words and pairs of Chinese characters, without stop words."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -19,7 +19,7 @@ _CHINESE_STOP_WORDS = re.compile(
 
 
 def locate(text: str) -> Iterator[tokeniser.Token]:
-    """Each term, with its start and end."""
+    """Each term, with its start and end in the text."""
     text = _CHINESE_STOP_WORDS.sub(lambda word: " " * len(word[0]), text)
     for word, start, end in tokeniser.locate(text):
         if tokeniser.is_unspaced(word):
@@ -35,16 +35,16 @@ def extract(text: str) -> frozenset[str]:
 
 def stated_purpose(description: str) -> str:
     """The description without its labels, and without the sentences that say what the skill is not for."""
-    parsed = sentences.parse(description)
-    return "\n".join(sentence.text for sentence in parsed if Part.NOT_FOR not in sentence.parts)
+    all_sentences = sentences.parse(description)
+    return "\n".join(sentence.text for sentence in all_sentences if Part.NOT_FOR not in sentence.parts)
 
 
 def as_written(text: str, terms: Collection[str]) -> list[str]:
     """These terms as the text spells them, with overlapping pairs of characters joined up again."""
-    spans: list[list[int]] = []  # start and end
+    ranges: list[list[int]] = []  # start and end
     for term, start, end in locate(text):
-        if term in terms and spans and start < spans[-1][1]:
-            spans[-1][1] = end
+        if term in terms and ranges and start < ranges[-1][1]:
+            ranges[-1][1] = end
         elif term in terms:
-            spans.append([start, end])
-    return list(dict.fromkeys(text[start:end].lower() for start, end in spans))
+            ranges.append([start, end])
+    return list(dict.fromkeys(text[start:end].lower() for start, end in ranges))

@@ -1,4 +1,4 @@
-"""The one way in which text is cut into words.
+"""Cuts text into words, for all of routing quality.
 
 A word is a run of letters and digits, without case. Chinese and Japanese have no spaces, so each of their
 characters is a word.
@@ -9,8 +9,8 @@ from functools import cache
 
 from skillops.masking import masks
 
-HAN = "\u3400-\u9fff"
-_UNSPACED = f"\u3040-\u30ff{HAN}"
+HAN = "\u3400-\u9fff"  # the Chinese characters, as a range for a regular expression
+_UNSPACED = f"\u3040-\u30ff{HAN}"  # Japanese kana too
 _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
 _NUMBER = re.compile(r"\d+")
 _CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])")

@@ -18,8 +18,9 @@ from tests.support.workbooks import xlsx
 HISTORY = [{"role": "user", "content": "我要退款"}, {"role": "assistant", "content": "确认退款吗？"}]
 
 
-def answers(member, **query):
-    return [(one["request"], one["expected_skill"]) for one in member.get("cases", **query)["results"]][::-1]
+def listed_cases(member, **query):
+    """Each case's request and expected skill, oldest first."""
+    return [(row["request"], row["expected_skill"]) for row in member.get("cases", **query)["results"]][::-1]
 
 
 def test_cases_are_added_once_edited_listed_by_skill_and_audited(admin):
@@ -29,9 +30,13 @@ def test_cases_are_added_once_edited_listed_by_skill_and_audited(admin):
     assert admin.post("cases", {"request": "快递到哪了", "expected_skill": "order"}).status_code == 409
     add(admin, "快递到哪了", "refund", history=HISTORY)
 
-    assert answers(admin, skill="order") == answers(admin, kind="negative") == [("快递到哪了", "parcel")]
-    assert answers(admin, kind="none") == answers(admin, q="HELL") == [("hello", None)]
-    sets = {one["skill"]: (one["positive"], one["negative"]) for one in admin.get("cases/sets")["results"]}
+    assert (
+        listed_cases(admin, skill="order")
+        == listed_cases(admin, kind="negative")
+        == [("快递到哪了", "parcel")]
+    )
+    assert listed_cases(admin, kind="none") == listed_cases(admin, q="HELL") == [("hello", None)]
+    sets = {row["skill"]: (row["positive"], row["negative"]) for row in admin.get("cases/sets")["results"]}
     assert sets == {"order": (0, 1), "parcel": (1, 0), "refund": (1, 0)}
 
     edited = admin.post(f"cases/{first['id']}", {"request": "my secret parcel"}, "patch").json()
@@ -43,7 +48,7 @@ def test_cases_are_added_once_edited_listed_by_skill_and_audited(admin):
 
 
 @pytest.mark.parametrize(
-    ("fields", "named"),
+    ("fields", "message"),
     [
         ({"request": " "}, "request"),
         ({"request": "x" * 16_001}, "longer than 16000"),
@@ -55,25 +60,27 @@ def test_cases_are_added_once_edited_listed_by_skill_and_audited(admin):
         ({"history": "[{"}, "not the JSON"),
     ],
 )
-def test_a_bad_case_is_refused_with_its_cause(admin, fields, named):
+def test_an_invalid_case_is_refused_with_the_reason(admin, fields, message):
     response = admin.post("cases", {"request": "r", "expected_skill": "a"} | fields)
-    assert (response.status_code, named in response.json()["detail"]) == (400, True), response.content
+    assert (response.status_code, message in response.json()["detail"]) == (400, True), response.content
 
 
-@pytest.mark.parametrize("ending", ["csv", "jsonl"])
-def test_an_export_reads_back_the_same_in_another_project(admin, member, make_project, ending):
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+def test_an_export_reads_back_the_same_in_another_project(admin, member, make_project, extension):
     add(admin, '=SUM(A1), "quoted"\n第二行', "none", expected_params='{"n": 12345678901234567890.10}')
     add(admin, "好的", "退款", history=HISTORY, candidates=["退款", "b"], negative_for="b", user_id="007")
     add(admin, "'tis nothing", note="-")
-    exported = admin.api.get(f"/api/v1/cases.{ending}").content
-    other = member("editor", project=make_project())
+    exported = admin.api.get(f"/api/v1/cases.{extension}").content
+    outsider = member("editor", project=make_project())
 
-    assert [upload(other, exported).json()[count] for count in ("added", "unchanged")] == [3, 3]
-    again = other.api.get(f"/api/v1/cases.{ending}").content
-    assert re.sub(rb'"c\d+-', b"", again) == re.sub(rb'"c\d+-', b"", exported)  # but for the ids
-    stored = [list(one.project.cases.values_list(*case_fields.FIELDS)) for one in (admin, other)]
+    assert [upload(outsider, exported).json()[count] for count in ("added", "unchanged")] == [3, 3]
+    second_export = outsider.api.get(f"/api/v1/cases.{extension}").content
+    assert re.sub(rb'"c\d+-', b"", second_export) == re.sub(
+        rb'"c\d+-', b"", exported
+    )  # apart from the cases' ids
+    stored = [list(user.project.cases.values_list(*case_fields.FIELDS)) for user in (admin, outsider)]
     assert stored[0] == stored[1]
-    assert ending == "jsonl" or (exported.startswith(b"\xef\xbb\xbf") and b"\"'=SUM" in exported)
+    assert extension == "jsonl" or (exported.startswith(b"\xef\xbb\xbf") and b"\"'=SUM" in exported)
 
 
 @pytest.mark.parametrize(
@@ -88,11 +95,11 @@ def test_an_export_reads_back_the_same_in_another_project(admin, member, make_pr
 )
 def test_files_as_people_save_them_give_the_same_cases(admin, content):
     assert upload(admin, content).json()["unregistered"] == ["parcel"]
-    assert answers(admin) == [("查快递", "parcel"), ("你好", None)]
+    assert listed_cases(admin) == [("查快递", "parcel"), ("你好", None)]
 
 
 @pytest.mark.parametrize(
-    ("content", "named"),
+    ("content", "message"),
     [
         ("request,expected_skill\na,x\nb, or c,x\n", "Line 3: The row has 3 cells"),
         ("request,expected_skill\na,x\na,y\n", "Line 3, expected_skill: Line 2 has the same request"),
@@ -106,9 +113,9 @@ def test_files_as_people_save_them_give_the_same_cases(admin, content):
         (b"PK\x03\x04 cut off", "not a readable .xlsx"),
     ],
 )
-def test_a_file_with_an_error_names_it_and_changes_nothing(admin, content, named):
-    assert named in upload(admin, content).json()["detail"]
-    assert answers(admin) == []
+def test_a_file_with_an_error_names_it_and_changes_nothing(admin, content, message):
+    assert message in upload(admin, content).json()["detail"]
+    assert listed_cases(admin) == []
 
 
 def test_a_workbook_is_read_as_it_is_shown(admin):
@@ -125,20 +132,20 @@ def test_a_workbook_is_read_as_it_is_shown(admin):
     )
     detail = upload(admin, content).json()["detail"]
     assert "Only the sheet Sheet was read. Columns that were not read: Reviewed." in detail
-    assert answers(admin) == [("查快递\n单号 7", "parcel"), ("快递到哪了", "parcel"), ("10086", None)]
+    assert listed_cases(admin) == [("查快递\n单号 7", "parcel"), ("快递到哪了", "parcel"), ("10086", None)]
     assert admin.project.cases.values_list("user_id", "note").earliest("id") == ("007", "1.5")
 
 
 def test_an_export_that_is_saved_as_a_workbook_changes_nothing(admin):
     add(admin, "=SUM(A1)", "none", expected_params={"n": 1}, history=HISTORY, user_id="007")
     exported = admin.api.get("/api/v1/cases.csv").content.decode("utf-8-sig")
-    done = upload(admin, xlsx(*csv.reader(io.StringIO(exported)))).json()
-    assert (done["added"], done["changed"], done["unchanged"]) == (0, 0, 1)
+    result = upload(admin, xlsx(*csv.reader(io.StringIO(exported)))).json()
+    assert (result["added"], result["changed"], result["unchanged"]) == (0, 0, 1)
     assert 'accept=".xlsx,' in admin.page("cases")
 
 
 @pytest.mark.parametrize(
-    ("rows", "options", "named"),
+    ("rows", "options", "message"),
     [
         ([["a", "x", 123456789012345678]], {}, "Line 2, user_id"),
         ([["a", "x"], [date(2026, 3, 4), "x"]], {}, "Line 3, request"),
@@ -147,10 +154,10 @@ def test_an_export_that_is_saved_as_a_workbook_changes_nothing(admin):
         ([], {}, "no cases"),
     ],
 )
-def test_a_workbook_with_an_error_names_it_and_changes_nothing(admin, rows, options, named):
+def test_a_workbook_with_an_error_names_it_and_changes_nothing(admin, rows, options, message):
     response = upload(admin, xlsx(["request", "expected_skill", "user_id"], *rows, **options))
-    assert (response.status_code, named in response.json()["detail"]) == (400, True), response.content
-    assert answers(admin) == []
+    assert (response.status_code, message in response.json()["detail"]) == (400, True), response.content
+    assert listed_cases(admin) == []
 
 
 def test_an_import_updates_only_its_columns_and_respects_the_limit(admin, monkeypatch):
@@ -161,15 +168,22 @@ def test_an_import_updates_only_its_columns_and_respects_the_limit(admin, monkey
     assert upload(admin, "request,expected_skill\nb,y\nc,y\n").status_code == 413
 
 
-def test_a_team_starts_from_a_sample_and_is_offered_similar_requests(admin, member):
+def test_a_team_labels_a_sample_and_is_offered_similar_requests(admin, member):
     GovernedSkill(admin, "parcel").register("1", "low")
-    asked = ["where is my parcel today", "where is my parcel now", "where is my parcel now", "pay the bill"]
-    asked += ["Hi, where is my parcel today? Thanks"]
-    asked += [f"topic {a}{b}" for a in "abcdefghijk" for b in "abcdefghij"]
-    admin.send(*(event("s", "order", trace_id=f"t{n}", at=n, context=text) for n, text in enumerate(asked)))
+    requests = [
+        "where is my parcel today",
+        "where is my parcel now",
+        "where is my parcel now",
+        "pay the bill",
+    ]
+    requests += ["Hi, where is my parcel today? Thanks"]
+    requests += [f"topic {a}{b}" for a in "abcdefghijk" for b in "abcdefghij"]
+    admin.send(
+        *(event("s", "order", trace_id=f"t{n}", at=n, context=text) for n, text in enumerate(requests))
+    )
     assert "Label 100 real requests" in admin.page("cases")
     sample = admin.get("cases/sample")["results"]
-    assert len({one["request"] for one in sample}) == 100
+    assert len({row["request"] for row in sample}) == 100
 
     admin.post("cases/sample", sample[0] | {"expected_skill": None})
     assert admin.get("cases/sample")["results"] == sample[1:]
@@ -180,14 +194,14 @@ def test_a_team_starts_from_a_sample_and_is_offered_similar_requests(admin, memb
     assert "Did you mean parcel?" in admin.post("cases/sample", label).json()["detail"]
     case = admin.post("cases/sample", label | {"expected_skill": "parcel"}).json()
     similar = admin.get(f"cases/{case['id']}/similar")["results"]
-    assert [one["request"] for one in similar] == ["where is my parcel now"]
+    assert [row["request"] for row in similar] == ["where is my parcel now"]
     assert "where is my parcel now" in member("viewer").page("cases", case=case["id"])
     [added] = admin.post(f"cases/{case['id']}/similar", {"calls": similar}).json()["results"]
     assert (added["expected_skill"], added["negative_for"]) == ("parcel", "order")
     assert admin.get(f"cases/{case['id']}/similar")["results"] == []
 
 
-def test_a_case_needs_no_trace_and_its_text_stays_text(admin):
+def test_a_case_needs_no_trace_and_its_text_is_escaped_on_the_page(admin):
     case = add(admin, "<img src=x>", "a", trace_id="expired", note="</textarea><b>")
     html = admin.page("cases", case=case["id"])
     assert "&lt;img src=x&gt;" in html
@@ -204,26 +218,33 @@ def test_cases_without_a_live_skill_are_not_evaluated_and_do_not_fail(admin):
     assert "No skill is live" in admin.page(f"evals/{run['id']}")
 
 
-@pytest.mark.parametrize("ending", ["csv", "jsonl"])
-def test_an_old_export_keeps_later_edits_and_is_refused_where_both_changed(admin, ending):
-    one, two = add(admin, "查快递", "order", note="first"), add(admin, "退款", "pay")
-    exported = admin.api.get(f"/api/v1/cases.{ending}").content.decode()
-    admin.post(f"cases/{one['id']}", {"expected_skill": "parcel"}, "patch")
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+def test_importing_an_old_export_keeps_later_edits_and_refuses_clashing_ones(admin, extension):
+    parcel_case, refund_case = add(admin, "查快递", "order", note="first"), add(admin, "退款", "pay")
+    exported = admin.api.get(f"/api/v1/cases.{extension}").content.decode()
+    admin.post(f"cases/{parcel_case['id']}", {"expected_skill": "parcel"}, "patch")
 
-    done = upload(admin, exported.replace('"first"', '"second"').replace('"pay"', '"refund"')).json()
-    assert (done["changed"], done["kept"], "keep those edits" in done["detail"]) == (2, [one["id"]], True)
-    assert admin.get(f"cases/{one['id']}") == one | {"expected_skill": "parcel", "note": "second"}
-    assert admin.get(f"cases/{two['id']}")["expected_skill"] == "refund"
+    result = upload(admin, exported.replace('"first"', '"second"').replace('"pay"', '"refund"')).json()
+    assert (result["changed"], result["kept"], "keep those edits" in result["detail"]) == (
+        2,
+        [parcel_case["id"]],
+        True,
+    )
+    assert admin.get(f"cases/{parcel_case['id']}") == parcel_case | {
+        "expected_skill": "parcel",
+        "note": "second",
+    }
+    assert admin.get(f"cases/{refund_case['id']}")["expected_skill"] == "refund"
 
-    clashing = exported.replace('"order"', '"track"')
-    refusal = upload(admin, clashing)
+    clashing_export = exported.replace('"order"', '"track"')
+    refusal = upload(admin, clashing_export)
     assert (refusal.status_code, 'now has "parcel"' in refusal.json()["detail"]) == (409, True)
-    assert answers(admin) == [("查快递", "parcel"), ("退款", "refund")]
-    assert upload(admin, re.sub(r'"c\d+-[^"]+"', '""', clashing)).status_code == 200
-    assert answers(admin) == [("查快递", "track"), ("退款", "pay")]
+    assert listed_cases(admin) == [("查快递", "parcel"), ("退款", "refund")]
+    assert upload(admin, re.sub(r'"c\d+-[^"]+"', '""', clashing_export)).status_code == 200
+    assert listed_cases(admin) == [("查快递", "track"), ("退款", "pay")]
 
 
-def test_a_typed_case_loses_api_keys_and_its_note_is_masked_but_it_stays_passable(admin):
+def test_a_typed_case_loses_api_keys_and_its_note_is_masked_but_other_values_stay(admin):
     key = "sk-proj-4f9Qx7Lm2Zr8Tb1Vc6Yd3Kp0"
     fields = {
         "request": f"用 {key} 给 13800138000 买 ETH",
@@ -248,8 +269,8 @@ def test_a_verdict_gives_its_params_the_masks_of_its_request_and_masks_its_note(
     admin.send(event("s", "order", trace_id="t", context="I am Mia, on 138-0013-8000"))
     params = {"to": 13800138000, "first_name": "Mia"}
     verdict = {"trace_id": "t", "span_id": "s", "kind": "wrong_params", "note": "call 13800138000"}
-    given = admin.post("verdicts", verdict | {"expected_params": params, "make_case": True}).json()
-    case = admin.get(f"cases/{given['case_id']}")
+    stored_verdict = admin.post("verdicts", verdict | {"expected_params": params, "make_case": True}).json()
+    case = admin.get(f"cases/{stored_verdict['case_id']}")
     [mask] = MASK.findall(case["request"])
-    assert (given["note"], case["expected_params"]) == (f"call {mask}", params | {"to": mask})
+    assert (stored_verdict["note"], case["expected_params"]) == (f"call {mask}", params | {"to": mask})
     assert "13800138000" not in repr(list(admin.project.verdicts.values()))

@@ -12,8 +12,10 @@ from skillops.quality.text import quoting, sentences
 from tests.support.cases import add
 from tests.support.governance import GovernedSkill
 
-PARCEL = "Tracks a parcel and its delivery date. Use when the user asks where a parcel is."
-ORDER = "Shows what an order cost, and tracks a parcel and its delivery date. Use when asked about a payment."
+PARCEL_DESCRIPTION = "Tracks a parcel and its delivery date. Use when the user asks where a parcel is."
+ORDER_DESCRIPTION = (
+    "Shows what an order cost, and tracks a parcel and its delivery date. Use when asked about a payment."
+)
 
 
 @pytest.mark.parametrize(
@@ -34,11 +36,11 @@ ORDER = "Shows what an order cost, and tracks a parcel and its delivery date. Us
 )
 def test_a_missing_part_is_named_in_prose_and_under_labels(description, lacks):
     assert sentences.missing_parts(description) == lacks.split()
-    assert "".join(one.label + one.text for one in sentences.parse(description)) == description
+    assert "".join(sentence.label + sentence.text for sentence in sentences.parse(description)) == description
 
 
 @pytest.mark.parametrize(
-    ("mine", "theirs", "shares"),
+    ("description", "other_description", "shares"),
     [
         ("ant bee cat dog elk fox gnu hen ibis jay", "ant bee cat dog elk fox gnu kiwi lynx mole", [0.7]),
         ("ant bee cat dog elk fox gnu hen ibis jay", "ant bee cat dog elk fox newt kiwi lynx mole", []),
@@ -47,16 +49,19 @@ def test_a_missing_part_is_named_in_prose_and_under_labels(description, lacks):
         ("Lists files", "Lists files, folders, links, owners, sizes and dates of a bucket", []),
     ],
 )
-def test_overlap_is_a_warning_only_above_sixty_percent(mine, theirs, shares):
-    for found in checks.check_all({"a": mine, "b": theirs}):
-        assert [one.share for one in found.overlaps] == shares
+def test_overlap_is_a_warning_only_above_sixty_percent(description, other_description, shares):
+    for warnings in checks.check_all({"a": description, "b": other_description}):
+        assert [overlap.share for overlap in warnings.overlaps] == shares
 
 
-def test_words_that_the_whole_catalogue_has_make_no_overlap_but_a_copy_does():
-    things = ["branches", "tags", "releases", "commits", "issues", "labels", "forks"]
-    catalogue = {one: f"List {one} of a GitHub repository by owner" for one in things}
-    found = checks.check_all(catalogue | {"twin": catalogue["tags"]})
-    assert {one.skill: one.overlaps[0].share for one in found if one.overlaps} == {"tags": 1, "twin": 1}
+def test_words_common_to_the_whole_catalogue_are_no_overlap_but_a_copied_description_is():
+    nouns = ["branches", "tags", "releases", "commits", "issues", "labels", "forks"]
+    catalogue = {item: f"List {item} of a GitHub repository by owner" for item in nouns}
+    warnings = checks.check_all(catalogue | {"twin": catalogue["tags"]})
+    assert {item.skill: item.overlaps[0].share for item in warnings if item.overlaps} == {
+        "tags": 1,
+        "twin": 1,
+    }
 
 
 @pytest.mark.parametrize(
@@ -78,7 +83,8 @@ def test_a_request_is_quoted_without_greetings_and_identifiers_or_not_at_all(req
 
 @pytest.fixture
 def shop(admin):
-    for name, description in (("parcel", PARCEL), ("order", ORDER)):
+    """Two live skills with one case each. The description of `order` also claims what `parcel` does."""
+    for name, description in (("parcel", PARCEL_DESCRIPTION), ("order", ORDER_DESCRIPTION)):
         GovernedSkill(admin, name).register("1.9", "low", description=description)
         GovernedSkill(admin, name).do("rollout", version="1.9", stage="full")
     add(admin, "what did order 10442 cost", "order")
@@ -86,7 +92,7 @@ def shop(admin):
 
 
 def test_a_draft_drops_the_other_skills_words_and_is_registered_as_a_version(shop, admin):
-    assert [one["overlaps"][0]["skill"] for one in admin.get("descriptions")["results"]] == [
+    assert [row["overlaps"][0]["skill"] for row in admin.get("descriptions")["results"]] == [
         "parcel",
         "order",
     ]
@@ -117,7 +123,7 @@ def test_a_draft_drops_the_other_skills_words_and_is_registered_as_a_version(sho
 
 
 def test_the_patch_applies_to_the_exported_file(shop, admin, tmp_path):
-    exported = admin.post("descriptions/order/preview", {"description": ORDER}).json()
+    exported = admin.post("descriptions/order/preview", {"description": ORDER_DESCRIPTION}).json()
     assert exported["patch"] == ""
     (file := tmp_path / exported["path"]).parent.mkdir()
     file.write_text(exported["skill_yaml"])
@@ -131,20 +137,20 @@ def test_the_patch_applies_to_the_exported_file(shop, admin, tmp_path):
 
 
 def test_an_unchanged_or_empty_description_is_refused(shop, admin):
-    for description, named in ((f"{ORDER}\r\n", "current description"), (" ", "description")):
+    for description, message in ((f"{ORDER_DESCRIPTION}\r\n", "current description"), (" ", "description")):
         response = admin.post("descriptions/order/submit", {"description": description})
-        assert (response.status_code, named in response.json()["detail"]) == (400, True)
+        assert (response.status_code, message in response.json()["detail"]) == (400, True)
 
 
 def test_a_draft_keeps_clauses_that_attracted_no_request_and_ignores_the_offline_router(admin):
     rule = "Respect the copyright of artists."
-    for name, does in (
+    for name, purpose in (
         ("art", "Draws patterns."),
         ("poster", "Designs posters."),
         ("map", "Shows jazz clubs."),
     ):
         GovernedSkill(admin, name).register(
-            "1", "low", description=f"{does} {rule * (name != 'map')}".strip()
+            "1", "low", description=f"{purpose} {rule * (name != 'map')}".strip()
         )
         GovernedSkill(admin, name).do("rollout", version="1", stage="full")
     add(admin, "a flyer for the jazz night", "poster", negative_for="art")
@@ -161,7 +167,7 @@ def test_an_edited_draft_outlasts_its_page_until_it_is_submitted_or_discarded(se
     page = server.sign_in(new_page(), "drafts-ann")
     address, text = f"{server.url}/p/drafts/descriptions/orders", page.get_by_label("New description")
     page.goto(address)
-    drafted = text.input_value()
+    original_draft = text.input_value()
 
     def edit_and_come_back():
         text.fill("查询订单。不适用：物流。")
@@ -173,7 +179,7 @@ def test_an_edited_draft_outlasts_its_page_until_it_is_submitted_or_discarded(se
     edit_and_come_back()
     page.get_by_role("button", name="Discard my edit").click()
     page.reload()
-    expect(text).to_have_value(drafted)
+    expect(text).to_have_value(original_draft)
 
     edit_and_come_back()
     page.get_by_role("button", name="Submit as a new version").click()

@@ -15,10 +15,10 @@ from skillops.quality.evals import cases, offline_router, remote_router, runs, s
 from skillops.quality.evals.models import Case, Router, Run
 from tests.support.governance import GovernedSkill
 
-KEY = "sk-very-secret-1234"
+API_KEY = "sk-very-secret-1234"
 
 
-def add(admin, request, skill="", **fields):
+def add_case(admin, request, skill="", **fields):
     actor = Actor(admin.user, admin.project, "admin")
     return cases.add(actor=actor, request=request, expected_skill=skill, **fields)
 
@@ -29,42 +29,44 @@ def set_router(admin, **fields):
     return response.json()
 
 
-def latest(member):
+def finished_run(member):
+    """Let the worker finish every eval, and return the newest."""
     worker.run_due()
     return member.get("evals")["results"][0]
 
 
-def start(member, **body):
+def run_eval(member, **body):
+    """Request an eval, and return it once it has finished."""
     response = member.post("evals", body)
     assert response.status_code == 202, response.content
-    return latest(member)
+    return finished_run(member)
 
 
 @pytest.fixture
 def shop(admin, model):
-    """`weather` is live beside `parcel`, with three cases and a model. Returns `weather`."""
-    set_router(admin, kind="openai", url=model.url, model="m", key=KEY, system_prompt="Be brief")
+    """The skill `weather`, live beside `parcel`, in a project with three cases and a fake model as router."""
+    set_router(admin, kind="openai", url=model.url, model="m", key=API_KEY, system_prompt="Be brief")
     for name, description in (("parcel", "track delivery"), ("weather", "forecast")):
         GovernedSkill(admin, name).register("1", "low", description=description)
         GovernedSkill(admin, name).do("rollout", version="1", stage="full")
-    add(admin, "track 7", "parcel", expected_params='{"id": "7"}')
-    add(admin, "rain today", "weather")
-    add(admin, "hello there")
+    add_case(admin, "track 7", "parcel", expected_params='{"id": "7"}')
+    add_case(admin, "rain today", "weather")
+    add_case(admin, "hello there")
     return GovernedSkill(admin, "weather")
 
 
 def test_a_new_description_is_tried_on_the_neighbours_cases(shop, admin, model):
     shop.register("2", "low", description="forecast rain track")
     assert admin.get("status")["pending"] == 1
-    run = latest(admin)
+    run = finished_run(admin)
     assert [run[key] for key in ("result", "cases", "fixed", "broken", "stolen")] == ["regressed", 3, 1, 1, 1]
     assert (run["before"]["right"], run["before"]["params_accuracy"], run["stale"]) == (2, 1, [])
     stolen, fixed = admin.get(f"evals/{run['id']}/cases")["results"]
     assert (stolen["request"], stolen["after"]["skill"], fixed["kind"]) == ("track 7", "weather", "fixed")
     assert admin.get("status")["pending"] == 0
-    asked = model.seen[0]
-    assert (asked["path"], asked["key"]) == ("/v1/chat/completions", f"Bearer {KEY}")
-    assert asked["messages"][0] == {"role": "system", "content": "Be brief"}
+    model_request = model.seen[0]
+    assert (model_request["path"], model_request["key"]) == ("/v1/chat/completions", f"Bearer {API_KEY}")
+    assert model_request["messages"][0] == {"role": "system", "content": "Be brief"}
     assert [(case.request, chosen) for case, chosen in runs.failing_cases(admin.project)] == [
         ("rain today", "")
     ]
@@ -78,7 +80,7 @@ def test_without_cases_nothing_runs_and_nothing_passes_or_blocks(shop, admin, mo
     shop.register("2", "low", description="track")
     assert not Run.objects.exists()
     assert "Not evaluated" in admin.page("rollouts/weather")
-    assert start(admin, skill="weather", version="2")["result"] == "not_evaluated"
+    assert run_eval(admin, skill="weather", version="2")["result"] == "not_evaluated"
     shop.do("rollout", version="2", stage="full")
     assert not model.seen
 
@@ -89,16 +91,16 @@ def test_a_version_that_looks_the_same_to_a_router_is_not_evaluated(shop):
     assert not Run.objects.exists()
 
 
-def test_a_large_push_is_one_run_and_later_runs_share_the_old_side(shop, admin, model):
+def test_a_large_push_is_one_run_and_later_runs_reuse_its_answers_for_the_live_catalogue(shop, admin, model):
     tools = [{"name": f"s{n}", "description": f"d{n}", "input_schema": {"type": "object"}} for n in range(20)]
     files = [{"path": "tools.json", "content": json.dumps(tools)}]
     admin.post("registry/push", {"files": files, "dry_run": True})
     assert not Run.objects.exists()
     admin.post("registry/push", {"files": files})
-    assert (len(latest(admin)["changed"]), Run.objects.count(), len(model.seen)) == (20, 1, 6)
+    assert (len(finished_run(admin)["changed"]), Run.objects.count(), len(model.seen)) == (20, 1, 6)
     version = admin.project.skills.get(name="s1").versions.get().label
     assert admin.get("evals/evidence", skill="s1", version=version)["due"]
-    assert (start(admin, skill="s1", version=version)["result"], len(model.seen)) == ("passed", 9)
+    assert (run_eval(admin, skill="s1", version=version)["result"], len(model.seen)) == ("passed", 9)
 
 
 def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member):
@@ -120,13 +122,13 @@ def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member)
     assert admin.get("audit", action="eval.overridden")["results"][0]["reason"] == "Meant"
     assert admin.get("skills/weather/history")["results"][0]["details"]["eval_overridden_by"] == "approver"
 
-    add(admin, "forecast now", "weather")
+    add_case(admin, "forecast now", "weather")
     assert admin.get(f"evals/{run_id}")["stale"] == ["cases"]
     assert weather.post("advance").status_code == 409
-    assert latest(admin)["id"] > run_id
+    assert finished_run(admin)["id"] > run_id
     assert not admin.get("evals/evidence", skill="weather", version="2")["blocks"]
-    add(admin, "track 8", "parcel")
-    assert start(admin, skill="weather", version="2")["broken"] == 2
+    add_case(admin, "track 8", "parcel")
+    assert run_eval(admin, skill="weather", version="2")["broken"] == 2
     assert weather.post("advance").status_code == 409
     weather.do("rollout", stage="percent", percent=5)
     for action in ("pause", "offline", "rollback"):
@@ -136,14 +138,14 @@ def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member)
 def test_approval_needs_an_eval_that_is_not_stale(shop, admin, member):
     approver = member("approver")
     shop.register("2", "high", description="forecast rain delivery")
-    assert latest(admin)["result"] == "passed"
+    assert finished_run(admin)["result"] == "passed"
     change = shop.ask("rollout", version="2", stage="full")
     assert approver.get(f"changes/{change}/review")["eval"]["run"]["fixed"] == 1
     assert "Passed" in approver.page("changes")
-    add(admin, "delivery late", "parcel")
+    add_case(admin, "delivery late", "parcel")
     assert "This result is stale" in approver.page(f"changes/{change}")
     assert approver.post(f"changes/{change}/approve").status_code == 409
-    run = latest(admin)
+    run = finished_run(admin)
     assert f"Eval {run['id']} found" in approver.post(f"changes/{change}/approve").json()["detail"]
     admin.post(f"evals/{run['id']}/override", {"reason": "Parcel is retiring"})
     assert "Parcel is retiring" in approver.page(f"changes/{change}")
@@ -163,13 +165,13 @@ def test_blocking_is_a_setting(shop, admin, fields, status):
 
 def test_a_change_of_router_compares_the_two_and_then_forgets_the_old_key(shop, admin, model):
     set_router(admin, kind="http", url=f"{model.url}/route", remove_key=True)
-    run = latest(admin)
+    run = finished_run(admin)
     assert (run["result"], run["old_router"]["kind"], run["after"]["params_accuracy"]) == (
         "passed",
         "openai",
         1,
     )
-    assert {one["key"] for one in model.seen if one["path"] == "/v1/route"} == {None}
+    assert {request["key"] for request in model.seen if request["path"] == "/v1/route"} == {None}
     assert not Router.objects.exclude(key="").exists()
     set_router(admin, concurrency=2)
     assert Run.objects.count() == 1
@@ -180,11 +182,11 @@ def test_the_key_is_never_shown_or_sent_to_another_address(shop, admin, model):
         response = admin.post(path, {"url": f"{model.url}/other"}, method)
         assert (response.status_code, model.seen) == (400, [])
     assert admin.post("router/test").json()["skill"] == "parcel"
-    model.always = (400, {}, {"error": f"bad {KEY}"})
+    model.always = (400, {}, {"error": f"bad {API_KEY}"})
     failed = admin.post("router/test")
     assert failed.status_code == 502
-    seen = [failed.json(), start(admin), admin.get("router"), admin.get("audit"), admin.page("evals")]
-    assert KEY not in str(seen)
+    responses = [failed.json(), run_eval(admin), admin.get("router"), admin.get("audit"), admin.page("evals")]
+    assert API_KEY not in str(responses)
 
 
 @pytest.mark.parametrize(
@@ -207,13 +209,13 @@ def test_a_bad_address_is_refused(admin, url):
 )
 def test_a_router_error_is_not_a_pass(shop, admin, model, answer, message, requests):
     model.always = answer
-    run = start(admin)
+    run = run_eval(admin)
     assert (run["result"], run["errors"], run["after"]["accuracy"]) == ("incomplete", 3, None)
     assert message in run["error"]
     assert len(model.seen) == requests
     assert message in admin.page(f"evals/{run['id']}")
     model.always = None
-    assert start(admin)["result"] == "measured"
+    assert run_eval(admin)["result"] == "measured"
 
 
 def test_requests_are_bounded_retried_and_timed_out(model, monkeypatch):
@@ -239,23 +241,23 @@ def test_requests_are_bounded_retried_and_timed_out(model, monkeypatch):
 
 def test_a_killed_worker_asks_nothing_twice(shop, admin, model, monkeypatch):
     for number in range(17):
-        add(admin, f"track {number} please", "parcel")
+        add_case(admin, f"track {number} please", "parcel")
     admin.post("evals")
     monkeypatch.setattr(worker, "TIME_SLICE_S", 0)
     worker._advance(Run.objects.get())
     assert 0 < len(model.seen) < 20
-    assert (latest(admin)["after"]["right"], len(model.seen)) == (19, 20)
+    assert (finished_run(admin)["after"]["right"], len(model.seen)) == (19, 20)
 
 
 def test_a_dead_router_is_not_asked_every_case(shop, admin, model):
     for number in range(30):
-        add(admin, f"track {number} please", "parcel")
+        add_case(admin, f"track {number} please", "parcel")
     model.always = (401, {}, "")
-    assert (start(admin)["errors"], len(model.seen)) == (33, worker.MAX_CONSECUTIVE_ERRORS)
+    assert (run_eval(admin)["errors"], len(model.seen)) == (33, worker.MAX_CONSECUTIVE_ERRORS)
 
 
 @pytest.mark.parametrize(
-    ("given", "grade"),
+    ("params", "grade"),
     [
         ('{"n": 1.0, "more": 2}', "right"),
         ("", "right"),
@@ -264,12 +266,12 @@ def test_a_dead_router_is_not_asked_every_case(shop, admin, model):
         ('{"n": ', "wrong_params"),
     ],
 )
-def test_params_are_scored(given, grade):
+def test_params_are_compared_as_json_and_extra_or_absent_params_pass(params, grade):
     case = Case(expected_skill="a", expected_params='{"n": 1}')
-    assert scoring.grade(case, scoring.Reply("a", given)) == grade
+    assert scoring.grade(case, scoring.Reply("a", params)) == grade
 
 
-def routed(request, descriptions, **fields):
+def offline_choice(request, descriptions, **fields):
     tools = {name: {"description": text, "parameters": None} for name, text in descriptions.items()}
     return offline_router.OfflineRouter(tools).route(Case(request=request, **fields)).skill
 
@@ -284,17 +286,17 @@ def routed(request, descriptions, **fields):
     ],
 )
 def test_the_offline_router_counts_not_for_clauses_against_a_skill(description, request_):
-    assert routed(request_, {"a": description}) == ""
-    assert routed("invoices", {"a": description}) == "a"
+    assert offline_choice(request_, {"a": description}) == ""
+    assert offline_choice("invoices", {"a": description}) == "a"
 
 
 def test_the_offline_router_respects_candidates_and_history():
     skills = {"parcel": "查询快递到哪了", "carrier": "向承运商查询快递", "refund": "申请退款"}
     history = [{"role": "user", "content": "我要退款"}, {"role": "assistant", "content": "确认吗？"}]
-    assert routed("快递到哪了", skills) == "parcel"
-    assert routed("快递到哪了", skills, candidates=["carrier", "refund"]) == "carrier"
-    assert routed("好的", skills, history=history) == "refund"
-    assert routed("今天天气", skills) == ""
+    assert offline_choice("快递到哪了", skills) == "parcel"
+    assert offline_choice("快递到哪了", skills, candidates=["carrier", "refund"]) == "carrier"
+    assert offline_choice("好的", skills, history=history) == "refund"
+    assert offline_choice("今天天气", skills) == ""
 
 
 def test_the_offline_router_sees_the_demos_order_query_steal_parcel_requests(admin):
@@ -308,17 +310,17 @@ def test_the_offline_router_sees_the_demos_order_query_steal_parcel_requests(adm
     for skill in catalogue.SKILLS.values():
         release(skill, skill.first)
     for phrase in "|".join(phrases.REQUESTS["parcel_status"]).split("|"):
-        add(admin, phrase.format(order="SO1234567890", product="", city=""), "parcel_status")
+        add_case(admin, phrase.format(order="SO1234567890", product="", city=""), "parcel_status")
     orders = catalogue.SKILLS["order_query"]
     release(orders, orders.version("1.1.0"))
-    released, reverted = latest(admin), start(admin, skill="order_query", version="1.0.0")
-    assert (released["result"], released["router"]["approximation"], reverted["result"]) == (
+    release_run, revert_run = finished_run(admin), run_eval(admin, skill="order_query", version="1.0.0")
+    assert (release_run["result"], release_run["router"]["approximation"], revert_run["result"]) == (
         "regressed",
         True,
         "passed",
     )
-    assert 0 < released["stolen"] <= reverted["fixed"]
-    assert "approximation" in admin.page(f"evals/{reverted['id']}")
+    assert 0 < release_run["stolen"] <= revert_run["fixed"]
+    assert "approximation" in admin.page(f"evals/{revert_run['id']}")
 
 
 @pytest.fixture
@@ -368,8 +370,8 @@ def test_the_commands_exit_status_tells_a_regression_from_a_failed_eval(
     assert [evaluate()[0], evaluate("--allow-no-cases")[0]] == [2, 0]
 
 
-def test_roles_and_other_projects(shop, admin, member, make_project):
-    run = start(admin)["id"]
+def test_evals_need_the_right_role_and_are_hidden_from_other_projects(shop, admin, member, make_project):
+    run = run_eval(admin)["id"]
     viewer, approver = member("viewer"), member("approver")
     assert {viewer.post(path).status_code for path in ("evals", f"evals/{run}/repeat")} == {403}
     assert approver.post("router", {}, "patch").status_code == approver.post("router/test").status_code == 403

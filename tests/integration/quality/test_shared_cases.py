@@ -15,14 +15,15 @@ REQUEST = "我的快递到哪了"
 
 @pytest.fixture
 def ann(admin):
-    """Three users asked the same thing, in traces named after them."""
+    """A reviewer whose queue has the same request from three users. Each trace is named after its user."""
     ann = Reviewer(admin)
-    asked = {"request": REQUEST, "suggested_skill": "parcel"}
-    ann.scan(*({"trace_id": user, "user_id": user, **asked} for user in ("u1", "u2", "u3")))
+    choice_fields = {"request": REQUEST, "suggested_skill": "parcel"}
+    ann.scan(*({"trace_id": user, "user_id": user, **choice_fields} for user in ("u1", "u2", "u3")))
     return ann
 
 
 def judge(ann, user, expected="parcel", **body):
+    """Judge the user's call to be a mis-route, and make a case whose expected params name that user."""
     return ann.wrong(user, expected, make_case=True, **{"expected_params": {"id": user}} | body)
 
 
@@ -30,7 +31,8 @@ def edit(member, case_id, **body):
     return member.post(f"cases/{case_id}", body, "patch")
 
 
-def shown(member, *fields):
+def case_values(member, *fields):
+    """These fields of each case, as the API lists them."""
     return [tuple(case[name] for name in fields) for case in member.get("cases")["results"]]
 
 
@@ -40,18 +42,20 @@ def erase(admin, user_id):
     return admin.get(f"erasures/{job['id']}")
 
 
-@pytest.mark.parametrize(("undone", "left"), [("u1", "u2"), ("u2", "u1")])
-def test_a_case_lasts_until_the_last_of_its_verdicts_is_undone(ann, admin, undone, left):
-    given = {user: judge(ann, user, note=user) for user in ("u1", "u2")}
-    assert given["u1"]["case_id"] == given["u2"]["case_id"]
-    ann.undo(given[undone])
-    assert shown(admin, "user_id", "expected_params", "note") == [(left, {"id": left}, left)]
-    ann.undo(given[left])
-    assert shown(admin) == []
+@pytest.mark.parametrize(("undone_user", "kept_user"), [("u1", "u2"), ("u2", "u1")])
+def test_a_case_lasts_until_the_last_of_its_verdicts_is_undone(ann, admin, undone_user, kept_user):
+    verdict_by_user = {user: judge(ann, user, note=user) for user in ("u1", "u2")}
+    assert verdict_by_user["u1"]["case_id"] == verdict_by_user["u2"]["case_id"]
+    ann.undo(verdict_by_user[undone_user])
+    assert case_values(admin, "user_id", "expected_params", "note") == [
+        (kept_user, {"id": kept_user}, kept_user)
+    ]
+    ann.undo(verdict_by_user[kept_user])
+    assert case_values(admin) == []
 
 
 @pytest.mark.parametrize(
-    "work",
+    "contribute",
     [
         lambda bob, case: edit(bob, case, note="keep"),
         lambda bob, case: edit(bob, case, request="查快递"),
@@ -59,13 +63,13 @@ def test_a_case_lasts_until_the_last_of_its_verdicts_is_undone(ann, admin, undon
         lambda bob, case: upload(bob, bob.api.get("/api/v1/cases.csv").content),
     ],
 )
-def test_undo_keeps_a_case_that_someone_edited_or_also_made(ann, member, work):
+def test_undo_keeps_a_case_that_someone_edited_or_also_made(ann, member, contribute):
     verdict, bob = judge(ann, "u1"), member("editor")
-    work(bob, verdict["case_id"])
-    before = shown(bob, "request", "expected_skill", "note")
+    contribute(bob, verdict["case_id"])
+    before = case_values(bob, "request", "expected_skill", "note")
     assert ann.undo(verdict) == 204
-    assert shown(bob, "request", "expected_skill", "note") == before != []
-    assert shown(bob, "expected_params", "negative_for") == [({"id": "u1"}, "orders")]
+    assert case_values(bob, "request", "expected_skill", "note") == before != []
+    assert case_values(bob, "expected_params", "negative_for") == [({"id": "u1"}, "orders")]
 
 
 def test_undo_restores_the_answer_beside_an_edited_note_but_not_over_an_edited_answer(ann, admin):
@@ -73,30 +77,30 @@ def test_undo_restores_the_answer_beside_an_edited_note_but_not_over_an_edited_a
     verdict = judge(ann, "u1")
     edit(admin, case, note="mine")
     ann.undo(verdict)
-    assert shown(admin, "expected_skill", "expected_params", "note") == [("orders", {"id": 0}, "mine")]
+    assert case_values(admin, "expected_skill", "expected_params", "note") == [("orders", {"id": 0}, "mine")]
     verdict = judge(ann, "u1")
     edit(admin, case, expected_params={"id": 5})
     ann.undo(verdict)
-    assert shown(admin, "expected_skill", "expected_params") == [("parcel", {"id": 5})]
+    assert case_values(admin, "expected_skill", "expected_params") == [("parcel", {"id": 5})]
 
 
-def test_undo_takes_back_the_reviewers_own_similar_cases_and_no_colleagues(admin, member):
+def test_undo_takes_back_the_similar_cases_of_the_reviewer_but_not_of_a_colleague(admin, member):
     ann = Reviewer(admin)
     admin.send(*(ann.call(word, request=f"my parcel {word}") for word in ("one", "two", "three")))
     verdict = ann.judge("one", "no_skill", make_case=True)
-    for who, trace in ((admin, "two"), (member("editor"), "three")):
-        who.post(f"cases/{verdict['case_id']}/similar", {"calls": [{"trace_id": trace, "span_id": "s1"}]})
+    for editor, trace in ((admin, "two"), (member("editor"), "three")):
+        editor.post(f"cases/{verdict['case_id']}/similar", {"calls": [{"trace_id": trace, "span_id": "s1"}]})
     assert admin.get(f"verdicts/{verdict['batch']}")["case_id"] == verdict["case_id"]
     ann.undo(verdict)
-    assert shown(admin, "request") == [("my parcel three",)]
+    assert case_values(admin, "request") == [("my parcel three",)]
 
 
 def test_two_edits_merge_unless_they_clash(admin, member):
-    bob, read = member("editor"), add(admin, "track 7", "orders", expected_params={"id": 7})
-    form = {name: read[name] for name in ("request", "expected_skill", "expected_params", "note")}
+    bob, opened_case = member("editor"), add(admin, "track 7", "orders", expected_params={"id": 7})
+    form = {name: opened_case[name] for name in ("request", "expected_skill", "expected_params", "note")}
 
-    def save(who, **changed):
-        return edit(who, read["id"], **form | changed, base=read)
+    def save(editor, **changes):
+        return edit(editor, opened_case["id"], **form | changes, base=opened_case)
 
     assert save(bob, expected_skill="parcel").status_code == 200
     assert save(admin, note="第一行\r\n第二行").status_code == 200
@@ -104,9 +108,11 @@ def test_two_edits_merge_unless_they_clash(admin, member):
         refusal = save(admin, request="lost", **clash)
         assert refusal.status_code == 409 and 'expected_skill: "parcel"' in refusal.json()["detail"]
     assert save(admin, expected_skill="parcel").status_code == 200
-    assert admin.post(f"cases/{read['id']}", {"base": read}, "delete").status_code == 409
-    assert shown(admin, "request", "expected_skill", "note") == [("track 7", "parcel", "第一行\n第二行")]
-    assert edit(admin, read["id"], base=[1]).status_code == 400
+    assert admin.post(f"cases/{opened_case['id']}", {"base": opened_case}, "delete").status_code == 409
+    assert case_values(admin, "request", "expected_skill", "note") == [
+        ("track 7", "parcel", "第一行\n第二行")
+    ]
+    assert edit(admin, opened_case["id"], base=[1]).status_code == 400
 
 
 def test_the_form_sends_the_case_as_it_was_opened(admin):
@@ -117,7 +123,7 @@ def test_the_form_sends_the_case_as_it_was_opened(admin):
     edit(admin, case["id"], request="theirs", history=[])
     form = {"request": 'a "b"\r\n<c>', "history": json.dumps(case["history"]), "note": "mine", "base": base}
     assert edit(admin, case["id"], **form).status_code == 200
-    assert shown(admin, "request", "history", "note") == [("theirs", [], "mine")]
+    assert case_values(admin, "request", "history", "note") == [("theirs", [], "mine")]
 
 
 def test_what_an_editor_removes_is_not_kept_and_params_are_not_logged(admin):
@@ -131,15 +137,15 @@ def test_what_an_editor_removes_is_not_kept_and_params_are_not_logged(admin):
 
 @pytest.mark.usefixtures("in_process")
 class TestErasure:
-    def test_the_case_goes_with_its_last_user(self, ann, admin):
+    def test_the_case_is_deleted_when_its_last_user_is_erased(self, ann, admin):
         for user in ("u1", "u2", "u3"):
             judge(ann, user)
         job = erase(admin, "u3")
         assert (job["cases"], job["redacted"]) == (0, 1)
-        assert shown(admin, "user_id", "expected_params") == [("u1", {"id": "u2"})]
+        assert case_values(admin, "user_id", "expected_params") == [("u1", {"id": "u2"})]
         erase(admin, "u1")
-        assert shown(admin, "user_id", "expected_params") == [("u2", {"id": "u2"})]
-        assert (erase(admin, "u2")["cases"], shown(admin)) == (1, [])
+        assert case_values(admin, "user_id", "expected_params") == [("u2", {"id": "u2"})]
+        assert (erase(admin, "u2")["cases"], case_values(admin)) == (1, [])
 
     def test_the_teams_own_case_stays_without_the_users_params(self, ann, admin):
         case = add(admin, REQUEST, "parcel", expected_params={"id": 0}, note="ours")
@@ -155,17 +161,17 @@ class TestErasure:
         edit(admin, add(admin, "named later", "parcel")["id"], user_id="u1")
         add(admin, "named by a file", "parcel")
         upload(admin, "request,expected_skill,user_id\nnamed by a file,parcel,u1\npasted,parcel,u1\u200b\n")
-        assert (erase(admin, "u1")["cases"], shown(admin)) == (4, [])
+        assert (erase(admin, "u1")["cases"], case_values(admin)) == (4, [])
 
-    def test_params_that_an_edit_or_an_export_copied_go_too(self, ann, admin):
+    def test_params_that_an_edit_or_an_export_copied_are_erased_too(self, ann, admin):
         case = judge(ann, "u1")["case_id"]
         judge(ann, "u2")
         upload(admin, admin.api.get("/api/v1/cases.csv").content)
         edit(admin, case, negative_for="refund", note="u2 says so")
         erase(admin, "u2")
-        assert shown(admin, "expected_params", "negative_for", "note") == [({"id": "u1"}, "refund", "")]
+        assert case_values(admin, "expected_params", "negative_for", "note") == [({"id": "u1"}, "refund", "")]
 
     def test_rows_of_a_file_may_name_several_users_for_one_request(self, admin):
         upload(admin, "request,expected_skill,user_id,note\nhi,,u1,first\nhi,,u2,second\n")
         erase(admin, "u1")
-        assert shown(admin, "user_id", "note") == [("u2", "second")]
+        assert case_values(admin, "user_id", "note") == [("u2", "second")]

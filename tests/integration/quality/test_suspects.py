@@ -20,6 +20,7 @@ from tests.support.server import is_running, wait_until
 
 CITIES = ["Paris", "Oslo", "Lima", "Cairo", "Tokyo", "Quito", "Perth", "Delhi"]
 GOODS = ["耳机", "台灯", "水杯", "书包", "雨伞", "键盘", "外套", "手表"]
+# For each skill, templates of its requests and the words that fill them.
 PHRASES = {
     "weather": (["will it rain in {}", "weather forecast for {}", "is it cold in {} tomorrow"], CITIES),
     "flights": (
@@ -36,6 +37,7 @@ def call(trace_id, skill, request, span_id="s1", **fields):
 
 
 def turn(trace_id, request, reply, **fields):
+    """A turn in which the agent replied without calling a skill."""
     return event("root", kind="agent", trace_id=trace_id, context=request, result=reply, **fields)
 
 
@@ -52,8 +54,8 @@ def editor(member):
     return member("editor")
 
 
-def scanned(editor, **period):
-    """The suspects by trace, the most suspect first."""
+def run_scan(editor, **period):
+    """Run a scan, and return its suspects by trace id, the most suspect first."""
     response = editor.post("suspects/scan", period)
     assert response.status_code == 202, response.content
     scans.run_due()
@@ -66,10 +68,10 @@ def test_a_cursor_stays_with_its_scan_when_another_finishes(editor):
     editor.send(
         *correct_calls(), *(call(city, "flights", f"will it rain in {city}") for city in ("Rome", "Oslo"))
     )
-    ranked = list(scanned(editor))
+    ranked = list(run_scan(editor))
     first = editor.get("suspects", limit=1)
     editor.send(call("zh", "weather", "鼠标坏了我要退款"))
-    scanned(editor, period="30d")
+    run_scan(editor, period="30d")
     rest = editor.get("suspects", limit=1000, cursor=first["next"])
     assert [row["trace_id"] for row in first["results"] + rest["results"]] == ranked
 
@@ -83,7 +85,9 @@ def judge(editor, trace_id, expected):
 
 
 @pytest.mark.parametrize("max_examples", [5000, 30])
-def test_wrong_choices_come_first_whether_or_not_they_were_learned_from(editor, monkeypatch, max_examples):
+def test_wrong_choices_rank_first_whether_or_not_they_are_training_examples(
+    editor, monkeypatch, max_examples
+):
     monkeypatch.setattr(training_data, "MAX_EXAMPLES", max_examples)
     monkeypatch.setattr(queries, "PAGE_ROWS", 20)
     editor.send(
@@ -91,12 +95,12 @@ def test_wrong_choices_come_first_whether_or_not_they_were_learned_from(editor, 
         call("en", "flights", "will it rain in Rome"),
         call("zh", "weather", "鼠标坏了我要退款"),
     )
-    found = scanned(editor)
-    assert {(key, found[key]["suggested_skill"]) for key in list(found)[:2]} == {
+    suspects = run_scan(editor)
+    assert {(key, suspects[key]["suggested_skill"]) for key in list(suspects)[:2]} == {
         ("en", "weather"),
         ("zh", "refund"),
     }
-    assert found["en"]["reasons"][0].startswith(
+    assert suspects["en"]["reasons"][0].startswith(
         "Requests like this one usually go to weather, such as “will it"
     )
     assert Scan.objects.get().calls == 74
@@ -114,17 +118,19 @@ def test_pages_hold_every_choice_once_wherever_they_are_cut(editor, monkeypatch,
     events += [event(trace_id=f"q{n}", start_time=hour + n - 4, **question) for n in range(8)]
     editor.send(*events)
 
-    def read():
+    def read_pages():
         return list(queries.pages(editor.project.id, (hour - 3) * 10**6, (hour + 6) * 10**6))
 
-    whole = sorted(choice for page in read() for choice in page)
-    assert [(one.skill, one.asked_back) for one in whole[:7]] == [("", True)] * 7 and len(whole) == 7 + 16
-    assert {(one.skill, one.step, len(one.plan)) for one in whole[7:]} == {
+    all_choices = sorted(choice for page in read_pages() for choice in page)
+    assert [(choice.skill, choice.asked_back) for choice in all_choices[:7]] == [("", True)] * 7 and len(
+        all_choices
+    ) == 7 + 16
+    assert {(choice.skill, choice.step, len(choice.plan)) for choice in all_choices[7:]} == {
         (f"skill_{step}", step + 1, 3) for step in range(3)
     }
     monkeypatch.setattr(queries, "PAGE_ROWS", page_rows)
-    pages = read()
-    assert sorted(choice for page in pages for choice in page) == whole
+    pages = read_pages()
+    assert sorted(choice for page in pages for choice in page) == all_choices
     assert max(map(len, pages)) == page_rows + 1
 
 
@@ -132,49 +138,49 @@ def test_descriptions_are_enough_for_a_tiny_project(editor):
     for name, text in {"weather": "Forecast of rain and snow", "refund": "Refund an order"}.items():
         editor.post(f"skills/{name}/versions", {"version": "1", "description": text, "risk": "low"})
     editor.send(call("t", "refund", "is rain or snow forecast"))
-    [row] = scanned(editor).values()
+    [row] = run_scan(editor).values()
     assert row["reasons"] == ["The request fits the description of weather better."]
 
 
 @pytest.mark.parametrize("events", [[], [event()], [event(context="?")], [event(context="hello there")]])
-def test_nothing_to_go_by_gives_no_suspects(editor, events):
+def test_traffic_without_usable_requests_gives_no_suspects(editor, events):
     if events:
         editor.send(*events)
-    assert scanned(editor) == {}
+    assert run_scan(editor) == {}
 
 
-def test_candidates_limit_the_suggestion_and_an_invented_name_is_first(editor):
+def test_candidates_limit_the_suggestion_and_a_skill_not_on_offer_ranks_first(editor):
     editor.send(
         *correct_calls(),
         call("wrong", "flights", "will it rain in Rome"),
         call("forced", "flights", "will it rain in Bern", candidates=["flights"]),
         call("invented", "rain_check", "will it rain in Riga", candidates=["weather", "refund"]),
     )
-    found = scanned(editor)
-    assert list(found)[:2] == ["invented", "wrong"] and "forced" not in found
-    assert found["invented"]["suggested_skill"] == "weather"
+    suspects = run_scan(editor)
+    assert list(suspects)[:2] == ["invented", "wrong"] and "forced" not in suspects
+    assert suspects["invented"]["suggested_skill"] == "weather"
 
 
 def test_a_name_that_always_fails_is_never_suggested(editor):
-    invented = [call(f"made-up-{n}", "track", "where is my parcel", status="failed") for n in range(5)]
+    failed_calls = [call(f"made-up-{n}", "track", "where is my parcel", status="failed") for n in range(5)]
     editor.send(
-        *correct_calls(), *invented, call("doubtful", "flights", "where is my parcel", confidence=0.1)
+        *correct_calls(), *failed_calls, call("doubtful", "flights", "where is my parcel", confidence=0.1)
     )
-    assert scanned(editor)["doubtful"]["suggested_skill"] != "track"
+    assert run_scan(editor)["doubtful"]["suggested_skill"] != "track"
 
 
 def test_duplicates_are_grouped_and_do_not_make_each_other_look_right(editor):
     editor.send(
         *correct_calls(), *(call(f"c{n}", "flights", f"will it rain in Rome on day {n}") for n in range(40))
     )
-    top = list(scanned(editor).values())[:40]
+    top = list(run_scan(editor).values())[:40]
     assert {row["trace_id"] for row in top} == {f"c{n}" for n in range(40)}
     assert len({row["group"] for row in top}) == 1
 
 
 def test_a_text_that_usually_goes_elsewhere_is_suspect(editor):
     editor.send(*correct_calls(), *(call(f"c{n}", "refund" if n else "weather", "xyzzy") for n in range(10)))
-    first = next(iter(scanned(editor).values()))
+    first = next(iter(run_scan(editor).values()))
     assert (first["trace_id"], first["reasons"]) == (
         "c0",
         ["The same request went to refund 9 times out of 10."],
@@ -198,7 +204,7 @@ def test_signals_alone_make_a_suspect_and_only_a_routers_choices_count(editor):
         call("switched", "flights", "", "s2", at=1),
         call("weather-1", "refund", "will it rain in Oslo", "nested", parent_span_id="s1"),
     )
-    assert {key: row["reasons"][-1] for key, row in scanned(editor).items()} == {
+    assert {key: row["reasons"][-1] for key, row in run_scan(editor).items()} == {
         "0af7651916cd43dd8448eb211c80319c": "The user gave this answer a thumbs down: “100% no”",
         "not_enough_data": "The router's confidence was only 0.3.",
         "replaced": "An alternate skill had to take over.",
@@ -214,7 +220,7 @@ def test_the_usual_steps_of_a_plan_are_not_suspect(editor):
         for step, skill in enumerate(["weather", "flights", "refund"])
     ]
     editor.send(*correct_calls(), *plans)
-    assert not [row for key, row in scanned(editor).items() if key.startswith("plan") and row["score"] > 0.1]
+    assert not [row for key, row in run_scan(editor).items() if key.startswith("plan") and row["score"] > 0.1]
 
 
 def test_a_bare_yes_is_read_with_the_turns_before_and_a_missing_call_is_found(editor):
@@ -226,10 +232,12 @@ def test_a_bare_yes_is_read_with_the_turns_before_and_a_missing_call_is_found(ed
         )
         events.append(call(name, skill, "好的", at=5, caller=caller))
     editor.send(*correct_calls(), *events, turn("missed", "will it rain in Rome", "Probably not."))
-    found = scanned(editor)
-    likely = {key: (row["skill"], row["suggested_skill"]) for key, row in found.items() if row["score"] > 0.5}
-    assert likely == {"wrong": ("weather", "refund"), "missed": (None, "weather")}
-    assert [said["content"] for said in choices.get(editor.project, "wrong", "s1")["history"]] == [
+    suspects = run_scan(editor)
+    likely_misroutes = {
+        key: (row["skill"], row["suggested_skill"]) for key, row in suspects.items() if row["score"] > 0.5
+    }
+    assert likely_misroutes == {"wrong": ("weather", "refund"), "missed": (None, "weather")}
+    assert [message["content"] for message in choices.get(editor.project, "wrong", "s1")["history"]] == [
         "手表坏了我要退款",
         "确认退款吗？",
     ]
@@ -237,29 +245,31 @@ def test_a_bare_yes_is_read_with_the_turns_before_and_a_missing_call_is_found(ed
 
 def test_a_scan_learns_from_a_verdict_until_it_is_undone_and_keeps_the_judged_score(editor):
     editor.send(*correct_calls(), *(call(key, "flights", "will it rain in Rome") for key in ("a", "b")))
-    before = scanned(editor)
+    before = run_scan(editor)
     verdict = judge(editor, "a", "flights")
-    after = scanned(editor)
+    after = run_scan(editor)
     assert "b" not in after and after["a"]["score"] == before["a"]["score"]
     Verdict.objects.filter(pk=verdict.pk).update(undone_at=clock.now())
     judge(editor, "a", "refund")
-    assert scanned(editor)["b"]["reasons"][0] == "A reviewer said that this same request belongs to refund."
+    assert run_scan(editor)["b"]["reasons"][0] == "A reviewer said that this same request belongs to refund."
 
 
 def test_a_rescan_keeps_the_sample_and_replaces_the_scan(editor):
     editor.send(*correct_calls())
     samples = []
     for _ in range(2):
-        listed = scanned(editor, week=T0.date().isoformat())
+        suspects = run_scan(editor, week=T0.date().isoformat())
         samples.append(set(Suspect.objects.filter(sampled=True).values_list("trace_id", flat=True)))
-    assert samples[0] == samples[1] and len(samples[0]) == 30 > len(listed)
+    assert samples[0] == samples[1] and len(samples[0]) == 30 > len(suspects)
     assert editor.get("suspects", week=T0.date().isoformat())["scan"]["id"] == Scan.objects.get().id
 
 
 def test_choices_are_sampled_repeatably_and_found_by_id(editor):
     editor.send(*correct_calls(), call("copy", "weather", "will it rain in Paris", candidates=["weather"]))
-    drawn = choices.sample(editor.project, *WHOLE_PERIOD, 100, skill="weather")
-    assert len(drawn) == 24 and drawn[:5] == choices.sample(editor.project, *WHOLE_PERIOD, 5, skill="weather")
+    sample = choices.sample(editor.project, *WHOLE_PERIOD, 100, skill="weather")
+    assert len(sample) == 24 and sample[:5] == choices.sample(
+        editor.project, *WHOLE_PERIOD, 5, skill="weather"
+    )
     assert len(choices.sample(editor.project, *WHOLE_PERIOD, 100)) == 72
     assert choices.get(editor.project, "copy", "s1")["candidates"] == ["weather"]
     with pytest.raises(NotFound):
@@ -285,10 +295,11 @@ def test_a_scan_waits_for_earlier_spans_survives_outages_and_fails_after_repeate
 
 
 def test_the_server_scans_daily_while_there_is_new_traffic(editor):
-    week = Week.holding(T0, editor.project.zone)
+    week = Week.containing(T0, editor.project.zone)
     editor.send(event())
 
-    def planned(days):
+    def scheduled_weeks(days):
+        """The starts of the weeks that are scanned this many days after the week's end."""
         with clock.at(times.to_datetime(week.end_us) + timedelta(days=days)):
             scans.schedule_weekly()
             assert editor.get("status")["pending"] == 0
@@ -296,9 +307,9 @@ def test_the_server_scans_daily_while_there_is_new_traffic(editor):
             scans.run_due()
         return windows
 
-    assert (planned(0), planned(2)) == ([week.start_us], [])
+    assert (scheduled_weeks(0), scheduled_weeks(2)) == ([week.start_us], [])
     editor.send(event("s2"))
-    assert (planned(0.5), planned(2)) == ([], [week.start_us])
+    assert (scheduled_weeks(0.5), scheduled_weeks(2)) == ([], [week.start_us])
 
 
 @pytest.mark.parametrize(
@@ -315,7 +326,7 @@ def test_the_server_scans_daily_while_there_is_new_traffic(editor):
         ("editor", "suspects/scan?from=never", {}, 400),
     ],
 )
-def test_roles_and_bad_input(member, role, path, body, status):
+def test_feedback_and_scans_check_the_role_and_refuse_bad_input(member, role, path, body, status):
     assert member(role).post(path, body).status_code == status
 
 
@@ -326,7 +337,7 @@ def test_follow_ups_are_recognised():
     assert not any(map(follow_ups.needs_history, ["", "退款", "where is order 5", "no refund arrived"]))
 
 
-def test_a_killed_worker_takes_its_scan_with_it_and_the_next_finishes_it(server):
+def test_a_scans_process_dies_with_its_worker_and_the_next_worker_finishes_the_scan(server):
     api = server.api("suspects")
     api.post("/api/v1/events", json=[*correct_calls(), call("wrong", "flights", "will it rain in Rome")])
     api.post("/api/v1/suspects/scan")

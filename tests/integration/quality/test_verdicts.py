@@ -14,7 +14,7 @@ from tests.support.review import Reviewer
 
 @pytest.fixture
 def ann(member):
-    """Her queue has a group of three, a call alone, and a turn with no call."""
+    """A reviewer whose queue has a group of three calls, a single call, and a turn with no call."""
     ann = Reviewer(member("editor", "ann"))
     ann.scan(
         *({"trace_id": trace, "group": "a", "suggested_skill": "parcel"} for trace in ("a1", "a2", "a3")),
@@ -30,6 +30,7 @@ def bob(member):
 
 
 def active_verdicts(reviewer, **query):
+    """The verdicts that have not been undone, by trace id."""
     return {row["trace_id"]: row for row in reviewer.member.get("verdicts", **query)["results"]}
 
 
@@ -39,15 +40,15 @@ def test_each_kind_records_what_was_expected(ann):
     ann.judge("a3", "no_skill", cause="routing")
     ann.judge("b", "wrong_params", expected_params={"id": 7}, cause="label")
     ann.judge("none", "correct")
-    found = active_verdicts(ann)
-    assert [(row["kind"], row["expected_skill"], row["cause"]) for row in found.values()] == [
+    by_trace = active_verdicts(ann)
+    assert [(row["kind"], row["expected_skill"], row["cause"]) for row in by_trace.values()] == [
         ("correct", "orders", None),
         ("wrong_skill", "parcel", "description"),
         ("no_skill", None, "routing"),
         ("wrong_params", "orders", "label"),
         ("correct", None, None),
     ]
-    assert (found["a2"]["note"], found["a2"]["by"], found["b"]["expected_params"]) == (
+    assert (by_trace["a2"]["note"], by_trace["a2"]["by"], by_trace["b"]["expected_params"]) == (
         "太宽泛",
         "ann",
         {"id": 7},
@@ -56,7 +57,7 @@ def test_each_kind_records_what_was_expected(ann):
 
 
 def test_refusals_name_their_cause_and_record_nothing(ann):
-    for traces, kind, body, status, words in [
+    for traces, kind, body, status, message in [
         ("b", "wrong", {}, 400, "not a valid choice"),
         ("b", "correct", {"cause": "fate"}, 400, "not a valid choice"),
         ("b", "wrong_skill", {}, 400, "Name the skill"),
@@ -77,16 +78,16 @@ def test_refusals_name_their_cause_and_record_nothing(ann):
         ("", "correct", {"case_id": 10**30}, 400, "less than"),
     ]:
         response = ann.post(traces, kind, **body)
-        assert (response.status_code, words in response.json()["detail"]) == (status, True), response.json()
+        assert (response.status_code, message in response.json()["detail"]) == (status, True), response.json()
     assert active_verdicts(ann) == {}
 
 
-def test_any_call_can_be_judged_by_any_spelling_of_its_id_and_sent_to_a_skill_that_only_ran(ann):
-    spelt = "0AF76519-16CD-43DD-8448-EB211C80319C"
-    ann.member.send(ann.call(spelt), ann.call("other", "weather"))
-    assert ann.wrong(f"{spelt} {spelt.lower()}", "weather")["calls"] == 1
-    assert ann.post(spelt, "correct").status_code == 409
-    [row] = active_verdicts(ann, trace_id=spelt).values()
+def test_a_verdict_takes_any_spelling_of_a_trace_id_and_a_skill_known_only_from_traffic(ann):
+    uuid = "0AF76519-16CD-43DD-8448-EB211C80319C"
+    ann.member.send(ann.call(uuid), ann.call("other", "weather"))
+    assert ann.wrong(f"{uuid} {uuid.lower()}", "weather")["calls"] == 1
+    assert ann.post(uuid, "correct").status_code == 409
+    [row] = active_verdicts(ann, trace_id=uuid).values()
     assert row["request"] == "where is my parcel"
 
 
@@ -95,17 +96,20 @@ def test_a_verdict_covers_a_group_or_part_of_it_and_the_item_keeps_its_place(ann
     group = ann.queue()["results"][0]
     assert (group["done"], group["request"], len(group["calls"])) == (False, "a2", 1)
     ann.judge("a2", "correct")
-    found = ann.queue()
-    assert [item["done"] for item in found["results"]] == [True, False, False]
-    assert [one["kind"] for one in found["results"][0]["verdicts"]] == ["wrong_skill", "correct"]
-    assert (found["done"], found["more"], ann.queue(groups=1)["more"]) == (1, 0, 2)
+    review_queue = ann.queue()
+    assert [item["done"] for item in review_queue["results"]] == [True, False, False]
+    assert [verdict["kind"] for verdict in review_queue["results"][0]["verdicts"]] == [
+        "wrong_skill",
+        "correct",
+    ]
+    assert (review_queue["done"], review_queue["more"], ann.queue(groups=1)["more"]) == (1, 0, 2)
 
 
 def test_the_second_reviewer_is_told_who_was_first_and_may_undo_it(ann, bob):
     first = ann.wrong("a1 a2")
-    late = bob.post("a3 a2", "correct")
-    assert late.status_code == 409
-    assert late.json()["detail"].startswith("ann judged this first: Should have been parcel.")
+    refusal = bob.post("a3 a2", "correct")
+    assert refusal.status_code == 409
+    assert refusal.json()["detail"].startswith("ann judged this first: Should have been parcel.")
     assert list(active_verdicts(ann)) == ["a1", "a2"]
 
     assert (bob.undo(first), bob.undo(first)) == (204, 404)
@@ -146,7 +150,7 @@ def test_undo_takes_back_the_case_that_a_verdict_made_or_corrected(ann):
 
 
 @pytest.fixture
-def failing(bob):
+def failing_case(bob):
     """A case that the offline router sends to `parcel`, beside one that passes."""
     bob.release("orders", "1", "Look up the payment of an order")
     bob.release("parcel", "1", "Track a parcel delivery")
@@ -158,34 +162,38 @@ def failing(bob):
     return case
 
 
-def test_a_failing_case_joins_the_queue_and_returns_a_week_after_it_is_confirmed(bob, failing):
+def test_a_failing_case_joins_the_queue_and_returns_a_week_after_it_is_confirmed(bob, failing_case):
     [item] = bob.queue()["results"]
-    assert (item["source"], item["case_id"], item["skill"]) == ("case", failing.pk, "parcel")
+    assert (item["source"], item["case_id"], item["skill"]) == ("case", failing_case.pk, "parcel")
     assert bob.member.get(f"review/queue/{item['key']}", week=bob.week)["suggested"]["skill"] == "orders"
     assert "The case is right" in bob.member.page("review", week=bob.week)
-    bob.wrong("", "orders", case_id=failing.pk)
-    assert bob.post("", "correct", case_id=failing.pk).status_code == 409
+    bob.wrong("", "orders", case_id=failing_case.pk)
+    assert bob.post("", "correct", case_id=failing_case.pk).status_code == 409
     assert "Should have been orders" in bob.member.page("review", week=bob.week, item=item["key"])
     assert bob.queue()["done"] == 1
     with clock.at(clock.now() + verdicts.CASE_REVIEW_INTERVAL + timedelta(seconds=1)):
         assert bob.lease() == "track parcel delivery"
 
 
-def test_a_verdict_corrects_a_failing_cases_label_until_it_is_undone(bob, failing):
-    verdict = bob.judge("", "wrong_params", case_id=failing.pk, expected_params='{"id":"8"}')
-    failing.refresh_from_db()
-    assert (verdict["cause"], failing.expected_skill, failing.expected_params) == (
+def test_a_verdict_corrects_a_failing_cases_label_until_it_is_undone(bob, failing_case):
+    verdict = bob.judge("", "wrong_params", case_id=failing_case.pk, expected_params='{"id":"8"}')
+    failing_case.refresh_from_db()
+    assert (verdict["cause"], failing_case.expected_skill, failing_case.expected_params) == (
         "label",
         "parcel",
         '{"id": "8"}',
     )
     assert bob.member.get("review/report")["cases_corrected"] == 1
     bob.undo(verdict)
-    failing.refresh_from_db()
-    assert (failing.expected_skill, failing.expected_params, bob.queue()["done"]) == ("orders", "", 0)
+    failing_case.refresh_from_db()
+    assert (failing_case.expected_skill, failing_case.expected_params, bob.queue()["done"]) == (
+        "orders",
+        "",
+        0,
+    )
 
 
-def test_a_scanned_suspect_is_read_with_the_descriptions_of_its_day_and_the_sample_without_a_suggestion(bob):
+def test_a_suspect_shows_the_descriptions_live_at_its_time_and_a_sampled_call_shows_no_suggestion(bob):
     bob.release("orders", "1", "Look up the payment of an order")
     bob.release("parcel", "1", "Track a parcel delivery")
     bob.release("parcel", "2", "Track a parcel delivery abroad", day=3)

@@ -16,7 +16,7 @@ from tests.support.retention import fast_clickhouse_cleanup, finish, in_process 
 from tests.support.review import Reviewer
 
 ORDERS, PARCEL = "Look up the payment of an order.", "Track a parcel and give its delivery date."
-GREEDY = "Look up the payment of an order, or track a parcel."
+GREEDY_ORDERS = "Look up the payment of an order, or track a parcel."  # borrows words from PARCEL
 
 
 @pytest.fixture
@@ -27,14 +27,14 @@ def ann(admin):
     return ann
 
 
-def confuse(ann, *days, **fields):
-    """On each of these days `orders` was called instead of `parcel`. Returns the change that is blamed."""
+def confirm_misroutes(ann, *days, **fields):
+    """Confirm a call of `orders` instead of `parcel` on each day. Returns the description change blamed."""
     ann.member.send(*(ann.call(f"t{day}", day=day, **fields) for day in days))
     ann.wrong(" ".join(f"t{day}" for day in days))
     return ann.report()["pairs"][0]["description_change"]
 
 
-def sample_of(ann, size, **fields):
+def store_sample(ann, size, **fields):
     """Store a scan with a sample of this size, and return the sample's traces in review order."""
     ann.scan({"trace_id": "x"}, *({"trace_id": f"r{n}", "sampled": True, **fields} for n in range(size)))
     return [item["request"] for item in ann.queue()["results"] if item["source"] == "sample"]
@@ -48,7 +48,7 @@ def test_the_interval_is_wilsons(wrong, judged):
 
 
 def test_the_rate_comes_from_the_sample_alone_once_enough_is_judged(ann):
-    sample = sample_of(ann, 30, rank=None)
+    sample = store_sample(ann, 30, rank=None)
     ann.wrong("x")
     for trace, kind in zip(sample, ["no_skill"] * 2 + ["wrong_params"] + ["correct"] * 16, strict=False):
         ann.judge(trace, kind)
@@ -57,11 +57,17 @@ def test_the_rate_comes_from_the_sample_alone_once_enough_is_judged(ann):
         "report", week=ann.week
     )
     last = ann.wrong(sample[19])
-    found = ann.report()["estimate"]
-    assert [found[key] for key in ("rate", "wrong", "judged", "sample", "confirmed")] == [0.15, 3, 20, 30, 4]
-    assert (found["low"], found["high"]) == pytest.approx((0.0524, 0.3604), abs=1e-4)
+    estimate = ann.report()["estimate"]
+    assert [estimate[key] for key in ("rate", "wrong", "judged", "sample", "confirmed")] == [
+        0.15,
+        3,
+        20,
+        30,
+        4,
+    ]
+    assert (estimate["low"], estimate["high"]) == pytest.approx((0.0524, 0.3604), abs=1e-4)
     trend = ann.member.get("review/report", week=ann.week.shifted(1))["trend"]
-    assert [one["rate"] for one in trend] == [None] * 10 + [0.15, None]
+    assert [row["rate"] for row in trend] == [None] * 10 + [0.15, None]
     assert "15.0% (95% interval: 5.2% to 36.0%)" in ann.member.page("report", week=ann.week)
     ann.undo(last)
     assert ann.report()["estimate"]["rate"] is None
@@ -74,23 +80,24 @@ def test_the_rate_is_never_below_the_share_that_is_confirmed(ann, skill, choices
     ann.wrong(" ".join(f"x{n}" for n in range(19)))
     assert "≥ 1.9%" in ann.member.page("report", week=ann.week)
     ann.judge(" ".join(f"r{n}" for n in range(20)), "correct", sample=True)
-    found = ann.report()["estimate"]
-    assert (found["wrong"], found["judged"], found["confirmed"]) == (0, 20, 19)
-    assert found["rate"] == found["low"] == found["at_least"] == 19 / choices
-    assert found["high"] == pytest.approx(0.1611, abs=1e-4)
-    for text in (ann.member.page("report", week=ann.week), exported(ann)):
+    estimate = ann.report()["estimate"]
+    assert (estimate["wrong"], estimate["judged"], estimate["confirmed"]) == (0, 20, 19)
+    assert estimate["rate"] == estimate["low"] == estimate["at_least"] == 19 / choices
+    assert estimate["high"] == pytest.approx(0.1611, abs=1e-4)
+    for text in (ann.member.page("report", week=ann.week), exported_markdown(ann)):
         assert "at least 1.9%, since 19" in text and ">0%" not in text
 
 
-def expire(ann, days_of_the_week):
+def expire_first_days(ann, days_of_the_week):
+    """Set a retention that expires this many of the reviewed week's days, and let it finish."""
     days = (clock.now().date() - ann.day(days_of_the_week).date()).days
     assert ann.member.post("retention", {"trace_days": days}, method="patch").status_code == 200
     finish(ann.project)
 
 
 def test_a_weeks_estimate_is_the_same_after_its_suspects_expire(ann, in_process):  # noqa: F811
-    sample = sample_of(ann, 30)
-    # What has no verdict expires first, which must not make the rest look like a sample read to its end.
+    sample = store_sample(ann, 30)
+    # Calls without a verdict expire first. The rest must not then look like a fully judged sample.
     late = ann.week.end_us - 1
     Suspect.objects.filter(trace_id__in=[*sample[2:22], sample[25]]).update(start_us=late)
     ann.wrong(" ".join([*sample[:3], sample[25]]))
@@ -99,7 +106,7 @@ def test_a_weeks_estimate_is_the_same_after_its_suspects_expire(ann, in_process)
     before = ann.report()["estimate"]
     assert [before[key] for key in ("wrong", "judged", "sample", "confirmed")] == [3, 22, 30, 4]
     for days, suspects in ((3, 21), (7, 0)):
-        expire(ann, days)
+        expire_first_days(ann, days)
         assert (Suspect.objects.count(), ann.report()["estimate"]) == (suspects, before)
 
 
@@ -113,18 +120,18 @@ def test_scanning_a_week_again_after_its_traces_expired_keeps_its_report(ann, in
     ann.member.send(*(ann.call(f"t{day}", day=day + 0.5) for day in range(7)))
     assert scan() == (202, 7)
     ann.wrong("t1")
-    expire(ann, 3)
+    expire_first_days(ann, 3)
     assert len(ann.member.get("calls", period="30d")["results"]) == 4
     assert [scan(), scan()] == [(202, 7), (202, 7)]
     before = ann.report()["estimate"]
-    expire(ann, 7)
+    expire_first_days(ann, 7)
     assert scan() == (409, 7)
     assert ann.report()["estimate"] == before
     assert [before[key] for key in ("confirmed", "sample")] == [1, 5]
 
 
 def test_a_sampled_call_judged_as_a_suspect_counts_only_once_the_review_has_passed_it(ann):
-    sample = sample_of(ann, 4)
+    sample = store_sample(ann, 4)
     ann.wrong(sample[1])
     counted = []
     for trace in (sample[0], sample[2]):
@@ -133,83 +140,89 @@ def test_a_sampled_call_judged_as_a_suspect_counts_only_once_the_review_has_pass
     assert counted == [[0, 1], [1, 3]]
 
 
-def test_the_matrix_the_worst_pairs_and_the_causes(ann):
+def test_the_report_counts_the_matrix_the_worst_pairs_and_the_causes(ann):
     ann.scan(*({"trace_id": trace} for trace in "abcdef"), {"trace_id": "g", "skill": ""})
     ann.wrong("a b c", cause="description")
     ann.judge("d", "correct")
     ann.judge("e", "wrong_params", cause="routing")
     ann.judge("f", "no_skill", cause="routing")
     ann.wrong("g")
-    found = ann.report()
+    report = ann.report()
     cells = [("orders", "parcel", 3), ("orders", "orders", 2), (None, "parcel", 1), ("orders", None, 1)]
-    assert [tuple(cell.values()) for cell in found["matrix"]] == cells
-    assert [pair["example"] for pair in found["pairs"]] == ["a", "g", "f"]
-    assert [tuple(one.values()) for one in found["causes"]] == [("description", 3), ("routing", 2), (None, 1)]
-    assert (found["judged"], found["wrong_params"], found["estimate"]["confirmed"]) == (7, 1, 5)
-    assert "| orders | 2 | 3 | 1 |\n| (no skill) |  | 1 |  |" in exported(ann)
+    assert [tuple(cell.values()) for cell in report["matrix"]] == cells
+    assert [pair["example"] for pair in report["pairs"]] == ["a", "g", "f"]
+    assert [tuple(row.values()) for row in report["causes"]] == [
+        ("description", 3),
+        ("routing", 2),
+        (None, 1),
+    ]
+    assert (report["judged"], report["wrong_params"], report["estimate"]["confirmed"]) == (7, 1, 5)
+    assert "| orders | 2 | 3 | 1 |\n| (no skill) |  | 1 |  |" in exported_markdown(ann)
 
 
-def test_the_change_that_took_the_others_words_is_named_once_before_a_later_harmless_one(ann):
-    ann.release("orders", "2", GREEDY, day=1)
-    ann.release("orders", "3", GREEDY + " Needs a login.", day=2.5)
+def test_the_change_that_borrowed_words_is_blamed_once_and_a_later_harmless_change_is_not(ann):
+    ann.release("orders", "2", GREEDY_ORDERS, day=1)
+    ann.release("orders", "3", GREEDY_ORDERS + " Needs a login.", day=2.5)
     ann.member.send(ann.call("back", "parcel", day=2))
     ann.wrong("back", "orders")
-    change = confuse(ann, 2, 3, 4)
-    named = ("skill", "previous_version", "version", "misroutes_before", "misroutes_after", "taken_from")
-    assert [change[key] for key in named] == ["orders", "1", "2", 0, 3, "parcel"]
+    change = confirm_misroutes(ann, 2, 3, 4)
+    keys = ("skill", "previous_version", "version", "misroutes_before", "misroutes_after", "taken_from")
+    assert [change[key] for key in keys] == ["orders", "1", "2", 0, 3, "parcel"]
     assert change["taken_words"] == ["track a parcel"]
-    page, text = ann.member.page("report", week=ann.week), exported(ann)
+    page, text = ann.member.page("report", week=ann.week), exported_markdown(ann)
     assert "<mark>track a parcel</mark>" in page and "parcel was called instead of orders" in page
     assert (
-        page.count("After a description change") == text.count(f"```diff\n- {ORDERS}\n+ {GREEDY}\n```") == 1
+        page.count("After a description change")
+        == text.count(f"```diff\n- {ORDERS}\n+ {GREEDY_ORDERS}\n```")
+        == 1
     )
 
 
-def test_a_change_that_took_no_words_is_named_when_its_timing_is_no_accident(ann):
+def test_a_change_that_borrowed_no_words_is_blamed_if_chance_cannot_explain_the_timing(ann):
     ann.release("orders", "2", "Helps with anything.", day=5)
-    change = confuse(ann, 5.1, 5.2, 5.3, 5.4)
+    change = confirm_misroutes(ann, 5.1, 5.2, 5.3, 5.4)
     assert (change["version"], change["taken_words"]) == ("2", [])
 
 
-def test_a_new_skill_is_named_when_it_takes_from_one_that_was_there(ann):
+def test_a_new_skill_is_blamed_when_it_takes_requests_from_an_older_skill(ann):
     ann.release("helper", "1", "Gives a delivery date.", day=1)
-    change = confuse(ann, 2, skill="helper")
+    change = confirm_misroutes(ann, 2, skill="helper")
     assert (change["previous_version"], change["taken_words"]) == (None, ["delivery date"])
 
 
 @pytest.mark.parametrize(
-    ("description", "released", "days"),
+    ("description", "release_day", "days"),
     [
-        pytest.param(GREEDY, 3, (1, 2, 4, 5), id="confused before"),
-        pytest.param(GREEDY, 5, (1, 2), id="changed afterwards"),
-        pytest.param(GREEDY, -20, (1, 2), id="changed long ago"),
+        pytest.param(GREEDY_ORDERS, 3, (1, 2, 4, 5), id="confused before"),
+        pytest.param(GREEDY_ORDERS, 5, (1, 2), id="changed afterwards"),
+        pytest.param(GREEDY_ORDERS, -20, (1, 2), id="changed long ago"),
         pytest.param(ORDERS, 1, (1.1, 1.2), id="same description"),
         pytest.param(ORDERS + " Needs a login.", 2, (3, 4, 5, 6), id="could be chance"),
         pytest.param(ORDERS + " Needs a login.", -1, (0.1, 0.2, 0.3), id="not reviewed before"),
     ],
 )
-def test_no_change_is_blamed(ann, description, released, days):
-    ann.release("orders", "2", description, day=released)
-    assert confuse(ann, *days) is None
+def test_no_change_is_blamed(ann, description, release_day, days):
+    ann.release("orders", "2", description, day=release_day)
+    assert confirm_misroutes(ann, *days) is None
 
 
 def test_a_version_is_not_blamed_for_calls_that_ran_the_old_one_or_came_after_its_rollback(ann):
-    ann.release("orders", "2", GREEDY, day=1, stage="percent", percent=10)
-    assert confuse(ann, 2, version="1") is None
+    ann.release("orders", "2", GREEDY_ORDERS, day=1, stage="percent", percent=10)
+    assert confirm_misroutes(ann, 2, version="1") is None
     with clock.at(ann.day(3)):
         GovernedSkill(ann.member, "orders").do("rollback")
-    assert confuse(ann, 4) is None
+    assert confirm_misroutes(ann, 4) is None
 
 
 def test_skills_that_arrived_together_are_not_blamed(admin):
     ann = Reviewer(admin)
     ann.release("parcel", "1", PARCEL, day=1)
-    ann.release("orders", "1", GREEDY, day=1.01)
-    assert confuse(ann, 1.1, 1.2) is None
+    ann.release("orders", "1", GREEDY_ORDERS, day=1.01)
+    assert confirm_misroutes(ann, 1.1, 1.2) is None
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "other", "taken"),
+    ("old", "new", "rival", "borrowed"),
     [
         (ORDERS, "Gives the Delivery Date of an order.", PARCEL, ["Delivery Date"]),
         ("Track a parcel.", "Track a parcel quickly.", PARCEL, []),
@@ -235,21 +248,21 @@ def test_skills_that_arrived_together_are_not_blamed(admin):
         ),
     ],
 )
-def test_borrowed_phrases(old, new, other, taken):
-    assert onsets.borrowed_phrases(old, new, other) == taken
+def test_borrowed_phrases_are_the_new_words_shared_with_the_rival_description(old, new, rival, borrowed):
+    assert onsets.borrowed_phrases(old, new, rival) == borrowed
 
 
-def exported(ann):
+def exported_markdown(ann):
     response = ann.member.api.get("/api/v1/review/report/markdown", {"week": ann.week})
     assert response["Content-Disposition"] == f'attachment; filename="misroutes-{ann.week}.md"'
     return response.content.decode()
 
 
-def test_users_text_stays_text_in_markdown(ann):
-    ann.release("orders", "2", GREEDY + "\n```\n# Title", day=1)
+def test_end_users_text_is_escaped_in_markdown(ann):
+    ann.release("orders", "2", GREEDY_ORDERS + "\n```\n# Title", day=1)
     request = "a | b\n# *c* `d` [e](f) <img src=x> &lt; @all order_id _g_ $5 at 9:30. Bye"
-    confuse(ann, 2, request=request)
-    text = exported(ann)
+    confirm_misroutes(ann, 2, request=request)
+    text = exported_markdown(ann)
     html = markdown(text, extensions=["tables", "fenced_code"])
     assert f"<td>{' '.join(request.split())}</td>" in unescape(html) and "<img" not in html
     assert " order_id " in text and " at 9:30. Bye |" in text and "@" not in text
@@ -257,8 +270,8 @@ def test_users_text_stays_text_in_markdown(ann):
 
 
 def test_the_report_is_sent_to_the_destinations_that_take_it_without_users_words(ann, receiver):
-    ann.release("orders", "2", GREEDY, day=1)
-    confuse(ann, 2, 3, request="my secret address")
+    ann.release("orders", "2", GREEDY_ORDERS, day=1)
+    confirm_misroutes(ann, 2, 3, request="my secret address")
     week = {"week": str(ann.week)}
     ann.member.post("destinations", {"name": "Ops", "url": f"{receiver.url}/ops", "topics": ["alerts"]})
     assert ann.member.post("review/report/send", week).status_code == 409

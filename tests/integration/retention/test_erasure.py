@@ -32,13 +32,13 @@ from tests.support.server import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
 
-# In the user's id, their trace ids and their words.
-MARK = "zhangsan"
-USER = f"{MARK}'s 账号"
+# A marker that is in the user's id, trace ids and words, so that a search finds whatever is left.
+MARKER = "zhangsan"
+USER = f"{MARKER}'s 账号"
 
 
 class Killed(BaseException):
-    """Nothing in the worker catches it."""
+    """Stands for the death of the worker. As a BaseException, it passes every handler."""
 
 
 def trace(name, user, at=0):
@@ -55,49 +55,51 @@ def trace(name, user, at=0):
     ]
 
 
-def ask(admin, user_id=USER, **body):
+def request_erasure(admin, user_id=USER, **body):
+    """Request an erasure, and return its API path."""
     response = admin.post("erasures", {"user_id": user_id, **body})
     assert response.status_code == 202, response.content
     return f"erasures/{response.json()['id']}"
 
 
 def erase(admin):
-    path = ask(admin)
+    path = request_erasure(admin)
     finish(admin.project)
     return admin.get(path)
 
 
-def figures(admin):
+def metrics(admin):
     return admin.skills(), admin.get("lineage"), admin.get("costs/summary")["current"]
 
 
-def queued(project):
+def queued_bytes(project):
     payloads = []
     queue.get().rewrite(project.id, payloads.append)
     return b"".join(payloads)
 
 
-def park():
+def park_queue():
+    """Park every batch that is in the queue."""
     with queue.get().consumer() as consumer:
         for batch in consumer.take(max_spans=1000, max_bytes=10**6):
             consumer.park(batch.id, "for the test")
 
 
 def test_the_users_whole_traces_are_erased_wherever_they_are_and_nobody_elses(admin, member, make_project):
-    twin = member("admin", "twin", make_project())
-    twin.send(*trace(f"{MARK}-1", USER))
+    other_project = member("admin", "twin", make_project())
+    other_project.send(*trace(f"{MARKER}-1", USER))
     admin.send(*trace("lisi-1", "lisi"), *trace("anonymous", None, at=30))
-    before, rows, twins = figures(admin), stored(admin.project), stored(twin.project)
+    before, rows, twin_rows = metrics(admin), stored(admin.project), stored(other_project.project)
 
-    split = trace(f"{MARK}-split", USER, at=7200)
-    admin.send(*trace(f"{MARK}-1", USER), *trace(f"{MARK}-alone", USER, at=-7200), *split[1:3])
-    admin.post("events", [split[0], *trace("wangwu-parked", "wangwu")])
-    admin.post("events", trace(f"{MARK}-parked", USER))
-    queue.get().put(admin.project.id, [(b"\xc1" + queued(admin.project), 1)])  # unreadable
-    park()
-    admin.post("events", [split[3], *trace(f"{MARK}-queued", USER)])
+    split_trace = trace(f"{MARKER}-split", USER, at=7200)
+    admin.send(*trace(f"{MARKER}-1", USER), *trace(f"{MARKER}-alone", USER, at=-7200), *split_trace[1:3])
+    admin.post("events", [split_trace[0], *trace("wangwu-parked", "wangwu")])
+    admin.post("events", trace(f"{MARKER}-parked", USER))
+    queue.get().put(admin.project.id, [(b"\xc1" + queued_bytes(admin.project), 1)])  # unreadable
+    park_queue()
+    admin.post("events", [split_trace[3], *trace(f"{MARKER}-queued", USER)])
 
-    path = ask(admin, reference="T-1001")
+    path = request_erasure(admin, reference="T-1001")
     assert admin.get("status")["pending"] == 7
     sweep()
     assert [admin.get(path)[name] for name in ("state", "waiting_for")] == ["dequeuing", "queue"]
@@ -106,59 +108,59 @@ def test_the_users_whole_traces_are_erased_wherever_they_are_and_nobody_elses(ad
 
     job = admin.get(path)
     assert [job[name] for name in ("state", "traces", "user_id", "reference")] == ["done", 5, None, "T-1001"]
-    left = stored(admin.project)
-    assert MARK not in str(left) + database() + admin.page("settings/retention")
-    assert {table: sorted(left[table]) for table in telemetry_rows.TABLE_NAMES.values()} == {
+    remaining = stored(admin.project)
+    assert MARKER not in str(remaining) + database() + admin.page("settings/retention")
+    assert {table: sorted(remaining[table]) for table in telemetry_rows.TABLE_NAMES.values()} == {
         table: sorted(rows[table]) for table in telemetry_rows.TABLE_NAMES.values()
     }
-    assert len(left["trace_hours"]) == 2
-    assert (figures(admin), stored(twin.project)) == (before, twins)
-    assert MARK.encode() not in queued(admin.project)
+    assert len(remaining["trace_hours"]) == 2
+    assert (metrics(admin), stored(other_project.project)) == (before, twin_rows)
+    assert MARKER.encode() not in queued_bytes(admin.project)
     assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [5]
-    assert MARK not in str(client.execute_admin("SELECT command FROM system.mutations"))
+    assert MARKER not in str(client.execute_admin("SELECT command FROM system.mutations"))
     assert [entry["action"] for entry in admin.get("audit", subject="erasure")["results"]] == [
         "erasure.finished",
         "erasure.requested",
     ]
-    assert [len(admin.get("erasures", user_id=one)["results"]) for one in (USER, "lisi")] == [1, 0]
+    assert [len(admin.get("erasures", user_id=user_id)["results"]) for user_id in (USER, "lisi")] == [1, 0]
 
-    # A late span stays out, and a new request of the user's comes in.
-    admin.post("events", [split[4], *trace("again", USER)])
+    # A late span of an erased trace is dropped, but the user's new trace is stored.
+    admin.post("events", [split_trace[4], *trace("again", USER)])
     finish(admin.project)
-    assert admin.api.get(f"/api/v1/traces/{MARK}-split").status_code == 404
+    assert admin.api.get(f"/api/v1/traces/{MARKER}-split").status_code == 404
     assert admin.trace("again")["user_id"] == USER
 
 
 def test_every_copy_in_the_database_is_erased(admin, model):
-    reviewer, project, said = Reviewer(admin), admin.project, f"track {MARK}"
+    reviewer, project, request = Reviewer(admin), admin.project, f"track {MARKER}"
     admin.post("router", {"kind": "openai", "url": model.url, "model": "m"}, "patch")
     GovernedSkill(admin, "parcel").register("1", "low", description="track delivery")
     GovernedSkill(admin, "parcel").do("rollout", version="1", stage="full")
     admin.send(
-        reviewer.call(MARK, request=said, user_id=USER, session_id="shared"),
+        reviewer.call(MARKER, request=request, user_id=USER, session_id="shared"),
         reviewer.call("after", request="track 7", day=1.01, user_id="lisi", session_id="shared"),
     )
-    for trace_id in (MARK, "after"):
+    for trace_id in (MARKER, "after"):
         reviewer.wrong(trace_id, make_case=True, expected_params='{"id": "0"}' if trace_id == "after" else "")
-    quote = {"code": "similar_requests_none", "other": "", "example": said}
-    history = [{"role": "user", "content": said}]
+    quote = {"code": "similar_requests_none", "other": "", "example": request}
+    history = [{"role": "user", "content": request}]
     reviewer.scan(
-        {"trace_id": MARK, "user_id": USER},
+        {"trace_id": MARKER, "user_id": USER},
         {"trace_id": "after", "session_id": "shared", "history": history, "reasons": [quote]},
     )
-    admin.post("feedback", {"trace_id": MARK, "score": -1, "comment": f"{MARK} is unhappy"})
-    for fields in ({"request": f"track {MARK} again", "user_id": USER}, {"request": "track 8"}):
+    admin.post("feedback", {"trace_id": MARKER, "score": -1, "comment": f"{MARKER} is unhappy"})
+    for fields in ({"request": f"track {MARKER} again", "user_id": USER}, {"request": "track 8"}):
         assert admin.post("cases", {"expected_skill": "parcel", **fields}).status_code == 201
     admin.post("evals")
     worker.run_due()
     admin.post("resettlements")
     reprocessing.work()
-    assert Answer.objects.filter(params__contains=MARK).exists()
+    assert Answer.objects.filter(params__contains=MARKER).exists()
     assert project.cases.get(request="track 7").history == history
 
     job = erase(admin)
     assert (job["traces"], job["cases"], job["copies"]) == (1, 2, 3)
-    assert MARK not in database()
+    assert MARKER not in database()
     assert sorted(project.cases.values_list("request", flat=True)) == ["track 7", "track 8"]
     assert [answer.params for answer in Answer.objects.all()] == ['{"id": "8"}']
     assert (Suspect.objects.get().trace_id, project.verdicts.get().trace_id) == ("after", "after")
@@ -168,7 +170,7 @@ def test_every_copy_in_the_database_is_erased(admin, model):
 
 def test_every_model_is_classified_by_whether_it_holds_end_users_data():
     """A new model belongs in `copies.MODELS_WITH_USER_DATA`, or in the list below."""
-    without = {
+    without_user_data = {
         "accounts": "User Project Membership Token Invitation Guess Identity",
         "alerts": "Rule Alert Destination Robot",
         "embedded": "Pulse",
@@ -185,62 +187,69 @@ def test_every_model_is_classified_by_whether_it_holds_end_users_data():
         "telemetry": "Price ErrorRule",
     }
     models = {model for model in apps.get_models() if model.__module__.startswith("skillops.")}
-    named = {apps.get_model(label, name) for label, names in without.items() for name in names.split()}
-    assert models - named == set(copies.MODELS_WITH_USER_DATA)
+    listed_models = {
+        apps.get_model(label, name) for label, names in without_user_data.items() for name in names.split()
+    }
+    assert models - listed_models == set(copies.MODELS_WITH_USER_DATA)
 
 
 def test_steps_survive_crashes_and_outages_and_done_waits_for_the_old_files(admin, monkeypatch):
     admin.send(*trace("lisi-1", "lisi"))
-    before = figures(admin)
+    before = metrics(admin)
     old_parts_last(600)
-    admin.send(*trace(f"{MARK}-1", USER))
-    path, move, rebuild, died = ask(admin), erasure_steps._advance, builder.rebuild_hours, set()
+    admin.send(*trace(f"{MARKER}-1", USER))
+    path, advance, rebuild, crashed_steps = (
+        request_erasure(admin),
+        erasure_steps._advance,
+        builder.rebuild_hours,
+        set(),
+    )
 
-    def dying(job, state, *arguments, **fields):
-        if (job.state, state) not in died:
-            died.add((job.state, state))
+    def crash_once(job, state, *arguments, **fields):
+        if (job.state, state) not in crashed_steps:
+            crashed_steps.add((job.state, state))
             raise Killed
-        return move(job, state, *arguments, **fields)
+        return advance(job, state, *arguments, **fields)
 
     def unavailable(*arguments):
         raise Unavailable("ClickHouse is not answering.")
 
-    def run_until(**wanted):
+    def run_until(**expected):
         def reached():
             try:
                 sweep()
             except Killed:
                 return False
-            return wanted.items() <= admin.get(path).items()
+            return expected.items() <= admin.get(path).items()
 
         wait_until(reached, pause=0.02)
 
-    monkeypatch.setattr(erasure_steps, "_advance", dying)
+    monkeypatch.setattr(erasure_steps, "_advance", crash_once)
     monkeypatch.setattr(builder, "rebuild_hours", unavailable)
     run_until(state="recounting", waiting_for="storage")
     monkeypatch.setattr(builder, "rebuild_hours", rebuild)
     run_until(state="purging", waiting_for="parts")
-    assert (admin.get("status")["pending"], figures(admin)) == (1, before)
+    assert (admin.get("status")["pending"], metrics(admin)) == (1, before)
     old_parts_last(0)
     run_until(state="done", traces=1)
-    assert len(died) == 7
-    assert MARK not in str(stored(admin.project))
+    assert len(crashed_steps) == 7
+    assert MARKER not in str(stored(admin.project))
 
 
 def test_a_worker_that_stores_an_erased_trace_reopens_the_erasure(admin, monkeypatch):
-    admin.send(*trace(f"{MARK}-1", USER))
+    admin.send(*trace(f"{MARKER}-1", USER))
     write = writer.write_trace_rows
 
-    def slow(project_id, trace_rows):
+    def write_after_erasure(project_id, trace_rows):
         monkeypatch.setattr(writer, "write_trace_rows", write)
-        path = ask(admin)
+        path = request_erasure(admin)
         wait_until(lambda: sweep() or admin.get(path)["state"] == "done", pause=0.02)
         write(project_id, trace_rows)
 
-    monkeypatch.setattr(writer, "write_trace_rows", slow)
-    places = stored_spans.trace_hours(admin.project.id, [f"{MARK}-1"])
+    monkeypatch.setattr(writer, "write_trace_rows", write_after_erasure)
+    trace_hours = stored_spans.trace_hours(admin.project.id, [f"{MARKER}-1"])
     minutes = pipeline.assemble_stored(
-        admin.project.id, places, pipeline.AssemblyRules.load(admin.project.id)
+        admin.project.id, trace_hours, pipeline.AssemblyRules.load(admin.project.id)
     )
     builder.rebuild_minutes(admin.project.id, minutes)
     assert admin.skills() and Erasure.objects.get().state == "dequeuing"
@@ -249,13 +258,13 @@ def test_a_worker_that_stores_an_erased_trace_reopens_the_erasure(admin, monkeyp
 
 
 def test_a_late_root_span_is_erased_and_frozen_rollups_stay(admin):
-    old, late = trace(f"{MARK}-old", USER), trace(f"{MARK}-late", USER, at=2 * 86400 - 1)
+    old, late = trace(f"{MARKER}-old", USER), trace(f"{MARKER}-late", USER, at=2 * 86400 - 1)
     admin.send(*old, *late[1:])
     admin.post("retention", {"trace_days": 1}, "patch")
     finish(admin.project)
     scan = admin.project.scans.create(start_us=0, end_us=1, attempts=1)
 
-    path = ask(admin)
+    path = request_erasure(admin)
     wait_until(lambda: sweep() or admin.get(path)["waiting_for"] == "readers", pause=0.02)
     admin.post("events", late[:1])
     consume()
@@ -270,7 +279,7 @@ def test_only_admins_request_erasures_and_bad_requests_are_refused(admin, member
     admin.send(*trace("t", "u7"))
     assert approver.post("erasures", {"user_id": "u7"}).status_code == 403
     assert approver.api.get("/api/v1/erasures").status_code == 403
-    assert ["Erase this user" in one.page("users/u7") for one in (admin, approver)] == [True, False]
+    assert ["Erase this user" in user.page("users/u7") for user in (admin, approver)] == [True, False]
     for body in (
         {},
         {"user_id": ""},
@@ -281,7 +290,7 @@ def test_only_admins_request_erasures_and_bad_requests_are_refused(admin, member
     assert admin.api.get(f"/api/v1/erasures/{2**70}").status_code == 404
 
     admin.project.user_groups.create(name="staff", members=["7"])
-    assert ask(admin, 7, reference="T-17") == ask(admin, "7", reference="T-17")
+    assert request_erasure(admin, 7, reference="T-17") == request_erasure(admin, "7", reference="T-17")
     arguments = ("erase", "--project", admin.project.slug)
     assert "until you remove it: group:staff" in command(*arguments, "7")
     finish(admin.project)
@@ -290,33 +299,43 @@ def test_only_admins_request_erasures_and_bad_requests_are_refused(admin, member
     assert admin.trace("t")["user_id"] == "u7"
 
 
-def users(admin):
+def stored_user_ids(admin):
     return sorted(call["caller"]["user_id"] for call in admin.get("calls")["results"])
 
 
 def test_padding_around_a_typed_id_is_ignored_unless_the_id_really_has_it(admin, command):
-    typed = {"u1 ": "u1", "\u3000张三\xa0": "张三", "\ufeffu3\u200b\n": "u3", "ｕ４": "u4", "u5 ": "u5 "}
-    ids = [*typed.values(), "u5", "ｕ６", "u6", "a b"]
-    admin.send(*(event(trace_id=f"t{number}", user_id=one) for number, one in enumerate(ids)))
+    stored_by_typed_id = {
+        "u1 ": "u1",
+        "\u3000张三\xa0": "张三",
+        "\ufeffu3\u200b\n": "u3",
+        "ｕ４": "u4",
+        "u5 ": "u5 ",
+    }
+    ids = [*stored_by_typed_id.values(), "u5", "ｕ６", "u6", "a b"]
+    admin.send(*(event(trace_id=f"t{number}", user_id=user_id) for number, user_id in enumerate(ids)))
     admin.project.user_groups.create(name="staff", members=["u1"])
-    paths = [ask(admin, one) for one in (*typed, "ｕ６ ")]
+    paths = [request_erasure(admin, user_id) for user_id in (*stored_by_typed_id, "ｕ６ ")]
     command("erase", "--project", admin.project.slug, " a b ")
     finish(admin.project)
-    assert users(admin) == ["u5", "u6"]
+    assert stored_user_ids(admin) == ["u5", "u6"]
     assert {(job["found"], job["summary"], job["traces"]) for job in map(admin.get, paths)} == {
         (True, "Erased", 1)
     }
     assert admin.get(paths[0])["still_listed"] == ["group:staff"]
-    assert [len(admin.get("erasures", user_id=one)["results"]) for one in ("u1", " u1", "u5")] == [1, 1, 0]
+    assert [len(admin.get("erasures", user_id=user_id)["results"]) for user_id in ("u1", " u1", "u5")] == [
+        1,
+        1,
+        0,
+    ]
     assert admin.post("erasures", {"user_id": "u6 ", "reference": "for u6"}).status_code == 400
 
-    # Asked again, it must not move on to the neighbour.
-    again = ask(admin, "u5 ")
+    # A repeated erasure of "u5 " must not go on to erase "u5".
+    again = request_erasure(admin, "u5 ")
     finish(admin.project)
-    assert (users(admin), admin.get(again)["found"]) == (["u5", "u6"], False)
+    assert (stored_user_ids(admin), admin.get(again)["found"]) == (["u5", "u6"], False)
 
 
-def test_a_trace_without_a_user_goes_if_its_session_names_nobody_else(admin):
+def test_a_trace_without_a_user_is_erased_if_its_session_names_nobody_else(admin):
     def turn(name, session, user=None):
         return event(trace_id=name, session_id=session, user_id=user)
 
@@ -327,8 +346,8 @@ def test_a_trace_without_a_user_goes_if_its_session_names_nobody_else(admin):
     )
     admin.post("events", [turn("still queued", "own")])
     assert erase(admin)["traces"] == 5
-    left = {call["trace_id"] for call in admin.get("calls")["results"]}
-    assert left == {"passer-by", "lisi", "stranger", "sessionless"}
+    remaining = {call["trace_id"] for call in admin.get("calls")["results"]}
+    assert remaining == {"passer-by", "lisi", "stranger", "sessionless"}
 
 
 def test_a_case_that_loses_its_history_is_merged_into_its_duplicate(admin):
@@ -337,7 +356,7 @@ def test_a_case_that_loses_its_history_is_merged_into_its_duplicate(admin):
     reviewer.release("refund", "1", "Pays money back")
     admin.send(
         reviewer.call("alone", request="hurry up", user_id="wang"),
-        reviewer.call(MARK, request=f"track {MARK}", user_id=USER, session_id="shared"),
+        reviewer.call(MARKER, request=f"track {MARKER}", user_id=USER, session_id="shared"),
         reviewer.call("after", request="hurry up", day=1.01, user_id="lisi", session_id="shared"),
     )
     first = reviewer.wrong("alone", "parcel", make_case=True)
@@ -360,12 +379,12 @@ def test_a_draft_still_loses_a_quotation_whose_verdict_has_expired(admin):
     finish(admin.project)
     assert "blue lamp" in database() and "SO2048001337" not in database()
     assert erase(admin)["found"]
-    assert "blue lamp" not in database() and MARK not in database()
+    assert "blue lamp" not in database() and MARKER not in database()
 
 
 def test_an_erasure_that_finds_nothing_says_so_and_redacts_nothing(admin):
     admin.post("groups", {"name": "staff", "members": ["ann"], "reason": "a test"})
-    path = ask(admin, "test")
+    path = request_erasure(admin, "test")
     assert admin.get(path)["found"] is None
     finish(admin.project)
     job = admin.get(path)
@@ -379,16 +398,16 @@ def test_an_id_longer_than_events_allow_can_be_erased(admin):
     start = str(int(T0.timestamp()) * 10**9)
     span = {"traceId": "a" * 32, "spanId": "b" * 16, "startTimeUnixNano": start, "attributes": [user]}
     admin.export({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]})
-    path = ask(admin, "u" * 200)
+    path = request_erasure(admin, "u" * 200)
     finish(admin.project)
     assert (admin.get(path)["traces"], stored(admin.project)["spans"]) == (1, [])
 
 
-def test_chinese_words_leave_drafts_and_reasons_and_a_registered_quotation_is_named(admin):
-    reviewer, parcel, said = Reviewer(admin), GovernedSkill(admin, "parcel"), "蓝色台灯的快递到哪了"
+def test_chinese_words_are_redacted_from_drafts_and_reasons_and_a_version_that_quotes_them_is_listed(admin):
+    reviewer, parcel, request = Reviewer(admin), GovernedSkill(admin, "parcel"), "蓝色台灯的快递到哪了"
     reviewer.release("parcel", "1", "查询物流")
     admin.send(
-        reviewer.call("t1", request=f"你好，{said}SO2048001337", user_id="张三"),
+        reviewer.call("t1", request=f"你好，{request}SO2048001337", user_id="张三"),
         reviewer.call("t2", request="包裹今天能到吗", user_id="张三"),
         reviewer.call("t3", request="包裹今天能到吗", user_id="李四"),
     )
@@ -397,35 +416,35 @@ def test_chinese_words_leave_drafts_and_reasons_and_a_registered_quotation_is_na
     draft = admin.get("descriptions/parcel")["draft"]
     run = admin.post("descriptions/parcel/evaluate", {"description": draft}).json()["id"]
     parcel.register("2", "low", description=f"{draft}。")
-    typed = "张三和李四投诉SO2048001337，问包裹今天能到吗"
-    admin.post("groups", {"name": "staff", "members": ["ann"], "reason": typed})
+    typed_reason = "张三和李四投诉SO2048001337，问包裹今天能到吗"
+    admin.post("groups", {"name": "staff", "members": ["ann"], "reason": typed_reason})
     worker.run_due()
-    path = ask(admin, "张三")
+    path = request_erasure(admin, "张三")
     finish(admin.project)
 
     redacted = admin.project.eval_runs.get(pk=run).new.tools["parcel"]["description"]
-    assert said in draft and said not in redacted and "包裹今天能到吗" in redacted
+    assert request in draft and request not in redacted and "包裹今天能到吗" in redacted
     assert "An erasure or masking removed" in admin.page(f"evals/{run}")
     job = admin.get(path)
-    gap = f"[erased #{job['id']}]"
+    placeholder = f"[erased #{job['id']}]"
     reason = admin.get("audit", action="group.changed")["results"][0]["reason"]
-    assert reason == f"{gap}和李四投诉{gap}，问包裹今天能到吗"
+    assert reason == f"{placeholder}和李四投诉{placeholder}，问包裹今天能到吗"
     assert (job["redacted"], job["still_quoted"]) == (2, ["parcel 2"])
     assert "without the quotation: parcel 2" in admin.page("settings/retention")
 
 
-def test_an_id_leaves_the_history_of_a_whitelist_once_it_has_left_the_list(admin, member):
+def test_an_id_is_redacted_from_a_whitelists_history_only_once_it_is_off_the_list(admin, member):
     approver, refund = member("approver"), GovernedSkill(admin)
     refund.register("1")
     refund.approved(approver, "rollout", version="1", stage="whitelist", whitelist=[USER, "lisi"])
     assert erase(admin)["still_listed"] == ["skill:refund"]
-    assert MARK in str(admin.get("audit"))
+    assert MARKER in str(admin.get("audit"))
     refund.do("whitelist", whitelist=["lisi"])
-    assert erase(admin)["found"] and MARK not in database()
+    assert erase(admin)["found"] and MARKER not in database()
     assert "[erased #" in admin.page("settings/audit")
     admin.page(f"changes/{admin.project.changes.get().pk}")
 
 
-def test_a_trace_whose_id_postgresql_cannot_hold_goes_too(admin):
+def test_a_trace_whose_id_postgresql_cannot_hold_is_erased_too(admin):
     admin.send(*trace("odd\0%00名", USER))
     assert (erase(admin)["traces"], stored(admin.project)["spans"]) == (1, [])

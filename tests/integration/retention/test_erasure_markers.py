@@ -14,8 +14,8 @@ from tests.support.server import Server, wait_until
 pytestmark = pytest.mark.slow
 
 EXPORTS = "cases.csv cases.jsonl calls.csv calls.jsonl registry/export review/report/markdown"
-# Parks one batch and queues another, each with a span of both users.
-PARK = f"""
+# A script for `server.shell`. It parks one batch and queues another, each with a span of both users.
+QUEUE_SCRIPT = f"""
 from ingest.receive import batches
 from skillops.accounts import projects
 from skillops.storage import queue
@@ -23,7 +23,7 @@ from skillops.telemetry.spans import Span
 project = projects.named("default").id
 def spans(name):
     markers = ("{GONE}", "{KEPT}")
-    return [Span(f"{{one}}-{{name}}", "1", 1_767_225_600_000_000, user_id=f"user-{{one}}") for one in markers]
+    return [Span(f"{{tag}}-{{name}}", "1", 1_767_225_600_000_000, user_id=f"user-{{tag}}") for tag in markers]
 batches.enqueue(project, spans("parked"))
 with queue.get().consumer() as consumer:
     consumer.park(consumer.take(max_spans=2, max_bytes=10_000)[0].id, "for the test")
@@ -32,7 +32,7 @@ batches.enqueue(project, spans("queued"))
 
 
 def stores(server, api):
-    """The name and content of everything that holds data. Tables are listed by their databases."""
+    """Yield the name and content of every table and export. Each database lists its own tables."""
     for path in server.data.glob("*.sqlite3"):
         with closing(sqlite3.connect(path)) as db:
             for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
@@ -44,13 +44,15 @@ def stores(server, api):
         yield path, api.get(f"/api/v1/{path}", params=period).raise_for_status().text
 
 
-def holding(marker, contents):
+def stores_with(marker, contents):
+    """The names of the (name, content) pairs whose content has the marker."""
     return {name for name, content in contents if marker in content.lower()}
 
 
 def check_erasure(server):
+    """Erase the user marked `GONE`. Check that no store has that marker, and that `KEPT` lost nothing."""
     api = server.api()
-    assert holding(GONE, stores(server, api)) >= {
+    assert stores_with(GONE, stores(server, api)) >= {
         *("spans", "calls", "turns", "charges", "findings", "error_hours", "payloads", "cases.jsonl"),
         *("accounts_auditentry", "findings_mute", "review_verdict", "suspects_suspect", "suspects_feedback"),
         *(f"evals_{name}" for name in ("case", "contribution", "snapshot", "run", "outcome", "answer")),
@@ -59,22 +61,22 @@ def check_erasure(server):
     job = send(api, "erasures", {"user_id": f"{USER} "})
     wait_until(lambda: api.read(f"erasures/{job['id']}")["state"] == "done")
 
-    left = list(stores(server, api))
-    assert holding(GONE, left) == set()
+    remaining = list(stores(server, api))
+    assert stores_with(GONE, remaining) == set()
     assert files_with(server.data, f"(?i){GONE}".encode()) == []
     assert GONE not in server.output
     server.run("backup", server.folder / "after.zip")
     with ZipFile(server.folder / "after.zip") as backup:
         members = [(name, str(backup.read(name))) for name in backup.namelist()]
-    assert holding(GONE, members) == set() and holding(KEPT, members)
+    assert stores_with(GONE, members) == set() and stores_with(KEPT, members)
 
     # The other user has lost nothing, and the shared cases are theirs.
-    assert holding(KEPT, left) >= {"spans", "payloads", "accounts_auditentry", "findings_mute"}
+    assert stores_with(KEPT, remaining) >= {"spans", "payloads", "accounts_auditentry", "findings_mute"}
     cases = {case["request"]: case for case in api.read("cases")["results"]}
     assert cases.keys() == {*SHARED, "what did I pay", "track it too", "track anything"}
     for number, request in enumerate(SHARED):
-        shown = [cases[request][name] for name in ("user_id", "trace_id", "expected_params", "note")]
-        assert shown == [f"user-{KEPT}", f"{KEPT}-{number}", {"id": KEPT}, f"from {KEPT}"]
+        values = [cases[request][name] for name in ("user_id", "trace_id", "expected_params", "note")]
+        assert values == [f"user-{KEPT}", f"{KEPT}-{number}", {"id": KEPT}, f"from {KEPT}"]
 
     model = Model()
     try:
@@ -92,20 +94,21 @@ def check_erasure(server):
 def test_nothing_is_left_of_an_erased_user(tmp_path):
     with Server(tmp_path) as server:
         plant(server.api())
-    server.shell(PARK)
+    server.shell(QUEUE_SCRIPT)
     with server:
         check_erasure(server)
 
 
 @pytest.fixture(params=sorted(BACKUPS.glob("*.zip")), ids=lambda path: path.name)
 def upgraded(request, tmp_path):
+    """A stopped server, restored from a backup that an earlier release made."""
     server = Server(tmp_path)
     server.run("restore", request.param)
     return server
 
 
 def test_nothing_is_left_of_a_user_whose_data_an_earlier_release_stored(upgraded):
-    upgraded.shell(PARK)
+    upgraded.shell(QUEUE_SCRIPT)
     with upgraded:
         check_erasure(upgraded)
 
@@ -113,12 +116,14 @@ def test_nothing_is_left_of_a_user_whose_data_an_earlier_release_stored(upgraded
 def test_an_upgrade_works_out_who_added_what_to_each_case(upgraded):
     with upgraded as server:
         api = server.api("earlier")
-        assert holding(EARLIER, stores(server, api)) == {"accounts_auditentry", "evals_snapshot"}
+        assert stores_with(EARLIER, stores(server, api)) == {"accounts_auditentry", "evals_snapshot"}
         for request in ("untouched", "edited", "agreed", "corrected"):
             [verdict] = api.read("verdicts", trace_id=f"ann-{request}")["results"]
             send(api, f"verdicts/{verdict['batch']}", method="DELETE")
         fields = ("expected_skill", "expected_params", "user_id", "note")
-        assert {one["request"]: [one[name] for name in fields] for one in api.read("cases")["results"]} == {
+        assert {
+            case["request"]: [case[name] for name in fields] for case in api.read("cases")["results"]
+        } == {
             "edited": ["parcel", None, "user-ann", "keep"],
             "agreed": ["parcel", None, "user-bob", ""],
             "corrected": ["orders", {"id": 0}, None, ""],
@@ -129,4 +134,4 @@ def test_an_upgrade_works_out_who_added_what_to_each_case(upgraded):
         old_parts_last(0, server.sql)
         send(api, "erasures", {"user_id": f"user-{EARLIER}"})
         api.wait_until_stored()
-        assert holding(EARLIER, stores(server, api)) == set()
+        assert stores_with(EARLIER, stores(server, api)) == set()

@@ -27,13 +27,13 @@ OLD = datetime.now(UTC).replace(hour=10, minute=0, second=0, microsecond=0) - ti
 OLD_US = times.to_us(OLD)
 
 
-def at(minutes):
+def minutes_after_old(minutes):
     return (OLD + timedelta(minutes=minutes)).isoformat()
 
 
 def trace(trace_id, minutes=None):
     """A trace with a row in every table. It starts two days ago, or `minutes` after OLD."""
-    common = {"trace_id": trace_id, **({} if minutes is None else {"start_time": at(minutes)})}
+    common = {"trace_id": trace_id, **({} if minutes is None else {"start_time": minutes_after_old(minutes)})}
     hidden_error = {"result": "success", "data": {"error": "no such order"}}
     return [
         event("s1", "orders", result=hidden_error, context=f"about {trace_id}", duration_ms=5, **common),
@@ -43,47 +43,58 @@ def trace(trace_id, minutes=None):
     ]
 
 
-def keep(admin, **days):
+def set_retention(admin, **days):
+    """Set the retention, let the expiry finish, and return the setting."""
     response = admin.post("retention", days, "patch")
     assert response.status_code == 200, response.content
     finish(admin.project)
     return admin.get("retention")
 
 
-def figures(admin):
+def metrics(admin):
     return [admin.get(path, period="30d") for path in ("metrics/skills", "lineage")] + [
         admin.get("costs/summary", period="30d")["current"]
     ]
 
 
-def calls(admin, start, end):
-    return admin.skills(**{"from": at(start), "to": at(end)}).get("orders", {}).get("calls", 0)
+def call_count(admin, start, end):
+    """How many calls of `orders` the metrics count between these minutes after OLD."""
+    return (
+        admin.skills(**{"from": minutes_after_old(start), "to": minutes_after_old(end)})
+        .get("orders", {})
+        .get("calls", 0)
+    )
 
 
 def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member, make_project):
-    other = member("admin", "other", make_project())
-    other.send(*trace("old", 10))
+    outsider = member("admin", "other", make_project())
+    outsider.send(*trace("old", 10))
     admin.send(*trace("old", 10), *trace("old2", 50), *trace("old3", 70), *trace("new"))
     assert all(stored(admin.project)[table] for table in (*tables.TRACE_TABLES, *tables.ROLLUP_TABLES))
-    before, others = figures(admin), stored(other.project)
+    before, other_rows = metrics(admin), stored(outsider.project)
 
     assert admin.post("retention", {"trace_days": 7}, "patch").json()["deleting"]
     assert admin.get("status")["pending"] == 1
     finish(admin.project)
-    left = stored(admin.project)
-    assert [len(left[table]) for table in ("spans", "trace_hours", "turns")] == [4, 1, 1]
-    assert "'old" not in str(left)
+    remaining = stored(admin.project)
+    assert [len(remaining[table]) for table in ("spans", "trace_hours", "turns")] == [4, 1, 1]
+    assert "'old" not in str(remaining)
     assert admin.api.get("/api/v1/traces/old").status_code == 404
-    assert (figures(admin), stored(other.project)) == (before, others)
+    assert (metrics(admin), stored(outsider.project)) == (before, other_rows)
 
-    # An hour counts whole, in the window that holds its start.
-    assert [calls(admin, *window) for window in ((-30, 30), (30, 90), (5, 55), (-200, 65))] == [2, 1, 0, 3]
-    window = {"from": at(-20), "to": at(70)}
+    # An expired hour counts in full, in whichever window holds its start.
+    assert [call_count(admin, *window) for window in ((-30, 30), (30, 90), (5, 55), (-200, 65))] == [
+        2,
+        1,
+        0,
+        3,
+    ]
+    window = {"from": minutes_after_old(-20), "to": minutes_after_old(70)}
     for path, word in {"": "orders", "skills/parcel": "Lost", "lineage": "orders", "cost": "gpt-4o"}.items():
         assert word in admin.page(path, **window), path
 
-    # Switched off, it brings nothing back, and nothing shrinks the hours.
-    assert keep(admin, trace_days=None)["traces_expired_before"]
+    # Switching retention off restores nothing, and no late span or reprocessing changes a frozen hour.
+    assert set_retention(admin, trace_days=None)["traces_expired_before"]
     batches.enqueue(admin.project.id, [Span("late", "1", OLD_US + 1, name="orders")])
     admin.post("resettlements", {})
     reprocessing.work()
@@ -92,13 +103,13 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     # Write as a worker would that had filtered its batch just before the hour was frozen.
     client.insert(admin.project.id, "calls", ["start_us", "skill"], [[OLD_US + 1], ["orders"]])
     builder.rebuild_hours(admin.project.id, [OLD_US // times.HOUR])
-    assert figures(admin) == before
-    assert calls(admin, -30, 30) == 2
+    assert metrics(admin) == before
+    assert call_count(admin, -30, 30) == 2
 
 
 def test_each_day_expires_in_one_rewrite_and_rollups_later(admin, monkeypatch):
     admin.send(*trace("old", 10), *trace("next", 24 * 60))
-    keep(admin, trace_days=20, rollup_days=21)
+    set_retention(admin, trace_days=20, rollup_days=21)
 
     def mutations():
         return client.execute_admin("SELECT max(mutation_id) FROM system.mutations WHERE table = 'spans'")
@@ -112,15 +123,15 @@ def test_each_day_expires_in_one_rewrite_and_rollups_later(admin, monkeypatch):
 
     assert len(stored(admin.project)["turns"]) == 2
     pass_a_day()
-    assert (len(stored(admin.project)["turns"]), calls(admin, 0, 3000)) == (1, 2)
-    last = mutations()
+    assert (len(stored(admin.project)["turns"]), call_count(admin, 0, 3000)) == (1, 2)
+    last_mutation = mutations()
     sweep()
-    assert mutations() == last
+    assert mutations() == last_mutation
     pass_a_day()
-    assert (len(stored(admin.project)["turns"]), calls(admin, 0, 3000)) == (0, 1)
+    assert (len(stored(admin.project)["turns"]), call_count(admin, 0, 3000)) == (0, 1)
 
 
-def test_spans_accepted_before_the_limit_moved_are_counted_and_parked_ones_dropped(admin):
+def test_spans_accepted_before_the_cutoff_moved_are_counted_and_parked_ones_dropped(admin):
     admin.post("events", [*trace("parked", 10), *trace("new")])
     with queue.get().consumer() as consumer:
         consumer.park(consumer.take(max_spans=1, max_bytes=1)[0].id, "for the test")
@@ -130,7 +141,7 @@ def test_spans_accepted_before_the_limit_moved_are_counted_and_parked_ones_dropp
     assert Retention.objects.get().frozen_hour == 0
     consume()
     finish(admin.project)
-    assert (calls(admin, 0, 60), stored(admin.project)["spans"]) == (1, [])
+    assert (call_count(admin, 0, 60), stored(admin.project)["spans"]) == (1, [])
     assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [4]
 
 
@@ -149,7 +160,7 @@ def test_copies_expire_with_their_traces_but_cases_stay(admin):
     assert "Spans: 1. Suspects: 1. Feedback: 1." in page
     assert not Retention.objects.exists()
 
-    keep(admin, trace_days=1)
+    set_retention(admin, trace_days=1)
     assert Suspect.objects.get().reasons == [{"code": "close_call", "other": "orders"}]
     assert admin.project.feedback.get().trace_id == "t2"
     verdict = str(admin.project.verdicts.values().get())
@@ -168,13 +179,13 @@ def test_copies_expire_with_their_traces_but_cases_stay(admin):
         {"trace_days": 10, "rollup_days": 9},
     ],
 )
-def test_impossible_times_are_refused(admin, days):
+def test_impossible_retention_times_are_refused(admin, days):
     assert admin.post("retention", days, "patch").status_code == 400
     assert 'role="alert"' in admin.page("settings/retention", review=1, **days)
     assert projects.expired_before_us(admin.project.id) == 0
 
 
-def test_only_admins_choose_and_each_change_is_audited(admin, member, command):
+def test_only_admins_set_retention_and_each_change_is_audited(admin, member, command):
     approver = member("approver")
     assert approver.post("retention", {"trace_days": 1}, "patch").status_code == 403
     assert approver.browser.get(approver.url("settings/retention")).status_code == 403
@@ -183,10 +194,10 @@ def test_only_admins_choose_and_each_change_is_audited(admin, member, command):
     with pytest.raises(InvalidRequest, match=r"deletes traces from before 20.* --yes"):
         command(*arguments, "--traces", "30")
     assert "Traces are kept for 30 days" in command(*arguments, "--traces", "30", "--yes")
-    limit = projects.expired_before_us(admin.project.id)
-    assert limit == (times.now_us() // times.DAY - 30) * times.DAY
+    cutoff_us = projects.expired_before_us(admin.project.id)
+    assert cutoff_us == (times.now_us() // times.DAY - 30) * times.DAY
     assert "Traces are kept for ever. Those before" in command(*arguments, "--traces", "forever")
-    assert projects.expired_before_us(admin.project.id) == limit
+    assert projects.expired_before_us(admin.project.id) == cutoff_us
     entries = admin.get("audit", action="retention.changed")["results"]
     assert [entry["details"]["trace_days"]["to"] for entry in entries] == [None, 30]
 
@@ -196,5 +207,5 @@ def test_every_table_that_holds_a_project_is_purged():
         SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%%MergeTree'
             AND name IN (SELECT table FROM system.columns WHERE name = 'project')
     """
-    found = {name for (name,) in client.on_every_node(0, sql)}
-    assert found == set(tables.TABLES)
+    table_names = {name for (name,) in client.on_every_node(0, sql)}
+    assert table_names == set(tables.TABLES)

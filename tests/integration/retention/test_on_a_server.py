@@ -1,4 +1,4 @@
-"""Retention and erasure as senders, pages and a running server meet them."""
+"""Retention and erasure as seen by senders, on pages, and in a running server's files."""
 
 import secrets
 from datetime import timedelta
@@ -30,10 +30,12 @@ def test_an_expired_time_is_refused_and_pages_say_what_has_expired(admin, in_pro
     assert "retention has expired that time" in answer["partialSuccess"]["errorMessage"]
 
 
-def test_when_it_says_done_no_file_holds_the_user(server):
+def test_no_file_holds_the_user_once_the_erasure_is_done(server):
     api, folder = server.api("erasing"), server.folder / "data"
-    # Letters only, so that nothing is masked; random, so that compression leaves them as they are.
-    marker, kept = ("".join(secrets.SystemRandom().choices("ghijklmnopqrstuvwxyz", k=24)) for _ in range(2))
+    # Letters only, so that nothing is masked. Random, so that compression leaves the markers readable.
+    marker, other_marker = (
+        "".join(secrets.SystemRandom().choices("ghijklmnopqrstuvwxyz", k=24)) for _ in range(2)
+    )
 
     def send(name, span_id="s1"):
         fields = {"trace_id": f"t-{name}", "context": f"I am {name}", "error_message": f"No {name} here"}
@@ -43,19 +45,19 @@ def test_when_it_says_done_no_file_holds_the_user(server):
         api.post("/api/v1/feedback", json=body).raise_for_status()
         api.wait_until_stored()
 
-    send(kept)
+    send(other_marker)
     send(marker)
     case = {"request": f"I am {marker}", "expected_skill": "weather", "user_id": marker}
     api.post("/api/v1/cases", json=case).raise_for_status()
-    holding = {
+    stores_with_marker = {
         path.relative_to(folder).parts[0].partition(".")[0] for path in files_with(folder, marker.encode())
     }
-    assert holding == {"clickhouse", "queue", "skillops"}
+    assert stores_with_marker == {"clickhouse", "queue", "skillops"}
     parts = server.sql(f"SELECT DISTINCT _part FROM spans WHERE user_id = '{marker}'")
-    [(table,)] = server.sql(
+    [(table_path,)] = server.sql(
         "SELECT data_paths[1] FROM system.tables WHERE database = currentDatabase() AND name = 'spans'"
     )
-    assert all(Path(table, part).exists() for (part,) in parts)
+    assert all(Path(table_path, part).exists() for (part,) in parts)
 
     old_parts_last(0, server.sql)
     try:
@@ -64,8 +66,8 @@ def test_when_it_says_done_no_file_holds_the_user(server):
     finally:
         old_parts_last(30, server.sql)
     assert files_with(folder, marker.encode()) == []
-    assert not any(Path(table, part).exists() for (part,) in parts)
-    assert files_with(folder / "clickhouse", kept.encode())
+    assert not any(Path(table_path, part).exists() for (part,) in parts)
+    assert files_with(folder / "clickhouse", other_marker.encode())
 
     send(marker, "late")
     assert files_with(folder, marker.encode()) == []

@@ -1,4 +1,4 @@
-"""What is erased is off the disk: these search the files' bytes."""
+"""Scrubbing removes deleted rows from the disk. These tests search the bytes of the database's files."""
 
 import secrets
 import sqlite3
@@ -12,18 +12,19 @@ from skillops.retention import vacuum
 from skillops.settings.variables import env
 from tests.support.retention import files_with
 
-NOTES = [SimpleNamespace(_meta=SimpleNamespace(db_table=name)) for name in ("notes", "emptied")]
+# Stand-ins for the models of two tables: one keeps a row, and the other is emptied.
+MODELS = [SimpleNamespace(_meta=SimpleNamespace(db_table=name)) for name in ("notes", "emptied")]
 
 
 @pytest.fixture
 def connect(django_db_blocker, monkeypatch):
-    """Point the scrubbing at a database of its own, outside any transaction."""
+    """A function that points `vacuum` at a separate database, outside the test's transaction."""
 
-    def to(settings):
+    def connect_to(settings):
         monkeypatch.setattr(vacuum, "connection", ConnectionHandler({"default": settings})["default"])
 
     with django_db_blocker.unblock():
-        yield to
+        yield connect_to
         vacuum.connection.close()
 
 
@@ -41,7 +42,7 @@ def delete(db):
     db.execute("DELETE FROM emptied")
 
 
-def test_sqlite_once_no_reader_is_in_the_way(connect, tmp_path, monkeypatch):
+def test_sqlite_is_scrubbed_once_no_reader_is_in_the_way(connect, tmp_path, monkeypatch):
     marker, path = secrets.token_hex(12), tmp_path / "db.sqlite3"
     monkeypatch.setattr(vacuum, "LOCK_TIMEOUT_MS", 10)
     db, reader = (sqlite3.connect(path, isolation_level=None) for _ in range(2))
@@ -51,26 +52,28 @@ def test_sqlite_once_no_reader_is_in_the_way(connect, tmp_path, monkeypatch):
     reader.execute("SELECT * FROM notes").fetchall()
     delete(db)
     connect({"ENGINE": "django.db.backends.sqlite3", "NAME": path})
-    assert not vacuum.scrub(NOTES)
+    assert not vacuum.scrub(MODELS)
     reader.close()
     assert files_with(tmp_path, marker.encode())
-    assert vacuum.scrub(NOTES)
+    assert vacuum.scrub(MODELS)
     assert db.execute("SELECT * FROM notes").fetchall() == [("kept",)]
     assert files_with(tmp_path, marker.encode()) == []
     db.close()
 
 
-def test_postgresql_once_no_older_transaction_sees_the_rows(
+def test_postgresql_is_scrubbed_once_no_older_transaction_sees_the_rows(
     connect, postgres_url, postgres_server, monkeypatch
 ):
     marker = secrets.token_hex(12)
     monkeypatch.setattr(vacuum, "LOCK_TIMEOUT_MS", 100)
     with psycopg.connect(postgres_url, autocommit=True) as db, psycopg.connect(postgres_url) as reader:
-        number = db.execute("SELECT oid FROM pg_database WHERE datname = current_database()").fetchone()[0]
+        database_oid = db.execute(
+            "SELECT oid FROM pg_database WHERE datname = current_database()"
+        ).fetchone()[0]
 
-        def files():
+        def files_with_marker():
             db.execute("CHECKPOINT")
-            return files_with(postgres_server.folder / "data" / "base" / str(number), marker.encode())
+            return files_with(postgres_server.folder / "data" / "base" / str(database_oid), marker.encode())
 
         fill(db, marker)
         reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
@@ -78,12 +81,12 @@ def test_postgresql_once_no_older_transaction_sees_the_rows(
         delete(db)
         db.execute("CREATE TABLE lifetime_erasure AS SELECT 'scrubbing' AS state")
         connect(env.db_url_config(postgres_url))
-        assert not vacuum.scrub(NOTES)
+        assert not vacuum.scrub(MODELS)
         reader.commit()
-        reader.execute("SELECT * FROM notes")  # a later one only holds a lock
-        assert not vacuum.scrub(NOTES)
+        reader.execute("SELECT * FROM notes")  # a newer transaction blocks the rewrite only by its lock
+        assert not vacuum.scrub(MODELS)
         reader.commit()
-        assert files()
-        assert vacuum.scrub(NOTES)
-        assert files() == []
+        assert files_with_marker()
+        assert vacuum.scrub(MODELS)
+        assert files_with_marker() == []
         assert db.execute("SELECT * FROM notes").fetchall() == [("kept",)]

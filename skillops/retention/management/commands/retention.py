@@ -26,8 +26,8 @@ class Command(BaseCommand):
         relational.migrate()
         project = projects.named(options["project"])
         policy = policies.get(project)
-        if given := {name: options[name] for name in policies.DAYS_FIELDS if name in options}:
-            days: dict[str, Any] = audit.snapshot(policy, policies.DAYS_FIELDS) | given
+        if new_days := {name: options[name] for name in policies.DAYS_FIELDS if name in options}:
+            days: dict[str, Any] = audit.snapshot(policy, policies.DAYS_FIELDS) | new_days
             if not yes:
                 _require_no_loss(project, days)
             policy = policies.update(project=project, by=audit.COMMAND_LINE, **days)
@@ -47,14 +47,14 @@ def _days(text: str) -> int | None:
 
 def _require_no_loss(project: Project, days: dict[str, Any]) -> None:
     hours = zip(("traces", "hourly figures"), policies.newly_expired(project, **days), strict=True)
-    if lost := [f"{what} from before {_day(hour)}" for what, hour in hours if hour]:
-        raise InvalidRequest(f"this deletes {' and '.join(lost)} for good; add --yes to go ahead")
+    if losses := [f"{data} from before {_day(hour)}" for data, hour in hours if hour]:
+        raise InvalidRequest(f"this deletes {' and '.join(losses)} for good; add --yes to go ahead")
 
 
-def _describe(what: str, days: int | None, closed_hour: int) -> str:
-    kept = "for ever" if days is None else f"for {days} day{'s' * (days > 1)}"
+def _describe(data: str, days: int | None, closed_hour: int) -> str:
+    duration = "for ever" if days is None else f"for {days} day{'s' * (days > 1)}"
     expired = f" Those before {_day(closed_hour)} have expired." if closed_hour else ""
-    return f"{what} are kept {kept}.{expired}"
+    return f"{data} are kept {duration}.{expired}"
 
 
 def _day(hour: int) -> str:

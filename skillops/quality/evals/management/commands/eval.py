@@ -31,22 +31,22 @@ def _report_lines(run: dict[str, Any], cases: dict[str, list[dict[str, Any]]]) -
         if shares != [None, None]:
             yield f"{label}: " + " -> ".join("none" if share is None else f"{share:.1%}" for share in shares)
     yield f"Fixed: {run['fixed']}. Broken: {run['broken']}, of which stolen: {run['stolen']}."
-    for kind, found in cases.items():
-        if found:
+    for kind, rows in cases.items():
+        if rows:
             yield f"\n{kind.capitalize()}:"
-        for case in found[:MAX_CASES_SHOWN]:
-            moved = f"{_describe_mark(case['before'])} -> {_describe_mark(case['after'])}"
+        for case in rows[:MAX_CASES_SHOWN]:
+            change = f"{_describe_reply(case['before'])} -> {_describe_reply(case['after'])}"
             # As a literal, so that what a user typed cannot send control codes to a terminal or a CI log.
-            yield f"  {case['request'][:100]!r}: expected {case['expected_skill'] or 'none'}; {moved}"
-        if found[MAX_CASES_SHOWN:]:
+            yield f"  {case['request'][:100]!r}: expected {case['expected_skill'] or 'none'}; {change}"
+        if rows[MAX_CASES_SHOWN:]:
             yield "  ... and more on the eval's page"
 
 
-def _describe_mark(mark: dict[str, Any]) -> str:
-    if mark["error"]:
-        return repr(mark["error"])
-    skill = repr(mark["skill"] or "none")[1:-1]
-    return f"{skill} with {mark['params'][:100]!r}" if mark["grade"] == "wrong_params" else skill
+def _describe_reply(reply: dict[str, Any]) -> str:
+    if reply["error"]:
+        return repr(reply["error"])
+    skill = repr(reply["skill"] or "none")[1:-1]
+    return f"{skill} with {reply['params'][:100]!r}" if reply["grade"] == "wrong_params" else skill
 
 
 class Command(BaseCommand):
@@ -92,11 +92,11 @@ class Command(BaseCommand):
         files, skipped = source_files.collect(paths)
         for file in skipped:
             self.stderr.write(f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH.")
-        sent = [
+        uploads = [
             {"path": file.path, "content": base64.b64encode(file.content).decode(), "encoding": "base64"}
             for file in files
         ]
-        return server.post("/api/v1/evals", {"files": sent} if paths else {})
+        return server.post("/api/v1/evals", {"files": uploads} if paths else {})
 
     def wait(self, server: api_client.Client, run: dict[str, Any], timeout_s: int) -> dict[str, Any]:
         deadline = time.monotonic() + timeout_s
