@@ -226,7 +226,7 @@ class SkillHealthSerializer(serializers.Serializer):
     skill = CharField()
     health = RecentHealthSerializer(
         allow_null=True,
-        help_text="Over 24 hours. Null while calls cannot be read; `callers` then is incomplete.",
+        help_text="Over 24 hours. Null while calls cannot be read; `callers` is then incomplete.",
     )
     condition = CharField(help_text="`healthy`, `degraded`, `failing` or `unknown`.")
     callers = AffectedCallerSerializer(many=True)

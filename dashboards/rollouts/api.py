@@ -82,7 +82,7 @@ class AudienceSerializer(RevisionSerializer, IdListOptions):
 
 class PlanField(serializers.ListField):
     def get_value(self, dictionary: Any) -> Any:
-        """Read a form's `plan[0]stage` and so on. The form adds a blank `plan`, so no steps means no plan."""
+        """Read a form's `plan[0]stage` and so on. A blank `plan` with no steps means an empty plan."""
         if isinstance(dictionary, QueryDict) and dictionary.getlist("plan") == [""]:
             return parse_html_list(dictionary, prefix="plan", default=[])
         return super().get_value(dictionary)
@@ -97,7 +97,7 @@ class RolloutSerializer(AudienceSerializer, RequestedStepSerializer):
         help_text="Further steps. One approval covers them all, and the route `advance` takes each in turn.",
     )
     limits = LimitsSerializer(
-        required=False, help_text="The guard's limits. An absent one is kept; a new candidate's start at 3."
+        required=False, help_text="A guard limit that is left out stays as it is: 3 for a new candidate."
     )
 
 
@@ -111,7 +111,7 @@ class AdvanceSerializer(RevisionSerializer, RequestedStepSerializer):
     stage = serializers.ChoiceField(
         Stage.values, required=False, help_text="The step to take. If it was taken already, nothing happens."
     )
-    version = CharField(default="", max_length=200, help_text="If given, any other candidate gets a 409.")
+    version = CharField(default="", max_length=200, help_text="409 unless this version is being rolled out.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if attrs.get("percent") is not None:
