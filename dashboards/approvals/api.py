@@ -205,7 +205,7 @@ class RequestedChangeSerializer(serializers.Serializer):
     diff = DiffSerializer(allow_null=True)
 
 
-class AffectedCallerSerializer(serializers.Serializer):
+class DependentSkillSerializer(serializers.Serializer):
     skill = CharField()
     distance = IntegerField(
         allow_null=True,
@@ -229,7 +229,7 @@ class SkillHealthSerializer(serializers.Serializer):
         help_text="Over 24 hours. Null while calls cannot be read; `callers` is then incomplete.",
     )
     condition = CharField(help_text="`healthy`, `degraded`, `failing` or `unknown`.")
-    callers = AffectedCallerSerializer(many=True)
+    callers = DependentSkillSerializer(many=True)
     guard = GuardReportSerializer()
     outlook = GuardOutlookSerializer(help_text="Whether the guard could assess a rollout that started now.")
     enforcement = EnforcementSerializer()
