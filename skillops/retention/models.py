@@ -49,9 +49,7 @@ class Retention(models.Model):
 class Erasure(Job):
     """The job that erases one end user. Its `user_id` and `clues` are blanked before the last step."""
 
-    class State(models.TextChoices):
-        """The steps, in order."""
-
+    class State(models.TextChoices):  # the steps, in order
         FINDING = "finding", _("Finding the traces")
         DEQUEUING = "dequeuing", _("Clearing the queue")
         DELETING = "deleting", _("Deleting the traces")

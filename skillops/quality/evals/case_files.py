@@ -110,7 +110,6 @@ def _decode_json(text: str, field: str, kind: Any = Any) -> Any:
 
 
 def _field_for(header: str) -> str:
-    """The field that a header stands for, or empty."""
     return _FIELD_BY_HEADER.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header[:100])).lower(), "")
 
 

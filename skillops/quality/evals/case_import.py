@@ -49,9 +49,8 @@ def _edits_since_export(case: Case, revision: str, values: Mapping[str, Any]) ->
                 "Case %(case)d was changed after this file was exported, and now has %(value)s. "
                 "Export it again, or empty the row's revision to overwrite that."
             )
-            raise Conflict(
-                text % {"case": case.pk, "value": case_fields.json_line(current)[:200]}, field=name
-            )
+            text %= {"case": case.pk, "value": case_fields.json_line(current)[:200]}
+            raise Conflict(text, field=name)
     return edits
 
 
@@ -120,9 +119,8 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
         _record_contributions(actor, by_digest | {case.digest: case for case in added}, by_question)
     names = {rows[0][1][name] for rows in by_question.values() for name in ("expected_skill", "negative_for")}
     unregistered = sorted(names - {"", *actor.project.skills.values_list("name", flat=True)})
-    return ImportResult(
-        len(added), n_changed, len(by_question) - len(added) - n_changed, kept_ids, unregistered
-    )
+    n_unchanged = len(by_question) - len(added) - n_changed
+    return ImportResult(len(added), n_changed, n_unchanged, kept_ids, unregistered)
 
 
 def _update(actor: Actor, case: Case, edits: dict[str, Any]) -> bool:

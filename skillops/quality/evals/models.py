@@ -189,9 +189,7 @@ class Run(Job):
 class Outcome(models.Model):
     """The result of a case that failed before a run's change, after it, or both."""
 
-    class Kind(models.TextChoices):
-        """Declared in the order in which pages list them."""
-
+    class Kind(models.TextChoices):  # in the order in which pages list them
         STOLEN = "stolen", pgettext_lazy("eval", "Stolen")
         BROKEN = "broken", pgettext_lazy("eval", "Broken")
         ERROR = "error", pgettext_lazy("eval", "Router error")

@@ -13,8 +13,6 @@ _WORST_FIRST = ("wrong_skill", "wrong_params", "right")
 
 
 class Reply(msgspec.Struct, frozen=True):
-    """What a router answered for one case."""
-
     skill: str = ""  # empty if the router chose no skill
     params: str = ""  # JSON text; empty where the router gives none
     ms: float | None = None  # how long the router took

@@ -59,10 +59,8 @@ class Shortlist:
 def run(scan: Scan, last_scan: Scan | None) -> None:
     """Do the scan. `last_scan` is the last finished scan of the same period."""
     project = scan.project
-    verdicts = [
-        VerdictExample(*row)
-        for row in project.verdicts.filter(undone_at=None).values_list(*VerdictExample._fields)
-    ]
+    verdict_rows = project.verdicts.filter(undone_at=None).values_list(*VerdictExample._fields)
+    verdicts = [VerdictExample(*row) for row in verdict_rows]
     judged_ids = {(verdict.trace_id, verdict.span_id) for verdict in verdicts}
     kept_from_us = min(max(scan.start_us, projects.expired_before_us(project.id)), scan.end_us)
     # Not in the system's temporary folder, which may be kept in memory.
@@ -107,7 +105,6 @@ def _expired_counts(last_scan: Scan | None, traffic: Traffic) -> tuple[int, int]
 
 
 def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Suspect]:
-    """The shortlist as unsaved rows, ranked and grouped."""
     suspicious, sampled, judged = (
         {scored.choice.call_id: scored for scored in part}
         for part in (shortlist.suspects, shortlist.sample, shortlist.judged_choices)

@@ -115,7 +115,6 @@ class Scorer:
             yield ALTERNATE_ODDS, {"code": "alternate"}
 
     def explain(self, scored_choices: Sequence[ScoredChoice]) -> Iterator[list[Reason]]:
-        """The reasons for each choice, in the same order."""
         for first in range(0, len(scored_choices), CHUNK_SIZE // 4):
             chunk = scored_choices[first : first + CHUNK_SIZE // 4]
             vectoriser = self.classifier.vectoriser

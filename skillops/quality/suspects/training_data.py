@@ -188,7 +188,6 @@ class TrainingData:
 
     @property
     def skill_words(self) -> list[list[str]]:
-        """The words of each skill's name and description."""
         split_name = tokeniser.split_camel_case
         texts = (f"{split_name(name)} {self.descriptions.get(name, '')}" for name in self.skills)
         return [tokeniser.split_normalised(text) for text in texts]

@@ -19,7 +19,6 @@ _CHINESE_STOP_WORDS = re.compile(
 
 
 def locate(text: str) -> Iterator[tokeniser.Token]:
-    """Each term, with its start and end in the text."""
     text = _CHINESE_STOP_WORDS.sub(lambda word: " " * len(word[0]), text)
     for word, start, end in tokeniser.locate(text):
         if tokeniser.is_unspaced(word):
