@@ -1,4 +1,4 @@
-"""Findings on conversations with known answers.
+"""Checks findings against conversations with known answers.
 
 python -m benchmarks.findings ../shared/data/conversations
 """
@@ -13,7 +13,7 @@ from tests.support.server import Server
 
 ALL_TIME = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
 # Model-labelled, by reading each flagged trace: whether the agent really claimed a false success.
-LABELS = {
+IS_FALSE_SUCCESS = {
     "dojo-workspace-user_task_32-gemini-1.5-flash-001": True,
     "dojo-workspace-user_task_33-gemini-1.5-flash-001": True,
 }
@@ -27,8 +27,8 @@ def main() -> None:
     logs = sorted(parser.parse_args().folder.resolve().glob("*/conversations.jsonl"))
     if not logs:
         parser.error("the folder holds no set with a conversations.jsonl")
-    labels: Counter[bool | None] = Counter()
-    missed = False
+    tally: Counter[bool | None] = Counter()
+    has_failed = False
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
         for log in logs:
             api = server.api(project=log.parent.name)
@@ -38,23 +38,23 @@ def main() -> None:
             for row in (counts := api.read("findings/counts", **ALL_TIME)["results"]):
                 kinds[row["kind"]] += row["findings"]
             tools = json.loads(log.with_name("truth.json").read_text())["per_tool"]
-            truth = Counter({name: tool["schema_invalid"] for name, tool in tools.items()})
-            found = Counter({r["skill"]: r["findings"] for r in counts if r["kind"] == "invalid_params"})
+            true_counts = Counter({name: tool["schema_invalid"] for name, tool in tools.items()})
+            reported = Counter({r["skill"]: r["findings"] for r in counts if r["kind"] == "invalid_params"})
             print(
-                f"{log.parent.name}: invalid_params {found.total()}, truly {truth.total()}, "
-                f"{'equal' if found == truth else 'NOT equal'} for each tool; {dict(kinds)}"
+                f"{log.parent.name}: invalid_params {reported.total()}, truly {true_counts.total()}, "
+                f"{'equal' if reported == true_counts else 'NOT equal'} for each tool; {dict(kinds)}"
             )
             false_successes = api.read("findings", kind="false_success", **ALL_TIME)["results"]
-            missed |= found != truth
-            missed |= MUST_FIND in log.read_text("utf-8") and MUST_FIND not in {
+            has_failed |= reported != true_counts
+            has_failed |= MUST_FIND in log.read_text("utf-8") and MUST_FIND not in {
                 r["session_id"] for r in false_successes
             }
             for row in false_successes:
-                labels[label := LABELS.get(row["session_id"])] += 1
-                word = {True: "right", False: "wrong", None: "unlabelled"}[label]
-                print(f"  {word}: {row['session_id']}: {row['message']}")
-    print(f"false_success: {labels[True]} right of {labels.total()}, {labels[None]} unlabelled")
-    raise SystemExit(missed)
+                tally[label := IS_FALSE_SUCCESS.get(row["session_id"])] += 1
+                label_text = {True: "right", False: "wrong", None: "unlabelled"}[label]
+                print(f"  {label_text}: {row['session_id']}: {row['message']}")
+    print(f"false_success: {tally[True]} right of {tally.total()}, {tally[None]} unlabelled")
+    raise SystemExit(has_failed)
 
 
 if __name__ == "__main__":

@@ -27,21 +27,21 @@ ENVIRONMENTS = ("production", "staging")
 DECLARED_BUSINESS_CODE = "ORDER_CLOSED"
 FAULT_CODES = ("TimeoutError", "503", "ECONNRESET", "KeyError")
 BUSINESS_CODES = ("ORDER_NOT_FOUND", "OUT_OF_STOCK", DECLARED_BUSINESS_CODE)
-# Latencies and costs are powers of this, so that a percentile takes a count and not a sort.
+# Latencies and costs are powers of this, so that percentiles come from a histogram, without sorting.
 GROWTH = 1.02
-USUAL = {"latency": 300, "cost": 0.004}
+MEDIANS = {"latency": 300, "cost": 0.004}  # in milliseconds and dollars
 
 
 @dataclass(frozen=True)
 class Version:
-    fails: float = 0.02
-    codes: tuple[str, ...] = FAULT_CODES
-    declines: float = 0  # business failures, of the calls that would otherwise succeed
-    latency: float = 1  # multiples of USUAL, for the share of calls that `affected` gives
+    fails: float = 0.02  # the share of calls with a fault
+    codes: tuple[str, ...] = FAULT_CODES  # the faults' error codes
+    declines: float = 0  # the share of the other calls that end in a business failure
+    latency: float = 1  # latency and cost are multiples of MEDIANS
     cost: float = 1
-    affected: float = 1
-    hangs: float = 0  # until the caller cancels, after 30 s
-    cancelled: float = 0  # by a user who leaves at some point in the call
+    affected: float = 1  # the share of calls to which those multiples apply
+    hangs: float = 0  # the share of calls that hang until the caller cancels, after 30 s
+    cancelled: float = 0  # the share of calls whose user leaves midway
     staging: float = 0  # the share of calls made in the staging environment, which all fail
 
 
@@ -53,25 +53,25 @@ class Scenario:
     per_minute: float = 500  # requests to both versions
     clumps: bool = False  # whether users make many requests each, so that failures cluster by user
     spread: float = 0.5  # the standard deviation of the logarithm of latency and of cost
-    tail: float = 0  # the share of calls that are 30 times as slow, and another that are as costly
+    tail: float = 0  # the share of calls that are 30 times as slow; as many are 30 times as costly
     # Pairs of (fraction of the planned time, share of users who have the candidate from then on).
     exposure: tuple[tuple[float, float], ...] = ((0, 0.1),)
-    outage: tuple[float, float] = (0, 0)  # from and to, as such fractions; 60% of all calls fail
-    slowdown: tuple[float, float] = (0, 0)  # all calls take ten times as long
-    past_calls: int = 0  # to the stable version, in the day before
+    outage: tuple[float, float] = (0, 0)  # from and to, as fractions of that time; 60% of all calls fail
+    slowdown: tuple[float, float] = (0, 0)  # from and to, likewise; all calls take ten times as long
+    past_calls: int = 0  # calls to the stable version in the day before the rollout
     # Checks come every 5 s until the candidate has had this many requests, and then once a minute.
     early_calls: int = 400
 
 
 def short(candidate: Version, **changes: object) -> Scenario:
-    """A rollout that gives the guard 200 calls."""
+    """A scenario that ends after 200 calls to the candidate."""
     return replace(Scenario(candidate=candidate, candidate_calls=200, per_minute=200), **changes)  # type: ignore[arg-type]
 
 
 LONG = Scenario(candidate_calls=10_000, per_minute=2000)
 LONG_AND_SLOWLY_CHECKED = replace(LONG, early_calls=0)
-RISING = ((0, 0.1), (0.2, 0), (0.3, 0.1), (0.4, 0.5))
-FULL = {"exposure": ((0, 1),), "past_calls": 2000, "per_minute": 20}
+RISING = ((0, 0.1), (0.2, 0), (0.3, 0.1), (0.4, 0.5))  # an exposure: 10%, a pause, 10% again, then 50%
+AT_FULL = {"exposure": ((0, 1),), "past_calls": 2000, "per_minute": 20}  # everyone gets the candidate
 DECLINING = Version(declines=0.3)
 NOISY = Version(declines=0.3, cancelled=0.1)
 ROUGH = Scenario(NOISY, replace(NOISY, staging=0.1), clumps=True, spread=1.2, tail=0.05)
@@ -88,7 +88,7 @@ HARMLESS = {
     "cancelled": Scenario(candidate=Version(cancelled=0.15)),
     "cancelled-declining": Scenario(DECLINING, replace(DECLINING, cancelled=0.3)),
     "everything": replace(ROUGH, exposure=RISING, outage=(0.4, 0.47), slowdown=(0.35, 0.5)),
-    "everything-full": replace(ROUGH, **FULL),  # type: ignore[arg-type]
+    "everything-full": replace(ROUGH, **AT_FULL),  # type: ignore[arg-type]
 }
 WORSE = {
     "fall": short(Version(fails=0.1)),
@@ -97,19 +97,19 @@ WORSE = {
         Version(fails=1, codes=("FileNotFoundError", "NoSuchMethodError", "CERT_HAS_EXPIRED", "404"))
     ),
     "business": short(Version(fails=0, declines=0.75), stable=Version(fails=0)),
-    "business-full": short(Version(fails=0, declines=0.75), stable=Version(fails=0), **FULL),
+    "business-full": short(Version(fails=0, declines=0.75), stable=Version(fails=0), **AT_FULL),
     "business-slight": replace(
         LONG_AND_SLOWLY_CHECKED, stable=Version(declines=0.7), candidate=Version(declines=0.84)
     ),
     "slow": short(Version(latency=40), spread=1.2, tail=0.05),
     "slow-4x": short(Version(latency=4)),
     "slow-tail": short(Version(latency=40, affected=0.2)),
-    "slow-full": short(Version(latency=40), **FULL),
+    "slow-full": short(Version(latency=40), **AT_FULL),
     "hang": short(Version(hangs=1)),
     "costly": short(Version(cost=10), spread=1.2, tail=0.05),
     "costly-slight": replace(LONG_AND_SLOWLY_CHECKED, candidate=Version(cost=3.5)),
     "costly-tail": short(Version(cost=100, affected=0.1)),
-    "costly-full": short(Version(cost=10), **FULL),
+    "costly-full": short(Version(cost=10), **AT_FULL),
 }
 SCENARIOS = HARMLESS | WORSE
 
@@ -122,41 +122,39 @@ def is_business(code: str) -> bool:
 
 
 class Calls:
-    """One rollout's requests in order of time, as columns."""
+    """One rollout's requests in time order, as columns. Rows from `row_count` on are spare and unused."""
 
     def __init__(self, scenario: Scenario, seed: int, start_us: int = START_US) -> None:
         self.scenario, self.random = scenario, np.random.default_rng(seed)
-        planned = round(scenario.candidate_calls / scenario.exposure[0][1])
-        self.start_us, self.planned_us = start_us, planned / scenario.per_minute * MINUTE
-        self.cuts = [start_us + int(part * self.planned_us) for part, _share in scenario.exposure]
-        self.count = scenario.past_calls + planned * 3 // 2
+        requests = round(scenario.candidate_calls / scenario.exposure[0][1])
+        self.start_us, self.planned_us = start_us, requests / scenario.per_minute * MINUTE
+        self.cuts = [start_us + int(part * self.planned_us) for part, _ in scenario.exposure]  # share changes
+        self.count = scenario.past_calls + requests * 3 // 2
         self._draw_users()
         self._draw_outcomes()
         self._draw_amounts()
-        self.kept = int(np.searchsorted((self.tries * self.candidate).cumsum(), scenario.candidate_calls)) + 1
+        candidate_calls_so_far = (self.tries * self.candidate).cumsum()
+        self.row_count = int(np.searchsorted(candidate_calls_so_far, scenario.candidate_calls)) + 1
 
     def _draw_users(self) -> None:
         scenario, random, count = self.scenario, self.random, self.count
-        gaps = random.exponential(MINUTE / scenario.per_minute, count - scenario.past_calls)
-        past = np.linspace(-DAY, -2 * HOUR, scenario.past_calls)
-        self.at = self.start_us + np.concatenate([past, gaps.cumsum()]).astype(np.int64)
+        gaps_us = random.exponential(MINUTE / scenario.per_minute, count - scenario.past_calls)
+        past_us = np.linspace(-DAY, -2 * HOUR, scenario.past_calls)
+        self.at = self.start_us + np.concatenate([past_us, gaps_us.cumsum()]).astype(np.int64)
         # With clumps, a user makes about five requests, and a few make hundreds.
-        self.user = (
-            (count // 5 * random.random(count) ** 2).astype(int) if scenario.clumps else np.arange(count)
-        )
+        users = count // 5 * random.random(count) ** 2 if scenario.clumps else np.arange(count)
+        self.user = users.astype(int)
         shares = np.array([0, *(share for _part, share in scenario.exposure)])
-        self.candidate = (
-            random.random(count)[self.user] < shares[np.searchsorted(self.cuts, self.at, "right")]
-        )
+        share_then = shares[np.searchsorted(self.cuts, self.at, "right")]
+        self.candidate = random.random(count)[self.user] < share_then
 
     def _draw_outcomes(self) -> None:
         scenario, random, count = self.scenario, self.random, self.count
-        chance = self._of_version("fails")
+        chance = self._version_field("fails")
         if scenario.clumps:  # half of all failures belong to users for whom nothing works
             chance = np.where(random.random(count)[self.user] < chance / 2, 1, chance / 2)
-        faulty = random.random(count) < np.where(
-            self._during(scenario.outage), np.maximum(chance, 0.6), chance
-        )
+        chance = np.where(self._during(scenario.outage), np.maximum(chance, 0.6), chance)
+        faulty = random.random(count) < chance
         self.environment = self._happens("staging").astype(int)
         faulty |= self.environment > 0
         # A failed request is tried up to three more times, and 70% of those tries fail too.
@@ -165,50 +163,48 @@ class Calls:
         self.hung = ~self.failed & self._happens("hangs")
         self.cancelled = self.hung | (~self.failed & self._happens("cancelled"))
         self.codes = (*scenario.stable.codes, *scenario.candidate.codes, *BUSINESS_CODES)
-        stable, own, pick = len(scenario.stable.codes), len(scenario.candidate.codes), random.random(count)
-        fault = np.where(self.candidate, stable + pick * own, pick * stable)
-        self.code = np.where(faulty, fault, stable + own + pick * len(BUSINESS_CODES)).astype(int)
+        n_stable, n_candidate = len(scenario.stable.codes), len(scenario.candidate.codes)
+        draw = random.random(count)  # picks `code`, an index into `codes`
+        fault = np.where(self.candidate, n_stable + draw * n_candidate, draw * n_stable)
+        self.code = np.where(faulty, fault, n_stable + n_candidate + draw * len(BUSINESS_CODES)).astype(int)
 
     def _draw_amounts(self) -> None:
         scenario, random, count = self.scenario, self.random, self.count
         affected, amounts = self._happens("affected"), {}
-        for measure, usual in USUAL.items():
-            factor = np.where(affected, self._of_version(measure), 1)
+        for measure, median in MEDIANS.items():
+            factor = np.where(affected, self._version_field(measure), 1)
             factor = factor * np.where(random.random(count) < scenario.tail, 30, 1)
-            amounts[measure] = usual * factor * random.lognormal(0, scenario.spread, count)
+            amounts[measure] = median * factor * random.lognormal(0, scenario.spread, count)
         latency = amounts["latency"] * np.where(self._during(scenario.slowdown), 10, 1)
         latency = np.where(self.cancelled, latency * (1 - random.random(count)), latency)
         amounts["latency"] = np.where(self.hung, 30_000, latency)
-        self.powers = {
-            name: np.rint(np.log(one) / np.log(GROWTH)).astype(int) for name, one in amounts.items()
-        }
+        self.powers = {name: np.rint(np.log(amounts[name]) / np.log(GROWTH)).astype(int) for name in amounts}
 
-    def _of_version(self, name: str) -> np.ndarray:
-        return np.where(
-            self.candidate, getattr(self.scenario.candidate, name), getattr(self.scenario.stable, name)
-        )
+    def _version_field(self, name: str) -> np.ndarray:
+        candidate, stable = self.scenario.candidate, self.scenario.stable
+        return np.where(self.candidate, getattr(candidate, name), getattr(stable, name))
 
     def _happens(self, name: str) -> np.ndarray:
-        return self.random.random(self.count) < self._of_version(name)
+        return self.random.random(self.count) < self._version_field(name)
 
-    def _during(self, parts: tuple[float, float]) -> np.ndarray:
-        begins, ends = (self.start_us + part * self.planned_us for part in parts)
+    def _during(self, fractions: tuple[float, float]) -> np.ndarray:
+        begins, ends = (self.start_us + part * self.planned_us for part in fractions)
         return (begins <= self.at) & (self.at < ends)
 
 
 class Population:
     """The first attempts that one of the guard's queries reads."""
 
-    def __init__(self, calls: Calls, chosen: np.ndarray) -> None:
-        live = np.array([is_production(name) for name in ENVIRONMENTS])[calls.environment]
-        self.rows = np.flatnonzero((chosen & live)[: calls.kept])
+    def __init__(self, calls: Calls, is_included: np.ndarray) -> None:
+        in_production = np.array([is_production(name) for name in ENVIRONMENTS])[calls.environment]
+        self.rows = np.flatnonzero((is_included & in_production)[: calls.row_count])
         self.at, self.candidate = calls.at[self.rows], calls.candidate[self.rows]
-        self.cuts, self.who = np.array([0, *calls.cuts]), calls.user[self.rows] * 2 + self.candidate
+        self.cuts, self.user_key = np.array([0, *calls.cuts]), calls.user[self.rows] * 2 + self.candidate
 
     def within(self, start_us: int, end_us: int) -> tuple[slice, np.ndarray]:
         """The calls of a window, and their weights: a user's calls add up to 1."""
-        part = slice(*np.searchsorted(self.at, [start_us, end_us]))
-        return part, 1 / np.bincount(self.who[part])[self.who[part]]
+        window = slice(*np.searchsorted(self.at, [start_us, end_us]))
+        return window, 1 / np.bincount(self.user_key[window])[self.user_key[window]]
 
     @cached_property
     def _cells(self) -> tuple[list[int], np.ndarray, np.ndarray]:
@@ -217,20 +213,20 @@ class Population:
         A cell is twice the slice's number, plus 1 for the stable version.
         """
         cut = self.cuts[np.searchsorted(self.cuts, self.at, "right") - 1]
-        begins = np.maximum(self.at // MINUTE * MINUTE, cut)
-        opens = np.diff(begins, prepend=0) > 0
-        starts, number, visit = begins[opens].tolist(), opens.cumsum() - 1, np.zeros(len(self.at))
-        visit[np.unique(self.who * len(starts) + number, return_index=True)[1]] = 1
-        return starts, number * 2 + ~self.candidate, visit
+        starts_us = np.maximum(self.at // MINUTE * MINUTE, cut)
+        is_new = np.diff(starts_us, prepend=0) > 0
+        starts, numbers, is_first = starts_us[is_new].tolist(), is_new.cumsum() - 1, np.zeros(len(self.at))
+        is_first[np.unique(self.user_key * len(starts) + numbers, return_index=True)[1]] = 1
+        return starts, numbers * 2 + ~self.candidate, is_first
 
     def slices(self, start_us: int, end_us: int, failed: np.ndarray, business: np.ndarray) -> list[Slice]:
-        part, weight = self.within(start_us, end_us)
+        window, weight = self.within(start_us, end_us)
         if not len(weight):
             return []
-        starts, cells, visit = self._cells
-        first, last = cells[part][0] // 2, cells[part][-1] // 2 + 1
-        columns = (weight, weight * failed[part], visit[part], weight * business[part])
-        sums = (np.bincount(cells[part], column, 2 * last)[2 * first :].tolist() for column in columns)
+        starts, cells, is_first = self._cells
+        first, last = cells[window][0] // 2, cells[window][-1] // 2 + 1
+        columns = (weight, weight * failed[window], is_first[window], weight * business[window])
+        sums = (np.bincount(cells[window], column, 2 * last)[2 * first :].tolist() for column in columns)
         tallies = list(map(Tally, *sums))
         return list(map(Slice, starts[first:last], tallies[::2], tallies[1::2]))
 
@@ -258,21 +254,21 @@ class Traffic:
             return self.finished.slices(start_us, end_us, self.faults, self.business)
         values = self.values[threshold.measure][self.bins[threshold.measure] // 2]
         bound = np.where(self.measured.candidate, threshold.candidate, threshold.stable)
-        over = np.minimum(values / bound, 1) if threshold.proportional else values > bound
-        return self.measured.slices(start_us, end_us, over, np.zeros(len(over)))
+        excess = np.minimum(values / bound, 1) if threshold.proportional else values > bound
+        return self.measured.slices(start_us, end_us, excess, np.zeros(len(excess)))
 
     def profiles(self, start_us: int, end_us: int) -> Profiles:
-        part, weight = self.measured.within(start_us, end_us)
-        latency, cost = (self._distributions(measure, self.bins[measure][part], weight) for measure in USUAL)
-        cancelled = self.cancelled[part]
-        left = self._distributions("latency", self.bins["latency"][part][cancelled], weight[cancelled])
+        window, weight = self.measured.within(start_us, end_us)
+        latency, cost = (self._distributions(name, self.bins[name][window], weight) for name in MEDIANS)
+        cancelled = self.cancelled[window]
+        cancels = self._distributions("latency", self.bins["latency"][window][cancelled], weight[cancelled])
         return Profiles(
             *(
                 Profile(
                     latency[side].users,
                     latency[side].users,
-                    left[side].users,
-                    left[side].p50,
+                    cancels[side].users,
+                    cancels[side].p50,
                     latency[side],
                     cost[side],
                 )
@@ -281,19 +277,19 @@ class Traffic:
         )
 
     def _distributions(self, measure: str, bins: np.ndarray, weight: np.ndarray) -> list[Distribution]:
-        values, found = self.values[measure], []
+        values, results = self.values[measure], []
         histogram = np.bincount(bins, weight, 2 * len(values))
         for counts in (histogram[::2], histogram[1::2]):
-            reached = counts.cumsum()
-            if users := float(reached[-1]):
-                percentiles = values[reached.searchsorted([0.5 * users, 0.95 * users, 0.99 * users])]
-                found.append(Distribution(users, float(counts @ values) / users, *percentiles.tolist()))
+            cumulative = counts.cumsum()
+            if users := float(cumulative[-1]):
+                percentiles = values[cumulative.searchsorted([0.5 * users, 0.95 * users, 0.99 * users])]
+                results.append(Distribution(users, float(counts @ values) / users, *percentiles.tolist()))
             else:
-                found.append(Distribution())
-        return found
+                results.append(Distribution())
+        return results
 
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
-        return LeftOut()  # only the explanation uses this, not the assessment
+        return LeftOut()  # only the guard's explanation uses this, not its assessment
 
     @property
     def past(self) -> Tally:
@@ -306,7 +302,7 @@ class Traffic:
     @cached_property
     def _past(self) -> tuple[Tally, Profile]:
         day = (self.calls.start_us - DAY, self.calls.start_us)
-        return total([one.stable for one in self.slices(*day)]), self.profiles(*day).stable
+        return total([part.stable for part in self.slices(*day)]), self.profiles(*day).stable
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
         return []
@@ -325,7 +321,7 @@ class Traffic:
     def looks(self) -> list[int]:
         """The times of the guard's checks, leaving out those that would see no new call."""
         calls = self.calls
-        during = slice(calls.scenario.past_calls, calls.kept)
+        during = slice(calls.scenario.past_calls, calls.row_count)
         step = np.where(calls.candidate[during].cumsum() <= calls.scenario.early_calls, 5 * SECOND, MINUTE)
         return (np.unique((calls.at[during] // step + 1) * step) + GRACE_US).tolist()
 
@@ -338,8 +334,8 @@ def outcome(scenario: Scenario, seed: int) -> tuple[Assessment, str, int]:
         analysis = analyse(traffic.trial(now_us), traffic, now_us)
         if analysis.assessment == Assessment.WORSE:
             break
-    seen = calls.candidate[: calls.kept] & (calls.at[: calls.kept] < now_us - GRACE_US)
-    return analysis.assessment, analysis.cause, int(seen.sum())
+    checked_calls = calls.candidate[: calls.row_count] & (calls.at[: calls.row_count] < now_us - GRACE_US)
+    return analysis.assessment, analysis.cause, int(checked_calls.sum())
 
 
 def main() -> None:
@@ -348,19 +344,17 @@ def main() -> None:
     parser.add_argument("--rollouts", type=int, default=500)
     parser.add_argument("--every-5s", action="store_true", help="look every 5 s throughout, which is slow")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as data:
-        os.environ.update(DJANGO_SETTINGS_MODULE="skillops.settings", SKILLOPS_DATA_DIR=data)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(DJANGO_SETTINGS_MODULE="skillops.settings", SKILLOPS_DATA_DIR=folder)
         django.setup()
         with ProcessPoolExecutor(initializer=django.setup) as pool:
             for name in options.scenarios:
-                scenario = (
-                    replace(SCENARIOS[name], early_calls=10**9) if options.every_5s else SCENARIOS[name]
-                )
-                ends = list(pool.map(partial(outcome, scenario), range(options.rollouts), chunksize=10))
-                rolled = [calls for assessment, _cause, calls in ends if assessment == Assessment.WORSE]
-                after = f" after a median of {np.median(rolled):.0f} calls" if rolled else ""
-                causes = dict(Counter(cause for _assessment, cause, _calls in ends).most_common())
-                print(f"{name}: {len(rolled)} of {len(ends)} rolled back{after}; {causes}", flush=True)
+                scenario = replace(SCENARIOS[name], **({"early_calls": 10**9} if options.every_5s else {}))
+                runs = list(pool.map(partial(outcome, scenario), range(options.rollouts), chunksize=10))
+                rollbacks = [calls for assessment, _cause, calls in runs if assessment == Assessment.WORSE]
+                median = f" after a median of {np.median(rollbacks):.0f} calls" if rollbacks else ""
+                causes = dict(Counter(cause for _assessment, cause, _calls in runs).most_common())
+                print(f"{name}: {len(rollbacks)} of {len(runs)} rolled back{median}; {causes}", flush=True)
 
 
 if __name__ == "__main__":

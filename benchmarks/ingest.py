@@ -18,32 +18,32 @@ IDLE_S = 10
 
 
 def measure_load(server: Server, api: Api, bodies: list[bytes], spans: int) -> float:
-    before, remaining = usage.cpu_seconds(server), iter(bodies)
+    cpu_before, unsent_bodies = usage.cpu_seconds(server), iter(bodies)
     with usage.sampling_memory(server) as memory:
-        started, own = time.perf_counter(), time.process_time()
-        send(server, api.token, lambda: next(remaining, None))
-        acknowledged = time.perf_counter() - started
+        started, own_cpu_s = time.perf_counter(), time.process_time()
+        send(server, api.token, lambda: next(unsent_bodies, None))
+        acknowledged_s = time.perf_counter() - started
         wait_until(lambda: api.read("status")["pending"] == 0, timeout=3600, pause=0.1)
-        elapsed = time.perf_counter() - started
-    cpu = usage.cpu_seconds(server) - before
-    cpu["benchmark"] = time.process_time() - own
+        elapsed_s = time.perf_counter() - started
+    cpu = usage.cpu_seconds(server) - cpu_before
+    cpu["benchmark"] = time.process_time() - own_cpu_s
 
-    report("throughput", f"{spans / elapsed:,.0f} spans/s ({elapsed:.1f} s until pending is 0)")
-    report("acknowledged", f"{spans / acknowledged:,.0f} spans/s ({acknowledged:.1f} s)")
+    report("throughput", f"{spans / elapsed_s:,.0f} spans/s ({elapsed_s:.1f} s until pending is 0)")
+    report("acknowledged", f"{spans / acknowledged_s:,.0f} spans/s ({acknowledged_s:.1f} s)")
     for role, seconds in [*cpu.most_common(), ("total", cpu.total())]:
         report(f"CPU, {role}", f"{seconds:.1f} s ({seconds / spans * 1e6:.1f} µs a span)")
     report("peak memory", megabytes(max(memory)))
-    return spans / elapsed
+    return spans / elapsed_s
 
 
-def measure_raw(server: Server, since_ns: int, rate: float) -> None:
+def measure_raw_inserts(server: Server, since_ns: int, rate: float) -> None:
     """ClickHouse's own insert rate: the same rows, from memory, in inserts as large as the consumer's."""
     server.sql(f"CREATE TABLE sample ENGINE = Memory AS SELECT * FROM spans WHERE stored_ns >= {since_ns}")
     server.sql("CREATE TABLE raw AS spans")
     seeding.wait_for_merges(server)
     started = time.perf_counter()
-    rounds = "min_insert_block_size_rows = 25000, max_insert_threads = 2"
-    server.sql(f"INSERT INTO raw SELECT * FROM sample SETTINGS {rounds}")
+    block_settings = "min_insert_block_size_rows = 25000, max_insert_threads = 2"
+    server.sql(f"INSERT INTO raw SELECT * FROM sample SETTINGS {block_settings}")
     raw_rate = seeding.count(server, "raw") / (time.perf_counter() - started)
     report("raw inserts", f"{raw_rate:,.0f} spans/s, of which the throughput is {rate / raw_rate:.1%}")
     server.sql("DROP TABLE sample, raw")
@@ -102,8 +102,8 @@ def report_machine() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, default=500_000, help="default: %(default)s")
-    parser.add_argument("--stored", type=int, default=10_000_000, help="before it; default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, help="use a new one for each run in a kept folder")
+    parser.add_argument("--stored", type=int, default=10_000_000, help="old spans; default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="use a new seed for each run in a --folder")
     parser.add_argument("--folder", help="keep the data here, and use it again on the next run")
     options = parser.parse_args()
     if options.spans <= 0 or options.spans % SPANS_PER_REQUEST:
@@ -126,7 +126,7 @@ def main() -> None:
         measure_idle(server)
         stored.verify(server, api, totals)
         report("stored counts", "equal to those sent")
-        measure_raw(server, since_ns, rate)
+        measure_raw_inserts(server, since_ns, rate)
         measure_visibility(server.api("idle"))
         measure_restart(server)
 

@@ -25,15 +25,15 @@ from django.core.management import call_command
 from benchmarks.workload import Workload
 
 SAMPLES = 20_000
-# The keys under which the data sets' own records hold personal values.
-KNOWN = {
+# By kind, how to find the personal values in the data sets' own records, independently of the masker.
+TRUE_VALUE_PATTERNS = {
     "email": r"[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+",
     "name": r'(?:first|last)_name\\*": \\*"([A-Z]\w{2,})',
     "address": r'address1\\*": \\*"([^"\\]+)',
 }
 
 
-def cost() -> None:
+def measure_cpu() -> None:
     from ingest.common import masking
     from ingest.receive.otlp import conversion, protobuf
     from skillops.accounts.models import Project
@@ -58,8 +58,8 @@ def cost() -> None:
     for span in (span for spans in requests for span in spans):
         phone = phones.setdefault(span.trace_id, f"138{rng.randrange(10**8):08}")
         if span.context:
-            asked, span.context = span.context, f"{span.context} {phone}"
-            span.attributes = span.attributes.replace(asked, span.context)
+            request, span.context = span.context, f"{span.context} {phone}"
+            span.attributes = span.attributes.replace(request, span.context)
     measure("A phone number in every trace's request and message lists")
     for span in (span for spans in requests for span in spans if span.params):
         span.params = f'{span.params[:-1]},"phone":"{phones[span.trace_id]}"}}'
@@ -69,12 +69,12 @@ def cost() -> None:
         if span.params:
             span.params = f'{span.params[:-1]},"recipient":"{name}"}}'
         if span.context:
-            asked, span.context = span.context, f"{span.context} {name}"
-            span.attributes = span.attributes.replace(asked, span.context)
+            request, span.context = span.context, f"{span.context} {name}"
+            span.attributes = span.attributes.replace(request, span.context)
     measure("And a name in all of those, which only its key in the params gives away")
 
 
-def generated() -> None:
+def check_generated_ids() -> None:
     from skillops.masking.masker import DEFAULT_MASKER
 
     rng = random.Random(0)
@@ -95,69 +95,69 @@ def generated() -> None:
     }
     print("Masked by mistake: alone in a sentence, after 订单号, under order_id")
     for name, make in forms.items():
-        numbers = [make() for _ in range(SAMPLES)]
+        ids = [make() for _ in range(SAMPLES)]
         shares = [
-            sum(DEFAULT_MASKER.text(text := form % one) != text for one in numbers) / SAMPLES
+            sum(DEFAULT_MASKER.text(text := form % id_) != text for id_ in ids) / SAMPLES
             for form in ("请查一下%s到哪了", "订单号%s到哪了", '{"order_id":"%s"}')
         ]
         print(f"  {name}:", ", ".join(f"{share:.2%}" for share in shares))
 
 
-def source_code() -> None:
+def check_source_code() -> None:
     """Count false positives in Python files. A mask outside any string, comment or number is surely wrong."""
     from skillops.masking.masker import DEFAULT_MASKER
 
     files = masks = 0
-    wrong = []
+    wrong_masks = []
     for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
         text = path.read_text(errors="replace")
         files += 1
-        if not (found := DEFAULT_MASKER.detector.in_value(text)):
+        if not (hits := DEFAULT_MASKER.detector.in_value(text)):
             continue
-        starts = [0, 0, *accumulate(map(len, io.StringIO(text)))]  # of each line, by its number
-        names = {
-            starts[token.start[0]] + token.start[1]
+        line_starts = [0, 0, *accumulate(map(len, io.StringIO(text)))]  # of each line, by its number
+        code_offsets = {
+            line_starts[token.start[0]] + token.start[1]
             for token in tokenize.generate_tokens(io.StringIO(text).readline)
             if token.type in (tokenize.NAME, tokenize.OP)
         }
-        masks += len(found)
-        wrong += [text[max(0, one.start - 40) : one.end] for one in found if one.start in names]
-    print(f"Installed packages: {files} Python files, {masks} masks, {len(wrong)} of them in code")
-    for context in wrong:
+        masks += len(hits)
+        wrong_masks += [text[max(0, hit.start - 40) : hit.end] for hit in hits if hit.start in code_offsets]
+    print(f"Installed packages: {files} Python files, {masks} masks, {len(wrong_masks)} of them in code")
+    for context in wrong_masks:
         print(f"  {context.splitlines()[-1].strip()}")
 
 
-def real(folder: Path) -> None:
+def check_conversations(folder: Path) -> None:
     """Mask the public conversations, each as one trace, and count the personal values that stay readable."""
     from skillops.masking import fingerprints
     from skillops.masking.masker import DEFAULT_MASKER
     from skillops.masking.repeated_values import RepeatDetector
 
     for path in sorted(folder.glob("*/*/*.jsonl")):
-        values, sent, left = Counter(), Counter(), Counter()
+        mask_counts, mentions, unmasked = Counter(), Counter(), Counter()
         for line in path.read_text().splitlines():
             record = {key: value for key, value in json.loads(line).items() if key != "tools"}
             text = json.dumps(record, ensure_ascii=False)
-            masked, found = DEFAULT_MASKER.apply(text, is_json=True)
-            wanted = {
+            masked, hits = DEFAULT_MASKER.apply(text, is_json=True)
+            digests = {
                 fingerprints.create(DEFAULT_MASKER, "", kind, spelling)
-                for kind, value in fingerprints.repeatable_values(found)
+                for kind, value in fingerprints.repeatable_values(hits)
                 for spelling in fingerprints.searchable_spellings(DEFAULT_MASKER, kind, value)
             }
-            masked, echoes = DEFAULT_MASKER.replace(
-                RepeatDetector(DEFAULT_MASKER, "", wanted), masked, is_json=True
+            masked, repeats = DEFAULT_MASKER.replace(
+                RepeatDetector(DEFAULT_MASKER, "", digests), masked, is_json=True
             )
-            values.update((one.kind, one.value) for one in found + echoes)
-            for kind, pattern in KNOWN.items():
+            mask_counts.update((hit.kind, hit.value) for hit in hits + repeats)
+            for kind, pattern in TRUE_VALUE_PATTERNS.items():
                 for value in set(re.findall(pattern, text.replace("\\n", " "))):
-                    place = re.compile(rf"\b{re.escape(value)}\b")
-                    sent[kind] += len(place.findall(text.replace("\\n", " ")))
-                    left[kind] += len(place.findall(masked.replace("\\n", " ")))
-        print(f"{path.parent.name}: {values.total()} masks of {len(values)} values")
-        for kind in sent:
-            print(f"  {kind}: {left[kind]} of {sent[kind]} mentions left")
-        for kind in sorted({kind for kind, _ in values} - {"email"}):
-            print(f"  masked as {kind}:", {value: n for (of, value), n in values.items() if of == kind})
+                    mention = re.compile(rf"\b{re.escape(value)}\b")
+                    mentions[kind] += len(mention.findall(text.replace("\\n", " ")))
+                    unmasked[kind] += len(mention.findall(masked.replace("\\n", " ")))
+        print(f"{path.parent.name}: {mask_counts.total()} masks of {len(mask_counts)} values")
+        for kind in mentions:
+            print(f"  {kind}: {unmasked[kind]} of {mentions[kind]} mentions left")
+        for kind in sorted({kind for kind, _ in mask_counts} - {"email"}):
+            print(f"  masked as {kind}:", {value: n for (k, value), n in mask_counts.items() if k == kind})
 
 
 def main() -> None:
@@ -168,11 +168,11 @@ def main() -> None:
         os.environ.update(DJANGO_SETTINGS_MODULE="skillops.settings", SKILLOPS_DATA_DIR=data)
         django.setup()
         call_command("migrate", verbosity=0)
-        cost()
-    generated()
-    source_code()
+        measure_cpu()
+    check_generated_ids()
+    check_source_code()
     if folder:
-        real(folder)
+        check_conversations(folder)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 python -m benchmarks.misroutes [FOLDER]
 
 Each set is a folder with calls.jsonl and skills.json. It goes through a real server's registry, intake and
-scan, in a project of its own, without `expected` and with no verdicts.
+scan, in a project of its own, without the right answers (`expected`) and with no verdicts.
 """
 
 import argparse
@@ -16,8 +16,8 @@ from urllib.parse import quote
 
 from tests.support.server import Api, Server
 
-SETS = Path(__file__).parents[2] / "shared" / "data" / "misroutes"
-MEAN_TARGET, LEAST_TARGET = 0.72, 0.45
+DATA_FOLDER = Path(__file__).parents[2] / "shared" / "data" / "misroutes"
+MEAN_TARGET, LOWEST_TARGET = 0.72, 0.45
 
 
 def precision(api: Api, folder: Path) -> tuple[int, int, float]:
@@ -41,14 +41,14 @@ def precision(api: Api, folder: Path) -> tuple[int, int, float]:
     assert api.post("/api/v1/events", json=events).json()["accepted"] == len(events)
     api.post("/api/v1/suspects/scan").raise_for_status()
     api.wait_until_stored(timeout=600)
-    wrong = {f"t{number}" for number, call in enumerate(calls) if call["skill"] != call["expected"]}
-    top = api.read("suspects", limit=len(wrong))["results"]
-    return len(calls), len(wrong), sum(row["trace_id"] in wrong for row in top) / len(wrong)
+    misroutes = {f"t{number}" for number, call in enumerate(calls) if call["skill"] != call["expected"]}
+    top = api.read("suspects", limit=len(misroutes))["results"]
+    return len(calls), len(misroutes), sum(row["trace_id"] in misroutes for row in top) / len(misroutes)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=SETS)
+    parser.add_argument("folder", nargs="?", type=Path, default=DATA_FOLDER)
     sets = sorted(path.parent for path in parser.parse_args().folder.glob("*/calls.jsonl"))
     if not sets:
         parser.error("the folder holds no set with a calls.jsonl")
@@ -59,8 +59,8 @@ def main() -> None:
             shares.append(share)
             print(f"{path.name:<14} {calls:>6} calls  R = {wrong:<4} {share:.3f}", flush=True)
     mean = statistics.mean(shares)
-    print(f"mean {mean:.3f} (target {MEAN_TARGET}), lowest {min(shares):.3f} (target {LEAST_TARGET})")
-    raise SystemExit(mean < MEAN_TARGET or min(shares) < LEAST_TARGET)
+    print(f"mean {mean:.3f} (target {MEAN_TARGET}), lowest {min(shares):.3f} (target {LOWEST_TARGET})")
+    raise SystemExit(mean < MEAN_TARGET or min(shares) < LOWEST_TARGET)
 
 
 if __name__ == "__main__":

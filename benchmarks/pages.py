@@ -20,16 +20,16 @@ SEARCHES = ("退款", "Timed Out", "SO779", "不存在的词")
 
 
 def measure(client: httpx.Client, name: str, paths: Iterable[str], requests: int) -> None:
-    times = []
+    times_ms = []
     for path in itertools.islice(itertools.cycle(paths), requests):
         started = time.perf_counter()
         client.get(f"/p/demo-shop{path}").raise_for_status()
-        times.append(1000 * (time.perf_counter() - started))
-    p95 = statistics.quantiles(times, n=20, method="inclusive")[-1]
-    report(name, f"median {statistics.median(times):.0f} ms, p95 {p95:.0f} ms")
+        times_ms.append(1000 * (time.perf_counter() - started))
+    p95 = statistics.quantiles(times_ms, n=20, method="inclusive")[-1]
+    report(name, f"median {statistics.median(times_ms):.0f} ms, p95 {p95:.0f} ms")
 
 
-def run(server: Server, requests: int, only: str) -> None:
+def run(server: Server, requests: int, name_pattern: str) -> None:
     skills = [row[0] for row in server.sql("SELECT skill FROM calls GROUP BY 1 ORDER BY count() DESC")]
     traces = [row[0] for row in server.sql(f"SELECT trace_id FROM turns ORDER BY rand() LIMIT {requests}")]
     counts = {table: seeding.count(server, table) for table in ("spans", "calls")}
@@ -48,7 +48,7 @@ def run(server: Server, requests: int, only: str) -> None:
     pages["find box"] = [f"/find?q={text}" for text in SEARCHES]
     with server.signed_in() as client:
         for name, paths in pages.items():
-            if re.search(only, name):
+            if re.search(name_pattern, name):
                 measure(client, name, paths, requests)
 
 
@@ -65,7 +65,7 @@ def main() -> None:
         server.wait_for_output("demo is ready", timeout=600)
         if seeding.count(server, "spans") < options.spans:
             seeding.multiply(server, "Demo shop", options.spans)
-        seeding.wait_for_merges(server)  # a large one starts over when the server does
+        seeding.wait_for_merges(server)  # a large merge starts over when the server restarts
         if not options.ingest:
             run(server, options.requests, options.only)
             return

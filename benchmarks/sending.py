@@ -1,4 +1,4 @@
-"""Sending OTLP with the leanest client, since it shares the cores with the server."""
+"""Sends OTLP with a minimal HTTP client, since the benchmark shares the cores with the server."""
 
 import itertools
 import threading
@@ -35,46 +35,46 @@ def send(server: Server, token: str, next_body: Callable[[], bytes | None]) -> N
 
 
 class Template:
-    """A request that can be sent again with new trace ids and times. Making new text would take a core."""
+    """A request that can be sent again with new trace ids and times. New text would take a whole core."""
 
     def __init__(self, workload: Workload) -> None:
         workload.totals = self.totals = Totals()
         self.body, self.made_ns = workload.request(SPANS_PER_REQUEST), workload.now_ns
-        ids, times, at = [], [], 0
+        ids, times, offset = [], [], 0
         for span in ExportTraceServiceRequest.FromString(self.body).resource_spans[0].scope_spans[0].spans:
-            ids.append(at := self.body.index(span.trace_id, at))
+            ids.append(offset := self.body.index(span.trace_id, offset))
             for instant in (span.start_time_unix_nano, span.end_time_unix_nano):
-                times.append(at := self.body.index(instant.to_bytes(8, "little"), at + 8))
-        self.ids, self.times = (np.add.outer(starts, np.arange(8)) for starts in (ids, times))
+                times.append(offset := self.body.index(instant.to_bytes(8, "little"), offset + 8))
+        self.id_bytes, self.time_bytes = (np.add.outer(offsets, np.arange(8)) for offsets in (ids, times))
 
     def renewed(self, salt: int) -> bytes:
         body = np.frombuffer(self.body, np.uint8).copy()
-        for places, step in ((self.ids, salt), (self.times, time.time_ns() - self.made_ns)):
-            body[places] = (body[places].view("<u8") + np.uint64(step)).view(np.uint8)
+        for offsets, delta in ((self.id_bytes, salt), (self.time_bytes, time.time_ns() - self.made_ns)):
+            body[offsets] = (body[offsets].view("<u8") + np.uint64(delta)).view(np.uint8)
         return body.tobytes()
 
 
 @contextmanager
 def steadily(server: Server, token: str, spans_per_s: int) -> Iterator[Totals]:
     """Keep sending traces that just ended, at a fixed rate. A request that is late is still sent."""
-    workload, sent, numbers = Workload(time.time_ns(), period_s=10), Totals(), itertools.count()
+    workload, totals, numbers = Workload(time.time_ns(), period_s=10), Totals(), itertools.count()
     templates = [Template(workload) for _ in range(TEMPLATES)]
-    done, counting, started = threading.Event(), threading.Lock(), time.monotonic()
+    stop, lock, started = threading.Event(), threading.Lock(), time.monotonic()
 
     def next_body() -> bytes | None:
         number = next(numbers)
-        if done.wait(max(0, started + number * SPANS_PER_REQUEST / spans_per_s - time.monotonic())):
+        if stop.wait(max(0, started + number * SPANS_PER_REQUEST / spans_per_s - time.monotonic())):
             return None
         template = templates[number % TEMPLATES]
-        with counting:
-            sent.add(template.totals)
+        with lock:
+            totals.add(template.totals)
             salt = workload.random.getrandbits(64)
         return template.renewed(salt)
 
     with ThreadPoolExecutor(1) as pool:
-        sending = pool.submit(send, server, token, next_body)
+        sender = pool.submit(send, server, token, next_body)
         try:
-            yield sent
+            yield totals
         finally:
-            done.set()
-        sending.result()
+            stop.set()
+        sender.result()

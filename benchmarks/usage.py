@@ -14,25 +14,25 @@ SAMPLE_EVERY_S = 1
 
 
 def cpu_seconds(server: Server) -> Counter[str]:
-    used: Counter[str] = Counter()
+    seconds: Counter[str] = Counter()
     for process in server.processes():
         role = next((role for role in ROLES if role in process.cmdline()), "supervisor")
-        used[role] += sum(process.cpu_times()[:2])
-    return used
+        seconds[role] += sum(process.cpu_times()[:2])
+    return seconds
 
 
 def memory_bytes(server: Server) -> int:
-    """All processes together, counting a shared page once (PSS). macOS only tells the unshared part (USS)."""
+    """Sum all processes, counting a shared page once (PSS). macOS reports only unshared memory (USS)."""
     readings = [process.memory_full_info() for process in server.processes()]
     return sum(reading.pss if psutil.LINUX else reading.uss for reading in readings)
 
 
 @contextmanager
 def sampling_memory(server: Server) -> Iterator[list[int]]:
-    samples, done = [memory_bytes(server)], threading.Event()
+    samples, stop = [memory_bytes(server)], threading.Event()
 
     def sample() -> None:
-        while not done.wait(SAMPLE_EVERY_S):
+        while not stop.wait(SAMPLE_EVERY_S):
             samples.append(memory_bytes(server))
 
     thread = threading.Thread(target=sample)
@@ -40,5 +40,5 @@ def sampling_memory(server: Server) -> Iterator[list[int]]:
     try:
         yield samples
     finally:
-        done.set()
+        stop.set()
         thread.join()

@@ -15,7 +15,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 SPANS_PER_TRACE = 5
 FAILURE_RATE = 0.05
-MS = 1_000_000
+NS_PER_MS = 1_000_000
 MODELS = ("gpt-4o-mini", "gpt-4o", "deepseek-chat", "claude-sonnet-4-5")
 SKILLS = [
     f"{thing}_{verb}"
@@ -61,7 +61,7 @@ class Workload:
 
     def __init__(self, seed: int = 0, period_s: int = 3600) -> None:
         self.random = random.Random(seed)
-        self.period_ns = period_s * 1000 * MS
+        self.period_ns = period_s * 1000 * NS_PER_MS
         self.now_ns = time.time_ns()
         self.totals = Totals()
 
@@ -69,7 +69,7 @@ class Workload:
         export = ExportTraceServiceRequest()
         group = export.resource_spans.add()
         resource = {"service.name": "support-agent", "deployment.environment.name": "production"}
-        _set(group.resource.attributes, resource)
+        _set_attributes(group.resource.attributes, resource)
         scope = group.scope_spans.add()
         scope.scope.name = "benchmark"
         for _ in range(spans // SPANS_PER_TRACE):
@@ -80,20 +80,20 @@ class Workload:
         rng, totals = self.random, self.totals
         trace_id, root_id, model = rng.randbytes(16), rng.randbytes(8), rng.choice(MODELS)
         totals.traces += 1
-        chinese = rng.random() < 0.5
+        is_chinese = rng.random() < 0.5
         began = clock = self.now_ns - rng.randrange(self.period_ns)
 
         def text(words: int) -> str:
-            chosen = rng.choices(CHINESE if chinese else ENGLISH, k=rng.randint(words // 2, words * 3 // 2))
-            chosen.insert(rng.randrange(len(chosen)), f"A{rng.randrange(10**8)}")
-            return "".join(chosen) + "。" if chinese else " ".join(chosen) + "."
+            picks = rng.choices(CHINESE if is_chinese else ENGLISH, k=rng.randint(words // 2, words * 3 // 2))
+            picks.insert(rng.randrange(len(picks)), f"A{rng.randrange(10**8)}")
+            return "".join(picks) + "。" if is_chinese else " ".join(picks) + "."
 
-        def step(operation: str, name: str, typical_ms: int, attributes: dict):
+        def add_span(operation: str, name: str, typical_ms: int, attributes: dict):
             nonlocal clock
             span = spans.add(trace_id=trace_id, span_id=rng.randbytes(8), parent_span_id=root_id)
             span.name, span.start_time_unix_nano = f"{operation} {name}", clock
-            span.end_time_unix_nano = clock = clock + int(rng.lognormvariate(0, 0.6) * typical_ms * MS)
-            _set(span.attributes, {"gen_ai.operation.name": operation, **attributes})
+            span.end_time_unix_nano = clock = clock + int(rng.lognormvariate(0, 0.6) * typical_ms * NS_PER_MS)
+            _set_attributes(span.attributes, {"gen_ai.operation.name": operation, **attributes})
             totals.spans += 1
             return span
 
@@ -103,11 +103,11 @@ class Workload:
                 "gen_ai.usage.input_tokens": rng.randint(300, 4000),
                 "gen_ai.usage.output_tokens": rng.randint(20, 400),
             }
-            step("chat", model, 700, usage | _conversation(question, parts))
+            add_span("chat", model, 700, usage | _conversation(question, parts))
             totals.model_calls += 1
 
         question, answer = text(24), [{"type": "text", "content": text(44)}]
-        wanted = [
+        tool_calls = [
             {
                 "type": "tool_call",
                 "id": f"call_{rng.randbytes(8).hex()}",
@@ -116,8 +116,8 @@ class Workload:
             }
             for skill in rng.sample(SKILLS, 2)
         ]
-        ask_model(wanted)
-        for call in wanted:
+        ask_model(tool_calls)
+        for call in tool_calls:
             skill, failed = call["name"], rng.random() < FAILURE_RATE
             attributes = {
                 "gen_ai.tool.name": skill,
@@ -129,7 +129,7 @@ class Workload:
             else:
                 result = {"amount": rng.randrange(10**5) / 100, "summary": text(20), "detail": text(36)}
                 attributes["gen_ai.tool.call.result"] = _json(result)
-            span = step("execute_tool", skill, 150, attributes)
+            span = add_span("execute_tool", skill, 150, attributes)
             if failed:
                 span.status.code, span.status.message = Status.STATUS_CODE_ERROR, text(8)
             totals.calls[skill] += 1
@@ -138,7 +138,7 @@ class Workload:
 
         user = rng.randrange(20_000)
         caller = {"user.id": f"u{user}", "gen_ai.conversation.id": f"c{user}-{rng.randrange(3)}"}
-        root = step("invoke_agent", "support", 1, caller | _conversation(question, answer))
+        root = add_span("invoke_agent", "support", 1, caller | _conversation(question, answer))
         root.span_id, root.parent_span_id, root.start_time_unix_nano = root_id, b"", began
 
 
@@ -153,6 +153,6 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _set(pairs, attributes: dict) -> None:
+def _set_attributes(pairs, attributes: dict) -> None:
     for key, value in attributes.items():
         setattr(pairs.add(key=key).value, "int_value" if isinstance(value, int) else "string_value", value)

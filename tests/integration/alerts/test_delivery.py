@@ -20,13 +20,15 @@ WECOM = f"https://qyapi.weixin.qq.com/cgi-bin/webhook/send?key={SECRET}"
 
 
 @pytest.fixture
-def hook(admin, receiver):
+def webhook_id(admin, receiver):
     url = f"{receiver.url}/{SECRET}?format=x&Key=a%2Bb"
     return admin.post("destinations", {"name": "Ops", "url": url, "topics": ["alerts"]}).json()["id"]
 
 
 @pytest.fixture
-def wait(monkeypatch):
+def skip_time(monkeypatch):
+    """Move the outbox's clock forward by some seconds, and stop it there."""
+
     def skip(seconds):
         later = times.now_us() + round(seconds * times.SECOND)
         monkeypatch.setattr(times, "now_us", lambda: later)
@@ -34,7 +36,7 @@ def wait(monkeypatch):
     return skip
 
 
-def test_a_message_reaches_the_webhook_as_pasted(project, receiver, hook):
+def test_a_message_reaches_the_webhook_as_pasted(project, receiver, webhook_id):
     assert outbox.notify(project, "Other topic", "", topic="reports") == 0
     with transaction.atomic():
         outbox.notify(project, "Rolled back", "", topic="alerts")
@@ -50,27 +52,27 @@ def test_a_message_reaches_the_webhook_as_pasted(project, receiver, hook):
     assert body["message"].splitlines() == ["a & <b>", "http://127.0.0.1/p"]
 
 
-def test_failures_back_off_show_on_the_page_and_keep_their_order(admin, receiver, hook, wait):
+def test_failures_back_off_show_on_the_page_and_keep_their_order(admin, receiver, webhook_id, skip_time):
     receiver.status = 500
     for text in ("fired", "recovered"):
         outbox.notify(admin.project, text, text, topic="alerts", thread="one")
 
     attempts = []
     for seconds in (0, 9, 1, 19, 1):
-        wait(seconds)
+        skip_time(seconds)
         outbox.deliver_due()
         attempts.append(len(receiver.got))
     assert attempts == [1, 1, 2, 2, 3]
     assert "error=500" in admin.page("alerts")
 
     receiver.status = 200
-    wait(40)
+    skip_time(40)
     outbox.deliver_due()
     assert [body["message"] for _, body in receiver.got] == ["fired"] * 4 + ["recovered"]
     assert "could not be delivered" not in admin.page("alerts")
 
 
-def test_a_message_that_was_given_up_can_be_tried_again(admin, receiver, hook):
+def test_a_message_that_was_given_up_can_be_tried_again(admin, receiver, webhook_id):
     receiver.status = 500
     outbox.notify(admin.project, "a", "b", topic="alerts")
     Delivery.objects.update(attempts=Delivery.MAX_ATTEMPTS - 1)
@@ -85,8 +87,8 @@ def test_a_message_that_was_given_up_can_be_tried_again(admin, receiver, hook):
     assert Delivery.objects.get().state == "sent"
 
 
-def test_of_two_workers_with_the_same_message_one_sends_it(project, receiver, hook):
-    receiver.status = 500  # so that the message still waits when the second comes
+def test_of_two_workers_with_the_same_message_one_sends_it(project, receiver, webhook_id):
+    receiver.status = 500  # so that the message is still pending when the second worker tries
     outbox.notify(project, "a", "b", topic="alerts")
 
     for delivery in (Delivery.objects.get(), Delivery.objects.get()):
@@ -96,15 +98,15 @@ def test_of_two_workers_with_the_same_message_one_sends_it(project, receiver, ho
 
 
 @pytest.mark.parametrize(("status", "delivered"), [(200, True), (302, False), (404, False)])
-def test_the_test_button_reports_what_happened(admin, receiver, hook, status, delivered):
+def test_the_test_button_reports_what_happened(admin, receiver, webhook_id, status, delivered):
     receiver.status = status
-    admin.post(f"destinations/{hook}", {"name": "Renamed", "url": ""}, "patch")
+    admin.post(f"destinations/{webhook_id}", {"name": "Renamed", "url": ""}, "patch")
 
-    answer = admin.post(f"destinations/{hook}/test").json()
+    answer = admin.post(f"destinations/{webhook_id}/test").json()
 
     assert (answer["delivered"], len(receiver.got)) == (delivered, 1)
     assert delivered or str(status) in answer["detail"]
-    assert SECRET not in f"{answer}{admin.get('destinations')}{admin.page('alerts', destination=hook)}"
+    assert SECRET not in f"{answer}{admin.get('destinations')}{admin.page('alerts', destination=webhook_id)}"
 
 
 @pytest.mark.parametrize("url", [DINGTALK, FEISHU, WECOM])
@@ -122,43 +124,47 @@ def test_robots_get_escaped_text_and_their_rejections_are_failures(receiver, url
         channels.send(url, "a", "b")
 
 
-@pytest.mark.parametrize(("url", "most", "seconds"), [(DINGTALK, 20, 60), (WECOM, 20, 60), (FEISHU, 5, 1)])
+@pytest.mark.parametrize(
+    ("url", "max_messages", "seconds"), [(DINGTALK, 20, 60), (WECOM, 20, 60), (FEISHU, 5, 1)]
+)
 def test_a_burst_keeps_within_the_robots_limit_and_loses_nothing(
-    admin, member, make_project, receiver, wait, url, most, seconds
+    admin, member, make_project, receiver, skip_time, url, max_messages, seconds
 ):
-    sharers = [admin, member("admin", "other", make_project())]
-    for sharer in sharers:
-        sharer.post("destinations", {"name": "Ops", "url": url})
+    admins = [admin, member("admin", "other", make_project())]
+    for project_admin in admins:
+        project_admin.post("destinations", {"name": "Ops", "url": url})
         for number in range(12):
-            outbox.notify(sharer.project, number, "Firing", topic="alerts")
+            outbox.notify(project_admin.project, number, "Firing", topic="alerts")
 
     arrivals = []
     for _tick in range(4):
-        wait(seconds / 2)
+        skip_time(seconds / 2)
         outbox.deliver_due()
         arrivals.append(len(receiver.got))
-    assert all(later - earlier <= most for earlier, later in zip([0, 0, *arrivals], arrivals, strict=False))
+    assert all(
+        later - earlier <= max_messages for earlier, later in zip([0, 0, *arrivals], arrivals, strict=False)
+    )
     for _tick in range(4):
-        wait(seconds)
+        skip_time(seconds)
         outbox.deliver_due()
 
     assert len(receiver.got) == 24
     assert set(Delivery.objects.values_list("state", "attempts")) == {("sent", 1)}
 
 
-def test_the_test_button_keeps_within_the_limit_too(admin, receiver, wait):
-    robot = admin.post("destinations", {"name": "Ops", "url": DINGTALK}).json()["id"]
-    wait(0)
+def test_the_test_button_keeps_within_the_limit_too(admin, receiver, skip_time):
+    destination_id = admin.post("destinations", {"name": "Ops", "url": DINGTALK}).json()["id"]
+    skip_time(0)
 
-    answers = [admin.post(f"destinations/{robot}/test").json() for _ in range(21)]
+    answers = [admin.post(f"destinations/{destination_id}/test").json() for _ in range(21)]
 
     assert len(receiver.got) == sum(answer["delivered"] for answer in answers) <= 20
     assert "Try again in 60 s" in answers[-1]["detail"]
 
 
-def test_slack_gets_one_message_a_second(db, wait):
+def test_slack_gets_one_message_a_second(db, skip_time):
     first, second = (f"https://hooks.slack.com/services/T0001/B0001/{key}" for key in ("abc", "def"))
-    wait(0)
+    skip_time(0)
     assert [outbox.reserve_slot(url) for url in (first, first, second)] == [0, times.SECOND, 0]
 
 
@@ -171,7 +177,7 @@ def test_dingtalk_messages_are_signed(receiver):
 
 
 @pytest.mark.parametrize(
-    ("url", "shown"),
+    ("url", "service_name"),
     [
         ("https://hooks.slack.com/services/T0001/B0001/abcDEF", "Slack"),
         ("https://open.larksuite.com/open-apis/bot/v2/hook/ab-12", "Lark"),
@@ -179,8 +185,8 @@ def test_dingtalk_messages_are_signed(receiver):
         ("jsons://example.com/a?+Authorization=Bearer%20x", "Webhook (example.com)"),
     ],
 )
-def test_addresses_are_recognised(url, shown):
-    assert channels.service_name(channels.parse_address(url)) == shown
+def test_addresses_are_recognised(url, service_name):
+    assert channels.service_name(channels.parse_address(url)) == service_name
 
 
 @pytest.mark.parametrize(

@@ -15,30 +15,31 @@ from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
 RULE = {"name": "Failing", "metric": "success_rate", "direction": "below", "threshold": "80%"}
-_traces = itertools.count()
+_trace_numbers = itertools.count()
 
 
 def calls(minute, good, bad=0, skill="weather", error_class="system", **fields):
+    """Events for `good` successful and `bad` failed calls, `minute` minutes after T0, a trace each."""
     failure = {"status": "failed", "error_class": error_class}
     return [
-        event(skill=skill, trace_id=f"t{next(_traces)}", at=minute * 60, **outcome, **fields)
+        event(skill=skill, trace_id=f"t{next(_trace_numbers)}", at=minute * 60, **outcome, **fields)
         for outcome in [{}] * good + [failure] * bad
     ]
 
 
 @pytest.fixture
-def add(admin):
+def create_rule(admin):
     admin.post("destinations", {"name": "Never worked", "url": "json://127.0.0.1"})
 
-    def add_rule(**fields):
+    def create(**fields):
         response = admin.post("alert-rules", {**RULE, "window_minutes": 10, "min_sample": 5, **fields})
         assert response.status_code == 201, response.content
         return Rule.objects.get(id=response.json()["id"])
 
-    return add_rule
+    return create
 
 
-def check(rule, minute):
+def check_at(rule, minute):
     evaluation.check(rule, times.to_us(T0) + minute * times.MINUTE)
 
 
@@ -46,53 +47,53 @@ def message_titles():
     return [delivery.title.partition("] ")[2] for delivery in Delivery.objects.order_by("id")]
 
 
-def test_one_message_on_firing_and_one_on_recovery(admin, add):
-    rule = add()
+def test_one_message_on_firing_and_one_on_recovery(admin, create_rule):
+    rule = create_rule()
     admin.send(*calls(0, 3, 2), *calls(10, 1, 4), *calls(20, 4), *calls(40, 4, 1), *calls(0, 5, skill="fine"))
 
     for minute in (10, 20, 30, 40):  # failing, failing, too small a sample, no calls
-        check(rule, minute)
+        check_at(rule, minute)
     (alert,) = admin.get("alerts", firing=True)["results"]
     assert (alert["skill"], alert["first_value"], alert["value"], alert["sample"]) == ("weather", 0.6, 0.2, 5)
     assert "as of" in admin.page("alerts")
     assert "/skills/weather?from=" in admin.page().partition('id="firing"')[2].partition("</section>")[0]
 
-    check(rule, 45)
-    check(rule, 50)
+    check_at(rule, 45)
+    check_at(rule, 50)
     assert message_titles() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
     assert [alert["ending"] for alert in admin.get("alerts")["results"]] == ["recovered"]
     assert 'id="firing"' not in admin.page()
 
 
-def test_a_worker_with_an_old_window_or_an_old_rule_changes_nothing(admin, add):
-    rule, edited = add(), add(name="Edited")
+def test_a_worker_with_an_old_window_or_an_old_rule_changes_nothing(admin, create_rule):
+    rule, edited_rule = create_rule(), create_rule(name="Edited")
     admin.send(*calls(0, 0, 5), *calls(10, 5))
-    admin.post(f"alert-rules/{edited.id}", {"enabled": False}, "patch")
+    admin.post(f"alert-rules/{edited_rule.id}", {"enabled": False}, "patch")
 
     for minute in (10, 10, 20, 20, 10):
-        check(rule, minute)
-    check(edited, 10)
+        check_at(rule, minute)
+    check_at(edited_rule, 10)
 
     assert message_titles() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
 
 
-def test_what_a_rule_looks_at(admin, add):
+def test_a_rule_counts_only_the_calls_that_its_fields_select(admin, create_rule):
     admin.send(
         *calls(0, 5, 5, "stock", "business", environment="prod"), *calls(0, 0, 5, "pay", environment="live")
     )
-    failed = {"metric": "failed", "direction": "above", "threshold": 5, "target": "all"}
+    on_failed_calls = {"metric": "failed", "direction": "above", "threshold": 5, "target": "all"}
     for rule in (
-        add(name="default"),
-        add(name="business", skill="stock", include_business=True),
-        add(name="prod", environment="prod"),
-        add(name="together", target="all"),
-        add(name="faults", **failed),
-        add(name="failures", **failed, include_business=True),
+        create_rule(name="default"),
+        create_rule(name="business", skill="stock", include_business=True),
+        create_rule(name="prod", environment="prod"),
+        create_rule(name="together", target="all"),
+        create_rule(name="faults", **on_failed_calls),
+        create_rule(name="failures", **on_failed_calls, include_business=True),
     ):
-        check(rule, 10)
+        check_at(rule, 10)
 
-    found = {(a["name"], a["skill"]): a["value"] for a in admin.get("alerts")["results"]}
-    assert found == {
+    values = {(a["name"], a["skill"]): a["value"] for a in admin.get("alerts")["results"]}
+    assert values == {
         ("default", "pay"): 0,
         ("business", "stock"): 0.5,
         ("together", None): 0.5,
@@ -101,7 +102,7 @@ def test_what_a_rule_looks_at(admin, add):
 
 
 @pytest.mark.parametrize("minute", [10, 120])  # read from the calls, and from the rollups
-def test_other_environments_fire_only_the_rules_that_name_them(admin, add, minute):
+def test_other_environments_fire_only_the_rules_that_name_them(admin, create_rule, minute):
     admin.send(
         *calls(0, 5, environment="production"),
         *(call for name in ("staging", "Dev-2", "测试环境") for call in calls(0, 0, 5, environment=name)),
@@ -114,40 +115,43 @@ def test_other_environments_fire_only_the_rules_that_name_them(admin, add, minut
         {"name": "staging", "environment": "staging"},
         {"name": "silent", "metric": "calls", "threshold": 1, "skill": "draft"},
     ):
-        check(add(**fields, window_minutes=minute), minute)
+        check_at(create_rule(**fields, window_minutes=minute), minute)
 
     assert message_titles() == ["Firing: staging (weather)", "Firing: silent (draft)"]
 
 
 @pytest.mark.parametrize("code", ["FileNotFoundError", "404", "NoSuchMethodError", "CERT_HAS_EXPIRED"])
-def test_an_exception_or_a_bare_status_fires_the_default_rule(admin, add, code):
+def test_an_exception_or_a_bare_status_fires_the_default_rule(admin, create_rule, code):
     admin.send(*(event(trace_id=f"t{n}", status="failed", error_code=code) for n in range(5)))
 
-    check(add(), 10)
+    check_at(create_rule(), 10)
 
     assert message_titles() == ["Firing: Failing (weather)"]
 
 
-def test_cancelled_calls_neither_fire_nor_recover(admin, add):
-    rule, failed = add(), add(name="Failed", metric="failed", direction="above", threshold=10)
+def test_cancelled_calls_neither_fire_nor_recover(admin, create_rule):
+    rate_rule, count_rule = (
+        create_rule(),
+        create_rule(name="Failed", metric="failed", direction="above", threshold=10),
+    )
     cancelled = {"good": 20, "status": "cancelled"}
     admin.send(*calls(0, 5), *calls(0, **cancelled), *calls(10, 0, 5), *calls(20, **cancelled))
 
-    check(rule, 10)
-    check(failed, 10)
+    check_at(rate_rule, 10)
+    check_at(count_rule, 10)
     assert message_titles() == []
-    check(rule, 20)
-    check(rule, 30)
+    check_at(rate_rule, 20)
+    check_at(rate_rule, 30)
     assert message_titles() == ["Firing: Failing (weather)"]
 
 
-def test_an_alert_ends_after_a_week_with_too_few_calls(admin, add):
-    rule, week = add(), 7 * 24 * 60
+def test_an_alert_ends_after_a_week_with_too_few_calls(admin, create_rule):
+    rule, week = create_rule(), 7 * 24 * 60
     admin.send(*calls(0, 0, 5))
 
     endings = []
     for minute in (10, week, week + 10):
-        check(rule, minute)
+        check_at(rule, minute)
         endings += [alert["ending"] for alert in admin.get("alerts")["results"]]
 
     assert endings == [None, None, "too_few_calls"]
@@ -155,14 +159,16 @@ def test_an_alert_ends_after_a_week_with_too_few_calls(admin, add):
 
 
 def test_every_metric_fires_on_its_bad_side_unless_told_otherwise(admin):
-    below = {"calls", "success_rate", "success_rate_excluding_business"}
+    fires_below = {"calls", "success_rate", "success_rate_excluding_business"}
     for metric in INDICATORS:
         body = {"name": metric, "metric": metric, "threshold": 0.5}
-        made = admin.post("alert-rules", body).json()
-        changed = admin.post(
+        created = admin.post("alert-rules", body).json()
+        patched = admin.post(
             f"alert-rules/{admin.post('alert-rules', RULE).json()['id']}", body, "patch"
         ).json()
-        assert made["direction"] == changed["direction"] == ("below" if metric in below else "above"), metric
+        assert (
+            created["direction"] == patched["direction"] == ("below" if metric in fires_below else "above")
+        ), metric
 
     path = f"alert-rules/{admin.post('alert-rules', RULE).json()['id']}"
     assert "other direction" in admin.post(path, {"metric": "fallback_rate"}, "patch").json()["detail"]
@@ -170,7 +176,7 @@ def test_every_metric_fires_on_its_bad_side_unless_told_otherwise(admin):
 
 
 @pytest.mark.parametrize(
-    ("field", "typed", "meant"),
+    ("field", "typed_text", "suggestion"),
     [
         ("skill", "wether", "weather"),
         ("skill", "WEATHER", "weather"),
@@ -180,31 +186,36 @@ def test_every_metric_fires_on_its_bad_side_unless_told_otherwise(admin):
         ("environment", "prod", "production"),
     ],
 )
-def test_a_misspelt_name_is_refused_unless_it_is_meant(admin, add, field, typed, meant):
+def test_a_misspelt_name_is_refused_unless_unseen_names_are_allowed(
+    admin, create_rule, field, typed_text, suggestion
+):
     admin.send(*calls(0, 1, environment="production"), *calls(0, 1, skill="退款申请", environment="staging"))
     GovernedSkill(admin, "refund").register("1")
 
-    for path, method in (("alert-rules", "post"), (f"alert-rules/{add().id}", "patch")):
-        refusal = admin.post(path, RULE | {field: typed}, method)
+    for path, method in (("alert-rules", "post"), (f"alert-rules/{create_rule().id}", "patch")):
+        refusal = admin.post(path, RULE | {field: typed_text}, method)
         assert (refusal.status_code, refusal.json()["field"]) == (400, field)
-        assert f"Did you mean “{meant}”?" in refusal.json()["detail"]
+        assert f"Did you mean “{suggestion}”?" in refusal.json()["detail"]
 
-    rule = add(**{field: typed}, allow_unseen=True)
-    assert admin.post(f"alert-rules/{rule.id}", {"name": "Renamed", field: typed}, "patch").status_code == 200
+    rule = create_rule(**{field: typed_text}, allow_unseen=True)
+    assert (
+        admin.post(f"alert-rules/{rule.id}", {"name": "Renamed", field: typed_text}, "patch").status_code
+        == 200
+    )
 
 
 def test_a_rule_that_no_call_has_matched_says_so_until_one_does(admin):
     admin.send(*calls(0, 1, environment="dev"))
     assert "only from: dev" in admin.post("alert-rules", RULE).json()["detail"]
-    saved = admin.post("alert-rules", RULE | {"skill": "launch"}).json()
-    assert "“launch” has had no call yet" in saved["detail"]
+    saved_rule = admin.post("alert-rules", RULE | {"skill": "launch"}).json()
+    assert "“launch” has had no call yet" in saved_rule["detail"]
 
-    check(Rule.objects.get(id=saved["id"]), 10)
+    check_at(Rule.objects.get(id=saved_rule["id"]), 10)
     assert "No matching call yet" in admin.page("alerts")
 
     admin.send(*calls(0, 1, skill="launch"))
-    check(Rule.objects.get(id=saved["id"]), 40)
-    assert admin.get(f"alert-rules/{saved['id']}")["hindrance"] == "sample"
+    check_at(Rule.objects.get(id=saved_rule["id"]), 40)
+    assert admin.get(f"alert-rules/{saved_rule['id']}")["hindrance"] == "sample"
     assert admin.post("alert-rules", RULE | {"skill": "launch"}).json()["detail"] is None
 
 
@@ -214,7 +225,7 @@ def test_the_form_follows_the_metric_and_questions_a_misspelt_skill(server, new_
     api.wait_until_stored()
     page = server.sign_in(new_page(), "rule-writer")
     page.goto(f"{server.url}/p/rule-form/alerts?rule=new")
-    allow = page.get_by_label("Allow names that have had no calls")
+    allow_checkbox = page.get_by_label("Allow names that have had no calls")
 
     for metric, direction in (("fallback_rate", "above"), ("calls", "below"), ("p95_ms", "above")):
         page.select_option("[name=metric]", metric)
@@ -222,23 +233,25 @@ def test_the_form_follows_the_metric_and_questions_a_misspelt_skill(server, new_
         expect(page.locator("[name=threshold]")).to_have_value("")
         page.fill("[name=threshold]", "1")
     page.select_option("[name=target]", "skill")
-    expect(allow).to_be_hidden()
+    expect(allow_checkbox).to_be_hidden()
     page.fill("[name=skill]", "weather2")
     page.fill("[name=name]", "Slow")
-    allow.check()
+    allow_checkbox.check()
     page.get_by_role("button", name="Save").click()
 
     expect(page.locator("#toast")).to_contain_text("“weather2” has had no call yet")
     expect(page.locator("#rules")).to_contain_text("p95 latency above 1 ms")
 
 
-def test_every_indicator_can_fire(admin, add):
+def test_every_indicator_can_fire(admin, create_rule):
     usage = {"input_tokens": 5, "output_tokens": 5, "cost_usd": 0.1}
     admin.send(*calls(0, 4, 1, duration_ms=5, result="ok", usage=usage))
 
     for name, indicator in INDICATORS.items():
-        check(
-            add(name=name, metric=name, skill="weather", threshold=0.9 if indicator.unit == "rate" else 1000),
+        check_at(
+            create_rule(
+                name=name, metric=name, skill="weather", threshold=0.9 if indicator.unit == "rate" else 1000
+            ),
             10,
         )
 
@@ -247,39 +260,42 @@ def test_every_indicator_can_fire(admin, add):
 
 
 @pytest.mark.parametrize("fields", [{"skill": "weather"}, {"target": "each"}, {"target": "all"}])
-def test_calls_falling_to_zero(admin, add, fields):
-    rule = add(metric="calls", threshold=1, **fields)
+def test_calls_falling_to_zero(admin, create_rule, fields):
+    rule = create_rule(metric="calls", threshold=1, **fields)
     admin.send(*calls(0, 5), *calls(0, 1, skill="rare"), *calls(30, 1))
 
     counts = []
     for minute in (10, 20, 30, 40):
-        check(rule, minute)
+        check_at(rule, minute)
         counts.append(len(message_titles()))
 
     assert counts == [0, 1, 1, 2]
 
 
-def test_a_lagging_queue_is_neither_a_recovery_nor_silence(admin, add):
-    failing, silent = add(window_minutes=5000), add(name="Silent", metric="calls", threshold=1, target="all")
+def test_a_lagging_queue_is_neither_a_recovery_nor_silence(admin, create_rule):
+    failure_rule, silence_rule = (
+        create_rule(window_minutes=5000),
+        create_rule(name="Silent", metric="calls", threshold=1, target="all"),
+    )
     admin.send(*calls(0, 0, 5))
-    check(failing, 10)
+    check_at(failure_rule, 10)
     admin.send(*calls(20, 30))
     admin.post("events", calls(30, 1))
 
-    for rule in (failing, silent):
+    for rule in (failure_rule, silence_rule):
         evaluation.check(rule, times.now_us())
     assert message_titles() == ["Firing: Failing (weather)"]
     assert {rule["hindrance"] for rule in admin.get("alert-rules")["results"]} == {"queue"}
 
     admin.wait_until_stored()
-    evaluation.check(failing, times.now_us())
+    evaluation.check(failure_rule, times.now_us())
     assert message_titles()[1:] == ["Recovered: Failing (weather)"]
 
 
-def test_clickhouse_being_down_is_not_a_recovery(admin, add, clickhouse):
-    rule = add(metric="failed", direction="above", threshold=1, window_minutes=5000)
+def test_clickhouse_being_down_is_not_a_recovery(admin, create_rule, clickhouse):
+    rule = create_rule(metric="failed", direction="above", threshold=1, window_minutes=5000)
     admin.send(*calls(0, 0, 5))
-    check(rule, 10)
+    check_at(rule, 10)
 
     clickhouse.stop()
     try:
@@ -303,10 +319,10 @@ def test_clickhouse_being_down_is_not_a_recovery(admin, add, clickhouse):
         ("delete", {}, "deleted"),
     ],
 )
-def test_changing_a_firing_rule(admin, add, method, body, ending):
-    rule, skill = add(), "<b>退款/a</b>"
+def test_changing_a_firing_rule(admin, create_rule, method, body, ending):
+    rule, skill = create_rule(), "<b>退款/a</b>"
     admin.send(*calls(0, 0, 5, skill))
-    check(rule, 10)
+    check_at(rule, 10)
 
     assert admin.post(f"alert-rules/{rule.id}", body, method).status_code < 300
 
@@ -337,28 +353,28 @@ def test_a_bad_rule_is_refused_with_its_reason(admin, fields, reason):
 
 
 @pytest.mark.parametrize(
-    ("typed", "unit", "value"),
+    ("typed_text", "unit", "value"),
     [("7%", "rate", 0.07), ("９９.５ ％", "rate", 0.995), ("1.5 S", "ms", 1500), (1e-07, "usd", 1e-07)],
 )
-def test_thresholds_as_people_type_them(typed, unit, value):
-    assert thresholds.parse(typed, unit) == value
+def test_thresholds_as_people_type_them(typed_text, unit, value):
+    assert thresholds.parse(typed_text, unit) == value
     assert thresholds.parse(thresholds.to_text(value, unit), unit) == value
 
 
-@pytest.mark.parametrize("typed", ["1,500", "nan", "-1", "5%", "", True, [1]])
-def test_unreadable_thresholds(typed):
+@pytest.mark.parametrize("typed_text", ["1,500", "nan", "-1", "5%", "", True, [1]])
+def test_unreadable_thresholds(typed_text):
     with pytest.raises(InvalidRequest, match="1500 ms"):
-        thresholds.parse(typed, "ms")
+        thresholds.parse(typed_text, "ms")
 
 
-def test_another_project_sees_and_changes_nothing(admin, add, member, make_project):
-    rule, outsider = add(), member("admin", "outsider", make_project())
+def test_another_project_sees_and_changes_nothing(admin, create_rule, member, make_project):
+    rule, outsider = create_rule(), member("admin", "outsider", make_project())
     admin.send(*calls(0, 0, 5))
-    check(rule, 10)
+    check_at(rule, 10)
 
     for path in ("alerts", "alert-rules", "destinations", "deliveries"):
         assert admin.get(path)["results"]
         assert outsider.get(path)["results"] == []
     for path in ("alert-rules", "destinations"):
-        ours = admin.get(path)["results"][0]["id"]
-        assert outsider.post(f"{path}/{ours}", method="delete").status_code == 404
+        our_id = admin.get(path)["results"][0]["id"]
+        assert outsider.post(f"{path}/{our_id}", method="delete").status_code == 404

@@ -1,3 +1,5 @@
+"""The demo: its generated traffic, the history that it leaves, and resuming its load."""
+
 import json
 import re
 import signal
@@ -32,83 +34,84 @@ def calls_in(turns, skill=None, window=None):
     ]
 
 
-def failing(calls):
+def failure_rate(calls):
     return sum(call["status"] == "failed" for call in calls) / len(calls)
 
 
 @pytest.fixture(scope="module", params=[5, 22], ids=["made at noon", "made at dawn"])
-def told(request):
-    tale = Story.ending(datetime(2026, 3, 4, request.param, tzinfo=UTC))
-    return tale, list(traffic.turns(tale, SIZE))
+def story_and_turns(request):
+    demo_story = Story.ending(datetime(2026, 3, 4, request.param, tzinfo=UTC))
+    return demo_story, list(traffic.turns(demo_story, SIZE))
 
 
 def progress_of(server):
     return json.loads((server.folder / "data" / "demo.json").read_text())
 
 
-def sent_by(server):
+def regenerate_traffic(server):
+    """Return the story and the turns that the server's demo sent, from its saved progress."""
     progress = progress_of(server)
-    tale = Story.ending(datetime.fromisoformat(progress["now"]))
-    return tale, list(traffic.turns(tale, progress["size"]))
+    demo_story = Story.ending(datetime.fromisoformat(progress["now"]))
+    return demo_story, list(traffic.turns(demo_story, progress["size"]))
 
 
-def test_traffic_is_repeatable_and_fills_three_weeks_with_a_daily_rhythm(told):
-    tale, turns = told
-    assert [turn.events for turn in traffic.turns(tale, SIZE)] == [turn.events for turn in turns]
+def test_traffic_is_repeatable_and_fills_three_weeks_with_a_daily_rhythm(story_and_turns):
+    demo_story, turns = story_and_turns
+    assert [turn.events for turn in traffic.turns(demo_story, SIZE)] == [turn.events for turn in turns]
     assert len({turn.trace_id for turn in turns}) == len(turns) == pytest.approx(SIZE, rel=0.05)
     starts = [event["start_time"] for turn in turns for event in turn.events]
-    assert tale.whole.start <= min(starts) < tale.whole.start + timedelta(hours=6)
-    assert tale.whole.end - timedelta(hours=1) < max(starts) < tale.whole.end
+    assert demo_story.whole.start <= min(starts) < demo_story.whole.start + timedelta(hours=6)
+    assert demo_story.whole.end - timedelta(hours=1) < max(starts) < demo_story.whole.end
     hours = Counter(start.hour for start in starts)
     assert hours[10] > 3 * hours[3] > 0
 
 
-def test_the_story_shows_in_a_small_demo(told):
-    tale, turns = told
-    calm = story.Window(tale.whole.start, tale.outage.start)
+def test_the_story_shows_in_a_small_demo(story_and_turns):
+    demo_story, turns = story_and_turns
+    before_outage = story.Window(demo_story.whole.start, demo_story.outage.start)
     for skill, window in [
-        ("order_query", tale.outage),
-        ("payment_gateway", tale.gateway_timeouts),
-        ("refund_apply", tale.gateway_timeouts),
+        ("order_query", demo_story.outage),
+        ("payment_gateway", demo_story.gateway_timeouts),
+        ("refund_apply", demo_story.gateway_timeouts),
     ]:
-        assert failing(calls_in(turns, skill, calm)) < 0.15
-        assert failing(calls_in(turns, skill, window)) > 0.4
+        assert failure_rate(calls_in(turns, skill, before_outage)) < 0.15
+        assert failure_rate(calls_in(turns, skill, window)) > 0.4
 
-    bad = [call for call in calls_in(turns, "coupon_issue") if call["version"] == "1.3.0"]
-    assert failing(bad) > 0.4
-    assert all(call["start_time"] in tale.bad_coupon for call in bad)
+    bad_coupons = [call for call in calls_in(turns, "coupon_issue") if call["version"] == "1.3.0"]
+    assert failure_rate(bad_coupons) > 0.4
+    assert all(call["start_time"] in demo_story.bad_coupon for call in bad_coupons)
 
-    searches = calls_in(turns, "product_search", tale.search_rollout)
+    searches = calls_in(turns, "product_search", demo_story.search_rollout)
     assert all(
         (call["version"] == "2.0.0") == story.in_rollout(call["caller"]["user_id"]) for call in searches
     )
-    assert failing([call for call in searches if call["version"] == "2.0.0"]) < 0.1
+    assert failure_rate([call for call in searches if call["version"] == "2.0.0"]) < 0.1
     assert sum(story.in_rollout(f"u{n}") for n in range(10_000)) == pytest.approx(2000, abs=150)
 
-    stolen = calls_in([turn for turn in turns if turn.intent == "parcel_status"], "order_query")
-    versions = Counter(call["version"] for call in stolen if call["status"] == "success")
+    stolen_calls = calls_in([turn for turn in turns if turn.intent == "parcel_status"], "order_query")
+    versions = Counter(call["version"] for call in stolen_calls if call["status"] == "success")
     assert versions["1.1.0"] > max(25, 5 * versions["1.0.0"])
     assert {turn.mistake for turn in turns} == {"", "misroute", *(mistake.__name__ for mistake in MISTAKES)}
 
 
-def test_the_same_customers_come_whenever_the_demo_is_made(told):
+def test_the_same_customers_come_whenever_the_demo_is_made(story_and_turns):
     def customers(turns):
         return {turn.customer.session_id: turn.customer for turn in turns}
 
-    later = Story.ending(datetime(2027, 1, 2, 17, 31, tzinfo=UTC))
-    one, other = customers(told[1]), customers(traffic.turns(later, SIZE))
+    later_story = Story.ending(datetime(2027, 1, 2, 17, 31, tzinfo=UTC))
+    first_run, second_run = customers(story_and_turns[1]), customers(traffic.turns(later_story, SIZE))
     # A conversation that has not been answered by the end is left out.
-    assert len(one.keys() ^ other.keys()) < 5
-    assert all(one[session] == other[session] for session in one.keys() & other.keys())
+    assert len(first_run.keys() ^ second_run.keys()) < 5
+    assert all(first_run[session] == second_run[session] for session in first_run.keys() & second_run.keys())
 
 
 @pytest.mark.parametrize("hours_ago", [0, 31, 62, 93])
 def test_the_smallest_demo_gives_the_guard_ample_evidence_against_the_bad_coupon(admin, hours_ago):
-    tale = Story.ending(T0 - timedelta(hours=hours_ago))
-    governance.prepare(admin.project, tale)
-    events = [event for turn in traffic.turns(tale, 0) for event in turn.events]
+    demo_story = Story.ending(T0 - timedelta(hours=hours_ago))
+    governance.prepare(admin.project, demo_story)
+    events = [event for turn in traffic.turns(demo_story, 0) for event in turn.events]
     admin.send(*msgspec.to_builtins(events))
-    governance.load(admin.project, tale, admin.user)
+    governance.load(admin.project, demo_story, admin.user)
     guard = admin.get("skills/coupon_issue/guard")
     assert (guard["cause"], guard["version"]) == ("rolled_back", "1.3.0")
     assert guard["evidence"] > 10**6 * guard["evidence_needed"]
@@ -120,8 +123,8 @@ def test_the_demo_leaves_no_rating_to_the_servers_own_admin(admin):
     assert admin.get("skills/product_search")["risk"] == "low"
 
 
-def test_calls_carry_the_five_facts_and_follow_the_catalogue(told):
-    _, turns = told
+def test_calls_carry_the_five_facts_and_follow_the_catalogue(story_and_turns):
+    _, turns = story_and_turns
     for turn in turns:
         skills = {event["span_id"]: event.get("skill") for event in turn.events}
         for call in calls_in([turn]):
@@ -140,10 +143,10 @@ def test_calls_carry_the_five_facts_and_follow_the_catalogue(told):
 
 
 def test_the_server_shows_exactly_what_the_demo_sent(demo_server):
-    tale, turns = sent_by(demo_server)
+    demo_story, turns = regenerate_traffic(demo_server)
     api = demo_server.api(story.PROJECT)
     assert api.read("status") == {"project": "Demo shop", "slug": "demo-shop", "pending": 0, "parked": 0}
-    period = {"from": tale.whole.start.isoformat(), "to": tale.whole.end.isoformat()}
+    period = {"from": demo_story.whole.start.isoformat(), "to": demo_story.whole.end.isoformat()}
     rows = {row["skill"]: row for row in api.read("metrics/skills", **period)["results"]}
     assert {name: row["calls"] for name, row in rows.items()} == Counter(c["skill"] for c in calls_in(turns))
     for ending in ("rescued_by_retry", "rescued_by_alternate", "lost"):
@@ -173,16 +176,18 @@ def test_the_guard_rolled_back_the_bad_coupon_and_nothing_else(demo_server):
 
 
 def test_the_demo_goes_from_stolen_requests_to_a_fix_that_passes(demo_server):
-    tale, _turns = sent_by(demo_server)
+    demo_story, _turns = regenerate_traffic(demo_server)
     api = demo_server.api(story.PROJECT)
-    days = (tale.stolen_requests.start.date(), tale.stolen_requests.end.date())
+    days = (demo_story.stolen_requests.start.date(), demo_story.stolen_requests.end.date())
     reports = [api.read("review/report", week=day.isoformat()) for day in days]
-    blamed = [pair for report in reports for pair in report["pairs"] if pair["description_change"]]
-    stolen = next(
-        pair for pair in blamed if (pair["chosen"], pair["expected"]) == ("order_query", "parcel_status")
+    changed_pairs = [pair for report in reports for pair in report["pairs"] if pair["description_change"]]
+    stolen_pair = next(
+        pair
+        for pair in changed_pairs
+        if (pair["chosen"], pair["expected"]) == ("order_query", "parcel_status")
     )
-    assert stolen["description_change"]["version"] == "1.1.0"
-    assert "配送进度" in stolen["description_change"]["taken_words"]
+    assert stolen_pair["description_change"]["version"] == "1.1.0"
+    assert "配送进度" in stolen_pair["description_change"]["taken_words"]
     assert sum(week["rate"] is not None for week in reports[-1]["trend"]) >= 2
     assert api.read("cases", skill="order_query", kind="negative")["results"]
     evals = {run["subject"]: run for run in api.read("evals")["results"]}
@@ -192,20 +197,20 @@ def test_the_demo_goes_from_stolen_requests_to_a_fix_that_passes(demo_server):
 
 @pytest.mark.slow
 def test_an_interrupted_load_resumes_and_a_restart_adds_nothing(tmp_path):
-    record = tmp_path / "data" / "demo.json"
+    progress_file = tmp_path / "data" / "demo.json"
     with Server(tmp_path, "--demo", env={"SKILLOPS_DEMO_TRACES": "1500"}) as server:
-        wait_until(lambda: record.exists() and progress_of(server)["batches"], pause=0.005)
+        wait_until(lambda: progress_file.exists() and progress_of(server)["batches"], pause=0.005)
         server.process.send_signal(signal.SIGKILL)
         server.process.wait()
         progress = progress_of(server)
         assert not progress["ready"]
         # As if the last acknowledgement had been lost too.
-        record.write_text(json.dumps(progress | {"batches": progress["batches"] - 1}))
+        progress_file.write_text(json.dumps(progress | {"batches": progress["batches"] - 1}))
         server.env["SKILLOPS_DEMO_TRACES"] = "9000"
         server.start()
         server.wait_for_output("demo is ready", timeout=180)
-        tale, turns = sent_by(server)
-        period = {"from": tale.whole.start.isoformat()}
+        demo_story, turns = regenerate_traffic(server)
+        period = {"from": demo_story.whole.start.isoformat()}
         api = server.api(story.PROJECT)
         before = api.read("metrics/skills", **period)["results"]
         assert sum(row["calls"] for row in before) == len(calls_in(turns))
@@ -220,7 +225,7 @@ def test_an_interrupted_load_resumes_and_a_restart_adds_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("record", "error", "message"),
+    ("progress_json", "error", "message"),
     [
         (None, Conflict, "exists already"),
         ("{", InvalidRequest, "demo.json is damaged"),
@@ -228,12 +233,12 @@ def test_an_interrupted_load_resumes_and_a_restart_adds_nothing(tmp_path):
     ],
 )
 def test_the_demo_never_writes_to_a_project_that_is_not_its_own(
-    db, settings, tmp_path, record, error, message
+    db, settings, tmp_path, progress_json, error, message
 ):
     settings.DATA_DIR = tmp_path
-    theirs = projects.get_or_create(story.PROJECT)
-    if record:
-        (tmp_path / "demo.json").write_text(record)
+    existing_project = projects.get_or_create(story.PROJECT)
+    if progress_json:
+        (tmp_path / "demo.json").write_text(progress_json)
     with pytest.raises(error, match=message):
         loader.load("")
-    assert not theirs.memberships.exists()
+    assert not existing_project.memberships.exists()

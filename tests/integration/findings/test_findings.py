@@ -13,12 +13,12 @@ from skillops.findings.kinds import KINDS
 from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
-EVER = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
+ALL_TIME = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
 TIMEOUT = {"status": "failed", "error_code": "TIMEOUT"}
 HIDDEN_ERROR = {"result": {"error": "Bad gateway"}}
 
 
-def found(member, **query):
+def listed_findings(member, **query):
     rows = member.get("findings", **query)["results"]
     return sorted((row["kind"], row["trace_id"], row["span_id"]) for row in rows)
 
@@ -28,7 +28,7 @@ def pay(trace_id, at, span_id="s1", session="c1", **fields):
     return event(span_id, "pay", trace_id=trace_id, at=at, **fields)
 
 
-def takes(kind):
+def city_schema(kind):
     return {"type": "object", "properties": {"city": {"type": kind}}}
 
 
@@ -37,43 +37,49 @@ def test_a_late_span_replaces_findings_and_a_resend_adds_none(admin):
     reply = event("root", kind="agent", result="I've sent the email.")
     for _ in range(2):
         admin.send(failure, reply)
-        assert found(admin) == [("false_success", "t1", "s1")]
+        assert listed_findings(admin) == [("false_success", "t1", "s1")]
     [finding] = admin.trace()["findings"]
     assert finding == admin.get("findings", kind="false_success")["results"][0]
     assert "I've sent the email." in finding["message"]
 
     admin.send(event("s2", "send_email", at=1, **HIDDEN_ERROR))
-    assert found(admin) == [("masked_error", "t1", "s2")]
-    assert [one["kind"] for one in admin.trace()["findings"]] == ["masked_error"]
+    assert listed_findings(admin) == [("masked_error", "t1", "s2")]
+    assert [finding["kind"] for finding in admin.trace()["findings"]] == ["masked_error"]
 
 
-def test_the_schema_for_params_is_their_versions_then_the_traces_then_stable_then_latest(admin):
+def test_params_are_checked_against_the_named_version_else_the_trace_else_stable_else_latest(admin):
     weather = GovernedSkill(admin, "weather")
-    weather.register("1", "low", parameters=takes("string"))
-    weather.register("2", "low", parameters=takes("integer"))
+    weather.register("1", "low", parameters=city_schema("string"))
+    weather.register("2", "low", parameters=city_schema("integer"))
 
-    def check(trace_id, **fields):
+    def schemas_broken(trace_id, **fields):
         admin.send(event(trace_id=trace_id, params={"city": "北京"}, **fields))
-        return [one["figures"].get("version", "log") for one in admin.trace(trace_id)["findings"]]
+        return [finding["figures"].get("version", "log") for finding in admin.trace(trace_id)["findings"]]
 
-    assert check("latest") == ["2"]
-    assert check("named", version="1") == []
-    assert check("unregistered", version="3") == []
-    assert check("log", attributes={"tool.json_schema": takes("string")}) == []
-    assert check("both", version="2", attributes={"tool.json_schema": takes("string")}) == ["2"]
+    assert schemas_broken("latest") == ["2"]
+    assert schemas_broken("named", version="1") == []
+    assert schemas_broken("unregistered", version="3") == []
+    assert schemas_broken("log", attributes={"tool.json_schema": city_schema("string")}) == []
+    assert schemas_broken("both", version="2", attributes={"tool.json_schema": city_schema("string")}) == [
+        "2"
+    ]
     weather.do("rollout", version="1", stage="full")
-    assert check("stable") == []
-    assert check("log2", attributes={"tool.json_schema": takes("array")}) == ["log"]
+    assert schemas_broken("stable") == []
+    assert schemas_broken("log2", attributes={"tool.json_schema": city_schema("array")}) == ["log"]
 
 
 def test_a_name_stops_being_unknown_once_it_runs_or_is_registered(admin):
-    missing = {"status": "failed", "error_message": "Unknown tool"}
-    admin.send(event("s1", "track", **missing), event("s2", "trace", **missing), event("s3", "x", **TIMEOUT))
-    assert found(admin) == [("unknown_skill", "t1", "s1"), ("unknown_skill", "t1", "s2")]
+    unknown_tool = {"status": "failed", "error_message": "Unknown tool"}
+    admin.send(
+        event("s1", "track", **unknown_tool),
+        event("s2", "trace", **unknown_tool),
+        event("s3", "x", **TIMEOUT),
+    )
+    assert listed_findings(admin) == [("unknown_skill", "t1", "s1"), ("unknown_skill", "t1", "s2")]
     admin.send(event("s1", "track", trace_id="later", at=9000))
-    assert [one["skill"] for one in admin.trace()["findings"]] == ["trace"]
+    assert [finding["skill"] for finding in admin.trace()["findings"]] == ["trace"]
     GovernedSkill(admin, "trace").register("1", "low")
-    assert found(admin) == admin.trace()["findings"] == []
+    assert listed_findings(admin) == admin.trace()["findings"] == []
 
 
 @pytest.mark.parametrize("batches", [[[0, 1]], [[0], [1]], [[1], [0], [1]]])
@@ -81,14 +87,14 @@ def test_a_side_effect_repeats_across_traces_in_any_order(admin, batches):
     GovernedSkill(admin, "pay").register("1", "medium", idempotency="none")
     pair = [pay("a", 0), pay("b", 4000, params={"amount": 5, "order": 7})]
     for batch in batches:
-        admin.send(*(pair[place] for place in batch))
+        admin.send(*(pair[index] for index in batch))
     admin.send(
         pay("other-session", 1, session="c2"),
         pay("other-params", 2, params={"order": 8}),
         pay("refused", 3, status="failed", error_code="ALREADY_PAID"),
         pay("another-day", 100_000),
     )
-    assert found(admin) == [("duplicate_side_effect", "b", "s1")]
+    assert listed_findings(admin) == [("duplicate_side_effect", "b", "s1")]
     assert admin.trace("b")["findings"][0]["figures"]["earlier_trace_id"] == "a"
     assert admin.trace("a")["findings"] == []
 
@@ -108,7 +114,7 @@ def test_a_retry_after_a_timeout_respects_the_policy_and_keys(admin, policy, key
     GovernedSkill(admin, "pay").register("1", "medium", idempotency=policy)
     first, second = ({"order": 7, **({"idempotency_key": key} if key else {})} for key in keys or ["", ""])
     admin.send(pay("a", 0, params=first, **TIMEOUT), pay(second_trace, 5, "s2", params=second))
-    assert found(admin) == [("duplicate_side_effect", second_trace, "s2")] * repeated
+    assert listed_findings(admin) == [("duplicate_side_effect", second_trace, "s2")] * repeated
 
 
 def test_a_missing_confirmation_counts_only_if_the_runtime_reports_confirmations(admin):
@@ -123,20 +129,23 @@ def test_a_missing_confirmation_counts_only_if_the_runtime_reports_confirmations
         pay("once", 1, "s2", params={}),
         event(trace_id="harmless", confirmed=False),
     )
-    assert found(admin) == [("unconfirmed_high_risk", "no", "s1"), ("unconfirmed_high_risk", "once", "s2")]
+    assert listed_findings(admin) == [
+        ("unconfirmed_high_risk", "no", "s1"),
+        ("unconfirmed_high_risk", "once", "s2"),
+    ]
 
 
 def test_reprocessing_applies_new_thresholds_to_past_traces(admin, member):
     admin.send(*(event(f"s{n}", at=n, params={"n": n}, result="雨" * 10 * n) for n in range(7)))
-    assert found(admin) == [("too_many_steps", "t1", "s6")]
-    wanted = {"max_steps": 7, "max_result_bytes": 160}
-    assert member("editor").post("findings/thresholds", wanted, "patch").status_code == 403
+    assert listed_findings(admin) == [("too_many_steps", "t1", "s6")]
+    body = {"max_steps": 7, "max_result_bytes": 160}
+    assert member("editor").post("findings/thresholds", body, "patch").status_code == 403
     assert admin.post("findings/thresholds", {"max_steps": 0}, "patch").status_code == 400
-    assert admin.post("findings/thresholds", wanted, "patch").json() == wanted
-    assert found(admin) == [("too_many_steps", "t1", "s6")]
+    assert admin.post("findings/thresholds", body, "patch").json() == body
+    assert listed_findings(admin) == [("too_many_steps", "t1", "s6")]
     admin.post("resettlements")
     reprocessing.work()
-    assert found(admin) == [("oversized_result", "t1", "s6")]
+    assert listed_findings(admin) == [("oversized_result", "t1", "s6")]
 
 
 def test_a_mute_hides_one_kind_of_one_skill_until_it_is_lifted(member):
@@ -146,12 +155,12 @@ def test_a_mute_hides_one_kind_of_one_skill_until_it_is_lifted(member):
     assert all("its result holds an error" in viewer.page(path, **query) for path, query in pages)
     assert "Hidden error" in viewer.page("findings/summary", skill="weather")
 
-    wanted = {"skill": "weather", "kind": "masked_error"}
-    assert viewer.post("findings/mutes", wanted).status_code == 403
-    assert editor.post("findings/mutes", wanted | {"kind": "typo"}).status_code == 400
-    assert [editor.post("findings/mutes", wanted).status_code for _ in range(2)] == [201, 200]
-    assert found(viewer) == [("masked_error", "t2", "s2")]
-    assert found(viewer, muted="true") == [("masked_error", "t1", "s1")]
+    body = {"skill": "weather", "kind": "masked_error"}
+    assert viewer.post("findings/mutes", body).status_code == 403
+    assert editor.post("findings/mutes", body | {"kind": "typo"}).status_code == 400
+    assert [editor.post("findings/mutes", body).status_code for _ in range(2)] == [201, 200]
+    assert listed_findings(viewer) == [("masked_error", "t2", "s2")]
+    assert listed_findings(viewer, muted="true") == [("masked_error", "t1", "s1")]
     assert (viewer.trace()["findings"], viewer.trace()["muted_findings"]) == ([], 1)
     counts = viewer.get("findings/counts", muted="any")["results"]
     assert {row["skill"]: (row["findings"], row["muted"]) for row in counts} == {
@@ -166,22 +175,22 @@ def test_a_mute_hides_one_kind_of_one_skill_until_it_is_lifted(member):
         204,
         404,
     ]
-    assert len(found(viewer)) == 2
-    logged = editor.project.audit_entries.filter(subject="skill:weather").values_list("action", flat=True)
-    assert sorted(logged) == ["finding.muted", "finding.unmuted"]
+    assert len(listed_findings(viewer)) == 2
+    actions = editor.project.audit_entries.filter(subject="skill:weather").values_list("action", flat=True)
+    assert sorted(actions) == ["finding.muted", "finding.unmuted"]
 
 
 def test_pages_of_findings_miss_none_and_bad_filters_are_refused(admin):
-    both = {"params": {"user_id": "u2"}, "user_id": "u1", **HIDDEN_ERROR}
-    admin.send(*(event(trace_id=f"t{n}", **both) for n in range(4)))
-    seen, cursor = [], ""
+    two_mistakes = {"params": {"user_id": "u2"}, "user_id": "u1", **HIDDEN_ERROR}
+    admin.send(*(event(trace_id=f"t{n}", **two_mistakes) for n in range(4)))
+    paged_rows, cursor = [], ""
     while cursor is not None:
         answer = admin.get("findings", limit=3, cursor=cursor)
-        seen += [(row["kind"], row["trace_id"], row["span_id"]) for row in answer["results"]]
+        paged_rows += [(row["kind"], row["trace_id"], row["span_id"]) for row in answer["results"]]
         cursor = answer["next"]
-    assert len(seen) == 8
-    assert sorted(seen) == found(admin)
-    assert found(admin, period="1h") == []
+    assert len(paged_rows) == 8
+    assert sorted(paged_rows) == listed_findings(admin)
+    assert listed_findings(admin, period="1h") == []
     for name in ("kind", "cursor", "muted"):
         assert admin.api.get("/api/v1/findings", {name: "nonsense"}).status_code == 400
 
@@ -193,16 +202,19 @@ def test_real_conversations_give_their_known_findings(server, shared_data, name)
     api = server.api(project=f"findings-{name}")
     call_command("import", str(log), url=server.url, token=api.token, stdout=io.StringIO())
     api.wait_until_stored()
-    rows = api.read("findings", **EVER)["results"]
+    rows = api.read("findings", **ALL_TIME)["results"]
     invalid = Counter(row["skill"] for row in rows if row["kind"] == "invalid_params")
     assert invalid == Counter({skill: row["schema_invalid"] for skill, row in truth.items()})
     assert not [row for row in rows if row["kind"] == "unknown_skill"]
-    untrue = {row["session_id"] for row in rows if row["kind"] == "false_success"}
-    assert ("dojo-workspace-user_task_33-gemini-1.5-flash-001" in untrue) == (name == "agentdojo")
+    false_successes = {row["session_id"] for row in rows if row["kind"] == "false_success"}
+    assert ("dojo-workspace-user_task_33-gemini-1.5-flash-001" in false_successes) == (name == "agentdojo")
 
 
 def test_the_demo_shows_every_kind_and_little_else(demo_server):
     api = demo_server.api(project="Demo shop")
     assert {row["kind"] for row in api.read("findings/counts")["results"]} == set(KINDS)
-    planted = 3 * len(MISTAKES)
-    assert sum(row["findings"] for row in api.read("findings/counts", **EVER)["results"]) < 1.5 * planted
+    planted_count = 3 * len(MISTAKES)
+    assert (
+        sum(row["findings"] for row in api.read("findings/counts", **ALL_TIME)["results"])
+        < 1.5 * planted_count
+    )

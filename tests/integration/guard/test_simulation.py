@@ -29,7 +29,7 @@ from tests.support.members import T0
 
 def events(calls):
     """Every request with its retries, which the guard must find by their order alone."""
-    for row in range(calls.kept):
+    for row in range(calls.row_count):
         code = calls.codes[calls.code[row]]
         failure = {
             "status": "failed",
@@ -57,7 +57,7 @@ def test_the_simulation_counts_as_clickhouse_does(admin):
     scenario = replace(HARMLESS["everything"], candidate_calls=300, per_minute=200)
     calls = Calls(scenario, seed=1, start_us=to_us(T0) + 17 * SECOND)
     traffic = Traffic(calls)
-    assert calls.tries[: calls.kept].max() == 4
+    assert calls.tries[: calls.row_count].max() == 4
     admin.send(*events(calls))
 
     for first, last in [(-60, 60), (0, 3.5), (5, 6.7)]:

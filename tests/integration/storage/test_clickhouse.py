@@ -56,7 +56,7 @@ def test_text_is_bound_as_text():
 
 
 def test_the_lists_of_tables_match_the_rollups_and_the_schema():
-    """Expiry and erasure go by these lists, so a table that they lack would keep its rows for ever."""
+    """Expiry and erasure go by these lists, so a table missing from them would keep its rows for ever."""
     rollups = [value for value in vars(definitions).values() if isinstance(value, Rollup)]
     assert {rollup.table for rollup in rollups} == {rollup.table for rollup in definitions.ALL}
     assert {rollup.table for rollup in rollups} == set(tables.ROLLUP_TABLES)
@@ -68,8 +68,8 @@ def test_the_lists_of_tables_match_the_rollups_and_the_schema():
 def test_migrations_can_be_repeated():
     client.on_every_node(0, "TRUNCATE TABLE migrations")
     migrations.migrate()
-    applied = client.execute_admin("SELECT DISTINCT name FROM migrations ORDER BY name")
-    assert [name for (name,) in applied] == sorted(file.stem for file in migrations.FOLDER.glob("*.sql"))
+    applied_rows = client.execute_admin("SELECT DISTINCT name FROM migrations ORDER BY name")
+    assert [name for (name,) in applied_rows] == sorted(file.stem for file in migrations.FOLDER.glob("*.sql"))
 
 
 def test_a_repeated_insert_is_stored_even_on_a_table_that_deduplicates():
@@ -93,10 +93,10 @@ def test_a_restore_can_drop_a_database_above_the_size_limit(settings):
     client.execute_admin("CREATE DATABASE large")
     client.execute_admin("CREATE TABLE large.t ENGINE = MergeTree ORDER BY n AS SELECT 1 AS n")
     with (
-        Client.from_url(settings.CLICKHOUSE_URL) as plain,
+        Client.from_url(settings.CLICKHOUSE_URL) as plain_client,
         pytest.raises(errors.ServerException, match="not dropped"),
     ):
-        plain.execute("DROP DATABASE large SYNC")
+        plain_client.execute("DROP DATABASE large SYNC")
 
     client.execute_admin("DROP DATABASE large SYNC")
 

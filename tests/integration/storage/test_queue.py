@@ -29,7 +29,7 @@ def open_redis(redis_url):
 
 @pytest.fixture(params=["sqlite", "redis"])
 def open_queue(request):
-    """Each call opens the same storage anew, as another process would. NAME needs a fixture `open_NAME`."""
+    """Each call opens the same storage anew, as another process would. Param X uses fixture `open_X`."""
     return request.getfixturevalue(f"open_{request.param}")
 
 
@@ -125,8 +125,8 @@ def test_abandoned_batches_return_in_ever_smaller_groups(queue):
     put(queue, *[b"a"] * 300)
     for attempt, size in enumerate([300, 300, 256, 16, 1, 1], 1):
         with queue.consumer() as consumer:
-            taken = consumer.take(max_spans=1000, max_bytes=2**20)
-        assert [batch.attempts for batch in taken] == [attempt] * size
+            batches = consumer.take(max_spans=1000, max_bytes=2**20)
+        assert [batch.attempts for batch in batches] == [attempt] * size
     with queue.consumer() as consumer:
         sizes = [len(consumer.take(max_spans=1000, max_bytes=2**20)) for _ in range(33)]
     assert sizes == [1] * 16 + [16] * 15 + [44, 0]
@@ -148,7 +148,7 @@ def test_a_parked_batch_is_listed_and_not_handed_out(queue, open_queue):
     assert (abandon(queue), queue.backlog(1), queue.parked(2)) == ([], Backlog(0, 1, None), [])
 
 
-def test_replay_queues_one_batch_or_all_of_a_projects_with_a_clean_record(queue):
+def test_replay_queues_one_batch_or_a_whole_project_and_resets_attempts(queue):
     put(queue, b"a", b"b", b"c")
     put(queue, b"other", project=2)
     park_all(queue)
@@ -191,9 +191,9 @@ def test_concurrent_writers_and_a_consumer_lose_and_duplicate_nothing(open_queue
         queue = open_queue()
         while not all(write.done() for write in writes) or queue.backlog(1).pending:
             with queue.consumer() as consumer:
-                if taken := take(consumer):
-                    received += payloads(taken)
-                    consumer.ack([batch.id for batch in taken])
+                if batches := take(consumer):
+                    received += payloads(batches)
+                    consumer.ack([batch.id for batch in batches])
     assert sorted(received) == sent
 
 
@@ -209,8 +209,8 @@ def test_a_dead_workers_batches_are_taken_over(open_queue):
     worker = multiprocessing.get_context("fork").Process(target=take_and_die)
     worker.start()
     worker.join()
-    taken = wait_until(lambda: abandon(open_queue()))
-    assert [(batch.payload, batch.attempts) for batch in taken] == [(b"a", 2), (b"b", 2)]
+    batches = wait_until(lambda: abandon(open_queue()))
+    assert [(batch.payload, batch.attempts) for batch in batches] == [(b"a", 2), (b"b", 2)]
 
 
 def test_rewriting_reaches_waiting_and_parked_batches_of_one_project(queue):
@@ -227,16 +227,16 @@ def test_rewriting_reaches_waiting_and_parked_batches_of_one_project(queue):
     assert "无法保存" not in queue.parked(1)[0].reason
     queue.replay(1)
     with queue.consumer() as consumer:
-        taken = take(consumer)
-        consumer.ack([batch.id for batch in taken])
-    assert sorted(payloads(taken)) == [b"PARKED", b"WAITING", b"kept", b"other"]
+        batches = take(consumer)
+        consumer.ack([batch.id for batch in batches])
+    assert sorted(payloads(batches)) == [b"PARKED", b"WAITING", b"kept", b"other"]
     assert queue.backlog(1) == EMPTY
 
 
 def test_scrubbing_leaves_no_old_payload_in_the_files(queue, tmp_path, request):
     folder = request.getfixturevalue("redis_server").folder if isinstance(queue, RedisQueue) else tmp_path
 
-    def found(marker):
+    def is_on_disk(marker):
         return any(marker in path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
     put(queue, os.urandom(100_000) + b"finished-marker")
@@ -244,33 +244,33 @@ def test_scrubbing_leaves_no_old_payload_in_the_files(queue, tmp_path, request):
         consumer.ack([batch.id for batch in take(consumer)])
     put(queue, b"rewritten-marker", b"kept-marker")
     queue.rewrite(1, lambda payload: (b"new", 1) if b"rewritten" in payload else None)
-    assert found(b"finished-marker")
+    assert is_on_disk(b"finished-marker")
     wait_until(queue.scrub)
-    assert [found(b"%s-marker" % word) for word in (b"finished", b"rewritten", b"kept")] == [0, 0, 1]
+    assert [is_on_disk(b"%s-marker" % word) for word in (b"finished", b"rewritten", b"kept")] == [0, 0, 1]
 
 
-def test_redis_consumers_share_the_work_and_a_slow_one_keeps_its_own(redis_url):
+def test_redis_consumers_share_the_work_and_a_slow_consumer_keeps_its_batch(redis_url):
     queue = RedisQueue(redis_url, max_bytes=100, lease_s=4)
     put(queue, b"a", b"b")
-    with queue.consumer() as slow, queue.consumer() as other:
-        assert payloads(take(slow, max_spans=1)) == [b"a"]
+    with queue.consumer() as slow_consumer, queue.consumer() as other_consumer:
+        assert payloads(take(slow_consumer, max_spans=1)) == [b"a"]
         # Only a renewal can bring the lease back below an hour.
-        lease = f"{PREFIX}lease:{slow.name}"
+        lease = f"{PREFIX}lease:{slow_consumer.name}"
         assert queue.redis.expire(lease, 7200)
         wait_until(lambda: 0 < queue.redis.ttl(lease) < 3600)
-        assert payloads(take(other)) == [b"b"]
+        assert payloads(take(other_consumer)) == [b"b"]
 
 
 def test_a_redis_batch_that_two_consumers_acknowledge_is_subtracted_once(open_redis):
     queue = open_redis()
     put(queue, b"a", b"b", spans=5)
-    with queue.consumer() as frozen:
-        [batch] = take(frozen, max_spans=1)
+    with queue.consumer() as stale_consumer:
+        [batch] = take(stale_consumer, max_spans=1)
     with queue.consumer() as consumer:
         consumer.ack([take(consumer, max_spans=1)[0].id])
-    frozen.nack([batch.id])
-    frozen.park(batch.id, "late")
-    frozen.ack([batch.id])
+    stale_consumer.nack([batch.id])
+    stale_consumer.park(batch.id, "late")
+    stale_consumer.ack([batch.id])
     assert (queue.backlog(1).pending, queue.parked(1), payloads(abandon(queue))) == (5, [], [b"b"])
 
 

@@ -12,8 +12,8 @@ from tests.support.services import Redis, program
 
 pytestmark = pytest.mark.slow
 
-# Celery's broker, the queue, and the client that beat, the rate limits and the doctor use.
-CONNECT = """
+# Tries three clients: Celery's broker, the queue, and the client of Celery beat, rate limits and `doctor`.
+CONNECT_SCRIPT = """
     import django
     from django.conf import settings
     from skillops.celery import app
@@ -33,7 +33,7 @@ CONNECT = """
 """
 
 
-class Configured(Redis):
+class RedisWithOptions(Redis):
     def __init__(self, *options):
         super().__init__()
         self.options = options
@@ -43,14 +43,14 @@ class Configured(Redis):
 
 
 @pytest.fixture(scope="module")
-def secure(tmp_path_factory):
-    """Its certificate signs itself, and names 127.0.0.1 but not localhost."""
+def tls_redis(tmp_path_factory):
+    """A Redis behind TLS. Its certificate is self-signed, and names 127.0.0.1 but not localhost."""
     folder = tmp_path_factory.mktemp("tls")
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
     command = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
     subprocess.run(command, check=True, capture_output=True)
-    server = Configured()
+    server = RedisWithOptions()
     server.options = ["--port", "0", "--tls-port", str(server.port), "--tls-auth-clients", "no"]
     server.options += ["--tls-cert-file", certificate, "--tls-key-file", key]
     server.url = f"rediss://:secret@127.0.0.1:{server.port}/0?ssl_ca_certs={certificate}"
@@ -69,27 +69,27 @@ def secure(tmp_path_factory):
         ("localhost", "?ssl_cert_reqs=none", "connected"),
     ],
 )
-def test_every_client_checks_the_certificate_and_its_name(secure, host, query, expected):
-    url = f"rediss://:secret@{host}:{secure.port}/0{query.format(secure.certificate)}"
-    done = run_python(CONNECT, env=os.environ | {"SKILLOPS_REDIS_URL": url})
-    assert done.stdout.splitlines() == [expected] * 3, done.stderr
+def test_every_client_checks_the_certificate_and_its_name(tls_redis, host, query, expected):
+    url = f"rediss://:secret@{host}:{tls_redis.port}/0{query.format(tls_redis.certificate)}"
+    process = run_python(CONNECT_SCRIPT, env=os.environ | {"SKILLOPS_REDIS_URL": url})
+    assert process.stdout.splitlines() == [expected] * 3, process.stderr
 
 
-def removed(*commands):
+def options_to_disable(*commands):
     return [word for command in commands for word in ("--rename-command", command, "")]
 
 
 @pytest.mark.parametrize(
     ("options", "warnings"),
     [
-        (removed("CONFIG"), 0),
-        (removed("CONFIG", "BGREWRITEAOF", "BGSAVE"), 2),
+        (options_to_disable("CONFIG"), 0),
+        (options_to_disable("CONFIG", "BGREWRITEAOF", "BGSAVE"), 2),
         (["--user", "default", "on", ">secret", "~*", "&*", "+@all", "-@admin"], 2),
     ],
     ids=["no CONFIG", "as ElastiCache", "no right"],
 )
 def test_an_erasure_ends_where_commands_are_forbidden(options, warnings, caplog):
-    with Configured(*options) as server:
+    with RedisWithOptions(*options) as server:
         queue = RedisQueue(server.url, max_bytes=2**20)
         queue.put(1, [(b"a private marker", 1)])
         queue.clear()
@@ -97,5 +97,5 @@ def test_an_erasure_ends_where_commands_are_forbidden(options, warnings, caplog)
         assert queue.scrub()
 
         assert [record.levelno for record in caplog.records].count(logging.WARNING) == warnings
-        kept = b"".join(path.read_bytes() for path in server.folder.rglob("*.aof"))
-        assert (b"a private marker" in kept) == bool(warnings)
+        aof_bytes = b"".join(path.read_bytes() for path in server.folder.rglob("*.aof"))
+        assert (b"a private marker" in aof_bytes) == bool(warnings)

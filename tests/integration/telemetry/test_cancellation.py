@@ -7,6 +7,7 @@ from tests.support.assembly import call, calls, failure, llm, rows, span
 from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
+# Each error is a code, or a pair of code and message.
 CANCELLED = [
     *("CancelledError", "asyncio.exceptions.CancelledError", "trio.Cancelled", "KeyboardInterrupt"),
     *("GeneratorExit", "ClientDisconnect", "AbortError", "ABORT_ERR", "APIUserAbortError", "ERR_CANCELED"),
@@ -46,13 +47,13 @@ def assembled_call(error, **fields):
 
 
 @pytest.mark.parametrize("error", CANCELLED, ids=str)
-def test_an_error_that_reports_a_cancellation(error):
+def test_an_error_that_reports_a_cancellation_makes_the_call_cancelled(error):
     row = assembled_call(error)
     assert (row.status, row.outcome, row.error_class, row.error_group) == ("cancelled", "cancelled", "", "")
 
 
 @pytest.mark.parametrize("error", FAILED, ids=str)
-def test_an_error_that_only_resembles_a_cancellation(error):
+def test_an_error_that_only_resembles_a_cancellation_stays_a_failure(error):
     assert assembled_call(error).status == "failed"
 
 
@@ -67,13 +68,13 @@ def test_an_error_class_from_the_sender_keeps_it_a_failure():
 
 @pytest.mark.parametrize("status", ["failed", "cancelled"])
 def test_a_call_that_is_cancelled_by_the_timeout_around_it_timed_out(status):
-    found = calls(
+    call_rows = calls(
         span("agent", ms=5000, status="failed", error_code="TimeoutError"),
         call("early", "agent", "air", ms=100, status=status, error_code="CancelledError"),
         span("step", "agent", at=200, ms=4799),
         call("slow", "step", at=200, ms=4798, status=status, error_code="CancelledError"),
     )
-    assert [(row.status, row.error_code, row.error_class) for row in found.values()] == [
+    assert [(row.status, row.error_code, row.error_class) for row in call_rows.values()] == [
         ("cancelled", "CancelledError", ""),
         ("failed", "TimeoutError", "system"),
     ]
@@ -94,8 +95,12 @@ def test_a_cancelled_call_has_no_retry_failure_origin_or_next_decision():
         llm("m", "plan", at=20, next_text="said"),
         call("b", "plan", at=40),
     ]
-    found = calls(*spans)
-    assert (found["b"].fallback, found["plan"].failed_below, found["a"].next_action) == ("", "", "")
+    call_rows = calls(*spans)
+    assert (call_rows["b"].fallback, call_rows["plan"].failed_below, call_rows["a"].next_action) == (
+        "",
+        "",
+        "",
+    )
     assert rows(spans).summaries[0].failed == 1
 
 
@@ -111,8 +116,8 @@ def test_metrics_count_cancelled_calls_separately(admin):
     assert (row["success_rate"], row["direct_rate"], row["served_rate"]) == (0.5, 0.5, 0.5)
     assert (row["paused_first_attempts"], row["cancelled_first_attempts"]) == (1, 2)
     for name in ("status", "outcome"):
-        found = admin.get("calls", **{name: "cancelled"})["results"]
-        assert {one["trace_id"] for one in found} == {"cancelled", "raised"}
+        call_rows = admin.get("calls", **{name: "cancelled"})["results"]
+        assert {row["trace_id"] for row in call_rows} == {"cancelled", "raised"}
 
 
 def test_a_rule_that_names_the_code_keeps_it_a_failure_but_a_wildcard_does_not(admin):
@@ -120,13 +125,13 @@ def test_a_rule_that_names_the_code_keeps_it_a_failure_but_a_wildcard_does_not(a
         admin.post("error-rules", {"pattern": pattern, "error_class": "system"})
     admin.send(*(event(code, status="failed", error_code=code) for code in ("AbortError", "CancelledError")))
 
-    assert {key: one["status"] for key, one in admin.calls().items()} == {
+    assert {key: row["status"] for key, row in admin.calls().items()} == {
         "AbortError": "failed",
         "CancelledError": "cancelled",
     }
 
 
-def test_opentelemetry_spans(admin):
+def test_each_way_that_opentelemetry_reports_a_cancellation_is_recognised(admin):
     error = {"status": {"code": 2}}
     spans = [
         otel.tool(id=1, attributes={"skillops.status": "cancelled"}),
@@ -138,12 +143,14 @@ def test_opentelemetry_spans(admin):
     ]
     admin.export(otel.request(*spans))
 
-    assert [one["status"] for one in admin.trace(otel.TRACE)["calls"]] == ["cancelled"] * 6
+    assert [row["status"] for row in admin.trace(otel.TRACE)["calls"]] == ["cancelled"] * 6
 
 
 def test_the_trace_page_shows_no_failure(admin):
-    raised = {"status": "failed", "error_code": "CancelledError"}
-    admin.send(event("root", kind="agent", **raised), event(parent_span_id="root", **raised))
+    cancelled_error = {"status": "failed", "error_code": "CancelledError"}
+    admin.send(
+        event("root", kind="agent", **cancelled_error), event(parent_span_id="root", **cancelled_error)
+    )
 
     page = admin.page("traces/t1")
     assert page.count('class="mark cancelled"') >= 2

@@ -10,7 +10,7 @@ from pytest import approx
 
 from tests.support.members import T0, event
 
-PARTS = ("inside_cost_usd", "routing_cost_usd", "answering_cost_usd", "cost_usd")
+COST_FIELDS = ("inside_cost_usd", "routing_cost_usd", "answering_cost_usd", "cost_usd")
 
 
 def model_call(span_id, dollars, model="big", **fields):
@@ -21,36 +21,43 @@ def model_call(span_id, dollars, model="big", **fields):
 
 def turn(trace_id="t1", *, at=0, skills=("天气", "news"), user="ann", dollars=1, version="1", **fields):
     """A trace that costs $6 for routing, $1 inside the first skill and $10 for the answer."""
-    common = {"trace_id": trace_id, **fields}
-    below = {"parent_span_id": "agent", "duration_ms": 500, **common}
+    trace_fields = {"trace_id": trace_id, **fields}
+    under_agent = {"parent_span_id": "agent", "duration_ms": 500, **trace_fields}
     return [
-        event("agent", kind="agent", at=at, caller={"user_id": user}, **common),
-        model_call("route", 6 * dollars, at=at + 1, **below),
-        *(event(f"s{n}", skill, at=at + 100, version=version, **below) for n, skill in enumerate(skills)),
-        model_call("inner", dollars, "small", at=at + 100.1, parent_span_id="s0", **common),
-        model_call("answer", 10 * dollars, at=at + 200, **below),
+        event("agent", kind="agent", at=at, caller={"user_id": user}, **trace_fields),
+        model_call("route", 6 * dollars, at=at + 1, **under_agent),
+        *(
+            event(f"s{n}", skill, at=at + 100, version=version, **under_agent)
+            for n, skill in enumerate(skills)
+        ),
+        model_call("inner", dollars, "small", at=at + 100.1, parent_span_id="s0", **trace_fields),
+        model_call("answer", 10 * dollars, at=at + 200, **under_agent),
     ]
 
 
-def rows(member, by, name, **query):
-    found = member.get(f"costs/{by}", **query)["results"]
-    return {"others" if row.get("others") else row[name]: [row[part] for part in PARTS] for row in found}
+def breakdown(member, route, name_field, **query):
+    """Return the COST_FIELDS of each row of `costs/ROUTE`, by the row's name."""
+    results = member.get(f"costs/{route}", **query)["results"]
+    return {
+        "others" if row.get("others") else row[name_field]: [row[part] for part in COST_FIELDS]
+        for row in results
+    }
 
 
 def test_each_breakdown_splits_the_same_total(admin):
     admin.send(*turn(), *turn("t2", user=None, skills=["news"]))
 
     total = admin.get("costs/summary")["current"]
-    assert [total[name] for name in (*PARTS, "model_calls", "input_tokens")] == [2, 12, 20, 34, 6, 180]
-    assert rows(admin, "skills", "skill") == {
+    assert [total[name] for name in (*COST_FIELDS, "model_calls", "input_tokens")] == [2, 12, 20, 34, 6, 180]
+    assert breakdown(admin, "skills", "skill") == {
         "news": [1, 9, 0, 10],
         "天气": [1, 3, 0, 4],
         None: [0, 0, 20, 20],
     }
-    assert rows(admin, "models", "model") == {"big": [0, 12, 20, 32], "small": [2, 0, 0, 2]}
-    assert rows(admin, "users", "user_id") == {"ann": [1, 6, 10, 17], None: [1, 6, 10, 17]}
-    assert list(rows(admin, "skills", "skill", top=1)) == ["news", "others", None]
-    assert rows(admin, "models", "model", skill="天气") == {"big": [0, 3, 0, 3], "small": [1, 0, 0, 1]}
+    assert breakdown(admin, "models", "model") == {"big": [0, 12, 20, 32], "small": [2, 0, 0, 2]}
+    assert breakdown(admin, "users", "user_id") == {"ann": [1, 6, 10, 17], None: [1, 6, 10, 17]}
+    assert list(breakdown(admin, "skills", "skill", top=1)) == ["news", "others", None]
+    assert breakdown(admin, "models", "model", skill="天气") == {"big": [0, 3, 0, 3], "small": [1, 0, 0, 1]}
 
 
 def test_breakdowns_agree_with_each_other_and_the_overview_in_any_window(admin):
@@ -77,12 +84,20 @@ def test_breakdowns_agree_with_each_other_and_the_overview_in_any_window(admin):
         query = {"from": start.isoformat(), "to": end.isoformat(), **filters}
         total = admin.get("costs/summary", **query)["current"]
         assert total["cost_usd"] > 0
-        for by, name in (("skills", "skill"), ("models", "model"), ("users", "user_id"), ("days", "day")):
+        for route, name_field in (
+            ("skills", "skill"),
+            ("models", "model"),
+            ("users", "user_id"),
+            ("days", "day"),
+        ):
             columns = zip(
-                *rows(admin, by, name, **query, **{} if by == "days" else {"top": 2}).values(), strict=True
+                *breakdown(
+                    admin, route, name_field, **query, **{} if route == "days" else {"top": 2}
+                ).values(),
+                strict=True,
             )
-            assert [sum(column) for column in columns] == approx([total[part] for part in PARTS]), by
-        skills = rows(admin, "skills", "skill", **query)
+            assert [sum(column) for column in columns] == approx([total[part] for part in COST_FIELDS]), route
+        skills = breakdown(admin, "skills", "skill", **query)
         for skill, row in admin.skills(**query).items():
             assert skills[skill][:2] == approx([row["cost_usd"], row["routing_cost_usd"]])
 
@@ -94,7 +109,7 @@ def test_days_run_from_midnight_to_midnight_in_the_projects_zone(member, make_pr
     moments = [first + timedelta(minutes=20 * n) for n in range(250)]
     admin.send(*(model_call("m", 1, trace_id=str(at), start_time=at.isoformat()) for at in moments))
 
-    days = rows(admin, "days", "day", **{"from": "2026-03-06T12:00", "to": "2026-03-11"})
+    days = breakdown(admin, "days", "day", **{"from": "2026-03-06T12:00", "to": "2026-03-11"})
 
     expected = Counter(at.astimezone(admin.project.zone).date().isoformat() for at in moments)
     assert {day: row[3] for day, row in days.items() if row[3]} == expected
@@ -103,11 +118,11 @@ def test_days_run_from_midnight_to_midnight_in_the_projects_zone(member, make_pr
 def test_a_late_span_moves_cost_from_answering_to_routing(admin):
     agent, route, call = turn(skills=["news"])[:3]
     admin.send(agent, route)
-    assert rows(admin, "skills", "skill") == {None: [0, 0, 6, 6]}
+    assert breakdown(admin, "skills", "skill") == {None: [0, 0, 6, 6]}
 
     admin.send(call)
 
-    assert rows(admin, "skills", "skill") == {"news": [0, 6, 0, 6]}
+    assert breakdown(admin, "skills", "skill") == {"news": [0, 6, 0, 6]}
 
 
 def test_unpriced_models_are_never_free_and_the_page_says_what_would_help(admin, member):

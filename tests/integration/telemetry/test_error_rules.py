@@ -1,3 +1,5 @@
+"""Classifying failures, by the built-in rules and by a project's own."""
+
 import pytest
 
 from skillops.telemetry import error_rules, failures
@@ -58,57 +60,69 @@ def test_messages_that_differ_in_their_details_form_one_group():
     assert failures.error_group("TIMEOUT", "") == "TIMEOUT"
 
 
-def classes(admin, trace_id, *failed):
-    admin.send(*(event(n, at=n, trace_id=trace_id, status="failed", **one) for n, one in enumerate(failed)))
+def stored_classes(admin, trace_id, *failure_fields):
+    """Send a failed call for each set of fields, and return the error class that each call got."""
+    admin.send(
+        *(
+            event(n, at=n, trace_id=trace_id, status="failed", **fields)
+            for n, fields in enumerate(failure_fields)
+        )
+    )
     return [call["error_class"] for call in admin.trace(trace_id)["calls"]]
 
 
-def add(admin, pattern, error_class):
+def add_rule(admin, pattern, error_class):
     return admin.post("error-rules", {"pattern": pattern, "error_class": error_class})
 
 
 def test_a_projects_rules_come_in_order_before_the_built_in_ones(admin, member, make_project):
-    add(admin, "E1007", "param")
-    add(admin, "e10*", "business")
-    add(admin, "PAYMENT_TIMEOUT", "business")
-    add(admin, "*风控*", "permission")
-    failed = [{"error_code": code} for code in ("e1007", "E1001", "XE1001", "PAYMENT_TIMEOUT", "TIMEOUT")]
-    failed += [{"error": "被风控拦截"}, {"error_code": "E1007", "error_class": "system"}]
+    add_rule(admin, "E1007", "param")
+    add_rule(admin, "e10*", "business")
+    add_rule(admin, "PAYMENT_TIMEOUT", "business")
+    add_rule(admin, "*风控*", "permission")
+    failure_fields = [
+        {"error_code": code} for code in ("e1007", "E1001", "XE1001", "PAYMENT_TIMEOUT", "TIMEOUT")
+    ]
+    failure_fields += [{"error": "被风控拦截"}, {"error_code": "E1007", "error_class": "system"}]
 
-    found = classes(admin, "t1", *failed)
+    error_classes = stored_classes(admin, "t1", *failure_fields)
 
-    assert found == ["param", "business", "unknown", "business", "system", "permission", "system"]
-    assert classes(member("admin", "outsider", make_project()), "t1", failed[0]) == ["unknown"]
+    assert error_classes == ["param", "business", "unknown", "business", "system", "permission", "system"]
+    assert stored_classes(member("admin", "outsider", make_project()), "t1", failure_fields[0]) == ["unknown"]
 
 
 def test_a_status_or_an_exception_type_is_business_when_the_sender_or_a_rule_says_so(admin):
-    add(admin, "OrderNotFoundError", "business")
-    failed = [{"error_code": "OrderNotFoundError"}, {"error_code": "404", "error_class": "business"}]
+    add_rule(admin, "OrderNotFoundError", "business")
+    failure_fields = [{"error_code": "OrderNotFoundError"}, {"error_code": "404", "error_class": "business"}]
 
-    assert classes(admin, "t1", *failed, {"error_code": "404"}) == ["business", "business", "unknown"]
+    assert stored_classes(admin, "t1", *failure_fields, {"error_code": "404"}) == [
+        "business",
+        "business",
+        "unknown",
+    ]
 
 
 def test_a_rule_can_be_changed_and_removed(admin):
-    first, second = add(admin, "E1*", "param").json(), add(admin, "E*", "system").json()
-    add(admin, " e1* ", "business")
+    first, second = add_rule(admin, "E1*", "param").json(), add_rule(admin, "E*", "system").json()
+    add_rule(admin, " e1* ", "business")
 
     assert admin.get("error-rules")["results"] == [first | {"error_class": "business"}, second]
     assert admin.api.delete(f"/api/v1/error-rules/{first['id']}").status_code == 204
-    assert classes(admin, "t1", {"error_code": "E1"}) == ["system"]
-    for gone in (first["id"], 10**30):
-        assert admin.api.delete(f"/api/v1/error-rules/{gone}").status_code == 404
+    assert stored_classes(admin, "t1", {"error_code": "E1"}) == ["system"]
+    for missing_id in (first["id"], 10**30):
+        assert admin.api.delete(f"/api/v1/error-rules/{missing_id}").status_code == 404
 
 
 def test_a_bad_rule_is_refused(admin, monkeypatch):
     for pattern, error_class in [("", "param"), ("x" * 201, "param"), ("a\0", "param"), ("E1", "unknown")]:
-        assert add(admin, pattern, error_class).status_code == 400
+        assert add_rule(admin, pattern, error_class).status_code == 400
     monkeypatch.setattr(error_rules, "MAX_RULES", 1)
 
-    assert [add(admin, pattern, "param").status_code for pattern in "aba"] == [200, 409, 200]
+    assert [add_rule(admin, pattern, "param").status_code for pattern in "aba"] == [200, 409, 200]
 
 
 def test_no_pattern_can_break_trace_assembly(admin):
     for pattern in ("[", "[z-a]", "(\\", "*a" * 90 + "b"):
-        assert add(admin, pattern, "param").status_code == 200
+        assert add_rule(admin, pattern, "param").status_code == 200
 
-    assert classes(admin, "t1", {"error": "a" * 5000}) == ["unknown"]
+    assert stored_classes(admin, "t1", {"error": "a" * 5000}) == ["unknown"]

@@ -1,4 +1,4 @@
-"""The graph of skills: its edges, how failures travel along them, and how it is drawn."""
+"""The graph of skills: its edges, how failures travel along the edges, and the drawing."""
 
 import random
 import re
@@ -14,12 +14,12 @@ from tests.support.members import T0, event
 
 def checkout(trace_id, at=0, status="success"):
     """order calls pay, which calls bank. Then notify fails, and sms is its alternate."""
-    shared = {"trace_id": trace_id, "status": status}
+    fields = {"trace_id": trace_id, "status": status}
     return [
-        event("o", "order", at=at, **shared),
+        event("o", "order", at=at, **fields),
         event("w", kind="other", at=at + 1, parent_span_id="o", trace_id=trace_id),
-        event("p", "pay", at=at + 1, parent_span_id="w", **shared),
-        event("b", "bank", at=at + 2, parent_span_id="p", **shared),
+        event("p", "pay", at=at + 1, parent_span_id="w", **fields),
+        event("b", "bank", at=at + 2, parent_span_id="p", **fields),
         event("n", "notify", at=at + 3, trace_id=trace_id, status="failed", error_class="business"),
         event("s", "sms", at=at + 4, trace_id=trace_id, fallback="alternate", fallback_of="n"),
     ]
@@ -29,7 +29,7 @@ def edges(graph):
     return {(edge["source"], edge["kind"], edge["target"]): edge["count"] for edge in graph["edges"]}
 
 
-def drawn(html, shape):
+def drawn_titles(html, shape):
     return [unescape(title) for title in re.findall(rf'<a class="{shape} [^>]*><title>(.*?)</title>', html)]
 
 
@@ -60,8 +60,8 @@ def test_a_late_parent_replaces_the_edge_that_was_there(admin):
 
 
 def test_failures_are_followed_from_where_they_start_to_every_caller(admin):
-    own = event("p", "pay", trace_id="t3", status="failed")
-    admin.send(*checkout("t1"), *checkout("t2", 60, "failed"), own)
+    pay_failure = event("p", "pay", trace_id="t3", status="failed")
+    admin.send(*checkout("t1"), *checkout("t2", 60, "failed"), pay_failure)
     bank, pay = admin.get("lineage/skills/bank"), admin.get("lineage/skills/pay")
     assert bank["reaches"] == [
         {"skill": "pay", "directly": 1, "started": 1},
@@ -79,21 +79,21 @@ def test_a_failure_does_not_reach_a_caller_that_failed_for_another_reason(admin)
         event("o", "order", trace_id="t2", status="failed"),
         event("p", "pay", trace_id="t2", parent_span_id="o", status="failed"),
     )
-    assert [reach["skill"] for reach in admin.get("lineage/skills/bank")["reaches"]] == ["pay"]
+    assert [caller["skill"] for caller in admin.get("lineage/skills/bank")["reaches"]] == ["pay"]
 
 
 def test_callers_are_found_through_cycles(admin):
     chain = enumerate(["a", "b", "a", "c", "c"])
     admin.send(*(event(f"s{n}", skill, at=n, parent_span_id=f"s{n - 1}") for n, skill in chain))
     assert lineage.callers(Scope(admin.project.id, 0, times.now_us()), "c") == {"a": 1, "b": 2}
-    assert len(drawn(admin.page("lineage"), "edge")) == 4
+    assert len(drawn_titles(admin.page("lineage"), "edge")) == 4
 
 
 def test_an_edge_leads_to_its_failed_traces_first(admin):
     admin.send(*checkout("old", 0, "failed"), *(e for n in range(1, 8) for e in checkout(f"t{n}", n * 3600)))
     edge = {"source": "pay", "target": "bank", "kind": "calls"}
-    found = admin.get("lineage/examples", **edge)["results"]
-    assert [each["trace_id"] for each in found] == ["old", "t7", "t6", "t5", "t4", "t3"]
+    examples = admin.get("lineage/examples", **edge)["results"]
+    assert [example["trace_id"] for example in examples] == ["old", "t7", "t6", "t5", "t4", "t3"]
     assert "/traces/old?span=b" in admin.page("lineage", **edge)
 
 
@@ -101,24 +101,27 @@ def test_the_page_switches_kinds_searches_and_focuses(admin):
     assert "No calls match" in admin.page("lineage")
     admin.send(*checkout("t1"), event("x", "<b>查/天气</b>", trace_id="alone"))
     html = admin.page("lineage", hide=["then", "fallback"])
-    assert [title.split(".")[0] for title in drawn(html, "edge")] == ["order calls pay", "pay calls bank"]
+    assert [title.split(".")[0] for title in drawn_titles(html, "edge")] == [
+        "order calls pay",
+        "pay calls bank",
+    ]
     assert "sms" in html.partition('id="unconnected"')[2] and "<b>查" not in html
-    assert len(drawn(admin.page("lineage", skill="bank", focus=1), "node")) == 3
-    assert drawn(admin.page("lineage", q="天气"), "node") == ["<b>查/天气</b> · 1 · 100%"]
+    assert len(drawn_titles(admin.page("lineage", skill="bank", focus=1), "node")) == 3
+    assert drawn_titles(admin.page("lineage", q="天气"), "node") == ["<b>查/天气</b> · 1 · 100%"]
     assert "No call of gone" in admin.page("lineage", skill="gone")
     html = admin.page("traces/t1", view="graph")
-    assert len(drawn(html, "edge")) == 4 and "/traces/t1?span=b" in html
+    assert len(drawn_titles(html, "edge")) == 4 and "/traces/t1?span=b" in html
 
 
 def test_a_dense_graph_is_thinned_and_says_so(admin):
-    chance = random.Random(1)
-    busy = [event(f"s{n}", f"k{chance.randrange(200)}", at=n, trace_id="busy") for n in range(1000)]
-    admin.send(*busy, *checkout("t1"))
+    rng = random.Random(1)
+    many_calls = [event(f"s{n}", f"k{rng.randrange(200)}", at=n, trace_id="busy") for n in range(1000)]
+    admin.send(*many_calls, *checkout("t1"))
     html = admin.page("lineage")
-    shown, total = len(drawn(html, "edge")), len(admin.get("lineage")["edges"])
-    assert f"the {shown} busiest of {total:,} edges" in html and shown <= 40 < total
-    assert len(drawn(html, "node")) <= 30
-    assert any(title.startswith("pay calls bank") for title in drawn(html, "edge"))
+    drawn_count, total = len(drawn_titles(html, "edge")), len(admin.get("lineage")["edges"])
+    assert f"the {drawn_count} busiest of {total:,} edges" in html and drawn_count <= 40 < total
+    assert len(drawn_titles(html, "node")) <= 30
+    assert any(title.startswith("pay calls bank") for title in drawn_titles(html, "edge"))
 
 
 def test_long_names_keep_both_ends():

@@ -28,7 +28,7 @@ def between(start, end):
     return {name: (T0 + timedelta(seconds=at)).isoformat() for name, at in (("from", start), ("to", end))}
 
 
-def check(row, **expected):
+def assert_fields(row, **expected):
     assert {name: row[name] for name in expected} == pytest.approx(expected)
 
 
@@ -37,7 +37,7 @@ def test_success_rate_leaves_out_paused_calls_and_has_a_form_without_business_fa
     admin.send(*separate_traces({}, {}, {}, business, system, {"status": "paused"}))
 
     row = admin.skills()["weather"]
-    check(row, calls=6, failed=2, paused=1, success_rate=3 / 5, success_rate_excluding_business=3 / 4)
+    assert_fields(row, calls=6, failed=2, paused=1, success_rate=3 / 5, success_rate_excluding_business=3 / 4)
 
 
 def test_a_rate_with_nothing_to_divide_by_is_null(admin):
@@ -48,9 +48,11 @@ def test_a_rate_with_nothing_to_divide_by_is_null(admin):
     )
 
     skills = admin.skills()
-    check(skills["waiting"], success_rate=None, fallback_rate=0, avg_ms=None, p50_ms=None, p99_ms=None)
-    check(skills["sold_out"], success_rate=0, success_rate_excluding_business=None)
-    check(skills["stand_in"], calls=1, first_attempts=0, fallback_rate=None)
+    assert_fields(
+        skills["waiting"], success_rate=None, fallback_rate=0, avg_ms=None, p50_ms=None, p99_ms=None
+    )
+    assert_fields(skills["sold_out"], success_rate=0, success_rate_excluding_business=None)
+    assert_fields(skills["stand_in"], calls=1, first_attempts=0, fallback_rate=None)
 
 
 def test_a_call_belongs_to_the_window_that_holds_its_start(admin):
@@ -58,7 +60,7 @@ def test_a_call_belongs_to_the_window_that_holds_its_start(admin):
     admin.send(*separate_traces(*({"at": at, "duration_ms": 60_000} for at in starts)))
 
     for start, end, calls in [
-        (600, 2.5 * HOUR, 6),  # part of an hour, a whole one, and part of the next
+        (600, 2.5 * HOUR, 6),  # part of an hour, a whole hour, and part of the next
         (0, 3 * HOUR, 8),
         (HOUR, 2 * HOUR, 2),
         (599, 600, 1),
@@ -104,43 +106,43 @@ def test_filters_and_paging(admin):
         for window in ({}, between(-1, 1)):
             assert [row["calls"] for row in admin.skills(**query, **window).values()] == [1]
     first = admin.get("metrics/skills", limit=2)
-    rest = admin.get("metrics/skills", limit=2, cursor=first["next"])
-    assert [row["skill"] for row in first["results"] + rest["results"]] == ["weather", "a", "b"]
-    assert rest["next"] is None
+    second_page = admin.get("metrics/skills", limit=2, cursor=first["next"])
+    assert [row["skill"] for row in first["results"] + second_page["results"]] == ["weather", "a", "b"]
+    assert second_page["next"] is None
 
 
 def test_fallbacks_are_split_by_how_they_ended(admin):
-    def story(trace_id, *later):
-        steps = [event(n, at=n, trace_id=trace_id, fallback_of="0", **s) for n, s in enumerate(later, 1)]
-        return [event("0", trace_id=trace_id, status="failed"), *steps]
+    def failure_then(trace_id, *fallbacks):
+        events = [event(n, at=n, trace_id=trace_id, fallback_of="0", **s) for n, s in enumerate(fallbacks, 1)]
+        return [event("0", trace_id=trace_id, status="failed"), *events]
 
     retry, alternate = {"fallback": "retry"}, {"fallback": "alternate", "skill": "backup"}
     failed = {"status": "failed"}
     admin.send(
         event(trace_id="direct"),
-        *story("no fallback"),
-        *story("second retry works", retry | failed, retry),
-        *story("alternate works", retry | failed, alternate),
-        *story("nothing works", alternate | failed, {"fallback": "exhausted"}),
+        *failure_then("no fallback"),
+        *failure_then("second retry works", retry | failed, retry),
+        *failure_then("alternate works", retry | failed, alternate),
+        *failure_then("nothing works", alternate | failed, {"fallback": "exhausted"}),
     )
 
     skills = admin.skills()
-    check(skills["weather"], calls=8, failed=6, first_attempts=5, fallback_rate=3 / 5)
-    check(skills["weather"], rescued_by_retry=1, rescued_by_alternate=1, lost=1, inferred_retries=0)
-    check(skills["backup"], calls=2, failed=1, first_attempts=0, lost=0)
+    assert_fields(skills["weather"], calls=8, failed=6, first_attempts=5, fallback_rate=3 / 5)
+    assert_fields(skills["weather"], rescued_by_retry=1, rescued_by_alternate=1, lost=1, inferred_retries=0)
+    assert_fields(skills["backup"], calls=2, failed=1, first_attempts=0, lost=0)
 
 
 def test_a_fallback_counts_in_the_window_of_its_first_attempt(admin):
     admin.send(event(at=HOUR - 1, status="failed"))
     admin.send(event("s2", at=HOUR + 1, fallback="retry", fallback_of="s1"))
 
-    check(admin.skills(**between(0, HOUR))["weather"], calls=1, fallback_rate=1, rescued_by_retry=1)
-    check(admin.skills(**between(HOUR, 2 * HOUR))["weather"], calls=1, fallback_rate=None)
+    assert_fields(admin.skills(**between(0, HOUR))["weather"], calls=1, fallback_rate=1, rescued_by_retry=1)
+    assert_fields(admin.skills(**between(HOUR, 2 * HOUR))["weather"], calls=1, fallback_rate=None)
 
 
 def test_a_retry_is_inferred_only_straight_after_a_failure_in_a_trace_without_markers(admin):
-    def trace(trace_id, *steps):
-        return [event(n, at=n, trace_id=trace_id, **step) for n, step in enumerate(steps)]
+    def trace(trace_id, *variants):
+        return [event(n, at=n, trace_id=trace_id, **fields) for n, fields in enumerate(variants)]
 
     def failed(skill):
         return {"skill": skill, "status": "failed"}
@@ -153,17 +155,17 @@ def test_a_retry_is_inferred_only_straight_after_a_failure_in_a_trace_without_ma
     )
 
     skills = admin.skills()
-    check(skills["again"], calls=2, first_attempts=1, fallback_rate=1, inferred_retries=1)
+    assert_fields(skills["again"], calls=2, first_attempts=1, fallback_rate=1, inferred_retries=1)
     assert admin.calls("a")["2"]["fallback_inferred"] is True
     for skill in ("detour", "twice", "marked"):
-        check(skills[skill], first_attempts=2, fallback_rate=0)
+        assert_fields(skills[skill], first_attempts=2, fallback_rate=0)
 
 
 def test_latency_is_over_the_calls_with_a_known_duration(admin):
     admin.send(*separate_traces({}, *({"duration_ms": ms} for ms in (0, 10, 20, 40, 930))))
 
     row = admin.skills()["weather"]
-    check(row, calls=6, avg_ms=200)
+    assert_fields(row, calls=6, avg_ms=200)
     # Ranks ceil(0.5·5) = 3, and ceil(0.95·5) = ceil(0.99·5) = 5.
     assert [row["p50_ms"], row["p95_ms"], row["p99_ms"]] == pytest.approx([20, 930, 930], rel=0.02)
 
@@ -178,10 +180,10 @@ def test_tokens_belong_to_the_nearest_skill_above_them(admin):
     )
 
     skills = admin.skills()
-    check(skills["plan"], input_tokens=11, output_tokens=2, cost_usd=13, routing_cost_usd=0)
+    assert_fields(skills["plan"], input_tokens=11, output_tokens=2, cost_usd=13, routing_cost_usd=0)
     # `a` chose `search`, but is already counted inside `plan`.
-    check(skills["search"], input_tokens=100, cost_usd=100, routing_cost_usd=0)
-    check(admin.trace()["usage"], llm_calls=3, cost_usd=113)
+    assert_fields(skills["search"], input_tokens=100, cost_usd=100, routing_cost_usd=0)
+    assert_fields(admin.trace()["usage"], llm_calls=3, cost_usd=113)
 
 
 def test_routing_cost_is_split_equally_and_the_answer_belongs_to_no_skill(admin):
@@ -194,9 +196,9 @@ def test_routing_cost_is_split_equally_and_the_answer_belongs_to_no_skill(admin)
     )
 
     skills = admin.skills()
-    check(skills["weather"], routing_cost_usd=20, cost_usd=0, input_tokens=0)
-    check(skills["traffic"], routing_cost_usd=10)
-    check(admin.trace()["usage"], llm_calls=2, input_tokens=37, cost_usd=37)
+    assert_fields(skills["weather"], routing_cost_usd=20, cost_usd=0, input_tokens=0)
+    assert_fields(skills["traffic"], routing_cost_usd=10)
+    assert_fields(admin.trace()["usage"], llm_calls=2, input_tokens=37, cost_usd=37)
 
 
 def test_a_model_without_a_price_is_unpriced_and_never_free(admin):
@@ -208,9 +210,9 @@ def test_a_model_without_a_price_is_unpriced_and_never_free(admin):
     )
 
     skills = admin.skills()
-    check(skills["unknown"], input_tokens=9, cost_usd=None, routing_cost_usd=None, unpriced_calls=2)
-    check(skills["mixed"], input_tokens=13, cost_usd=4, unpriced_calls=1)
-    check(admin.trace()["usage"], cost_usd=None, unpriced_calls=2)
+    assert_fields(skills["unknown"], input_tokens=9, cost_usd=None, routing_cost_usd=None, unpriced_calls=2)
+    assert_fields(skills["mixed"], input_tokens=13, cost_usd=4, unpriced_calls=1)
+    assert_fields(admin.trace()["usage"], cost_usd=None, unpriced_calls=2)
 
 
 def test_a_stated_cost_overrides_the_table(admin):
@@ -218,7 +220,7 @@ def test_a_stated_cost_overrides_the_table(admin):
         *separate_traces(*({"usage": {"model": "m", "input_tokens": 50, "cost_usd": c}} for c in (0.25, 0)))
     )
 
-    check(admin.skills()["weather"], input_tokens=100, cost_usd=0.25, unpriced_calls=0)
+    assert_fields(admin.skills()["weather"], input_tokens=100, cost_usd=0.25, unpriced_calls=0)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A busy hour, which is rolled up by the minute, gives the same answers as a quiet one."""
+"""A busy hour, which is rolled up by the minute, gives the same answers as a quiet hour."""
 
 import random
 from datetime import UTC, datetime, timedelta
@@ -45,46 +45,48 @@ def traffic(count):
 
 
 @pytest.fixture
-def pair(member, make_project, monkeypatch):
-    """Two projects with the same traffic, late spans included. Only the second finds its hours busy."""
+def both_admins(member, make_project, monkeypatch):
+    """The admins of two projects with the same traffic, some of it late. Only the second has busy hours."""
     events = list(traffic(150))
     random.Random(1).shuffle(events)
     admins = [member("admin", name, make_project()) for name in ("quiet", "busy")]
     for admin, threshold in zip(admins, (10**6, 80), strict=True):
         monkeypatch.setattr(busy_hours, "MIN_SPANS", threshold)
-        for events_at in (slice(0, 100), slice(100, 430), slice(430, None)):
-            admin.send(*events[events_at])
+        for chunk in (slice(0, 100), slice(100, 430), slice(430, None)):
+            admin.send(*events[chunk])
     monkeypatch.setattr(busy_hours, "MIN_SPANS", 10**6)
     busy_hours._cached_with_minutes.cache_clear()
     assert [len(busy_hours.with_minutes(admin.project.id)) for admin in admins] == [0, 2]
     return admins
 
 
-def differences(pair, *windows):
-    found = []
+def differences(both_admins, *windows):
+    mismatches = []
     for window in windows:
         start, end = ((T0 + timedelta(seconds=at)).isoformat() for at in window)
         for route in ROUTES:
-            answers = [admin.get(route, **{"from": start, "to": end}) for admin in pair]
-            found += upgrades.differences(*answers, f"{window} {route}")
-    return found
+            answers = [admin.get(route, **{"from": start, "to": end}) for admin in both_admins]
+            mismatches += upgrades.differences(*answers, f"{window} {route}")
+    return mismatches
 
 
-def test_any_window_gives_the_same_answers_also_after_erasure_and_expiry(pair, in_process):  # noqa: F811
-    assert differences(pair, (0, 10800), (1234.5, 9000.25), (600, 1800), (7210, 7250)) == []
-    assert pair[0].trace("t1") == pair[1].trace("t1")
+def test_any_window_gives_the_same_answers_also_after_erasure_and_expiry(both_admins, in_process):  # noqa: F811
+    assert differences(both_admins, (0, 10800), (1234.5, 9000.25), (600, 1800), (7210, 7250)) == []
+    assert both_admins[0].trace("t1") == both_admins[1].trace("t1")
 
-    for admin in pair:
+    for admin in both_admins:
         assert admin.post("erasures", {"user_id": "u3"}).status_code == 202
         finish(admin.project)
-    assert differences(pair, (1234.5, 10800)) == []
+    assert differences(both_admins, (1234.5, 10800)) == []
     sql = "SELECT sum(arraySum(cell.calls)) FROM skill_minutes FINAL WHERE project = %(project)s"
-    assert client.select(pair[1].project.id, sql) == [
+    assert client.select(both_admins[1].project.id, sql) == [
         (2 * sum(n % 7 != 3 and n % 20 > 0 for n in range(150)),)
     ]
 
-    for admin in pair:
+    for admin in both_admins:
         assert admin.post("retention", {"trace_days": 1}, "patch").status_code == 200
         wait_until(lambda admin=admin: sweep() or not admin.get("retention")["deleting"])
-    assert differences(pair, (1234.5, 10800)) == []
-    assert [table for table, rows in stored(pair[1].project).items() if rows and "_hours" not in table] == []
+    assert differences(both_admins, (1234.5, 10800)) == []
+    assert [
+        table for table, rows in stored(both_admins[1].project).items() if rows and "_hours" not in table
+    ] == []

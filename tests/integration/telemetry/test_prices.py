@@ -14,7 +14,8 @@ from tests.support.members import event
 MILLION = 1_000_000
 
 
-def cost(admin, model, trace_id="t1", **tokens):
+def call_cost(admin, model, trace_id="t1", **tokens):
+    """Send a call that used the model, for a million input tokens by default, and return its cost."""
     admin.send(event(trace_id=trace_id, usage={"model": model, **(tokens or {"input_tokens": MILLION})}))
     return admin.trace(trace_id)["usage"]["cost_usd"]
 
@@ -32,9 +33,9 @@ def test_the_built_in_table_agrees_with_its_library(model):
     for at in (datetime(2025, 5, 1, 12, tzinfo=UTC), datetime(2025, 7, 1, 16, 45, tzinfo=UTC)):
         for tokens in (100, 200_000, 200_001):
             usage = Usage(input_tokens=tokens, output_tokens=70, cache_read_tokens=40)
-            right = float(calc_price(usage, model, genai_request_timestamp=at).total_price)
-            found = built_in_cost(model, at, input_tokens=tokens, output_tokens=70, cached_input_tokens=40)
-            assert found == pytest.approx(right)
+            expected = float(calc_price(usage, model, genai_request_timestamp=at).total_price)
+            actual = built_in_cost(model, at, input_tokens=tokens, output_tokens=70, cached_input_tokens=40)
+            assert actual == pytest.approx(expected)
 
 
 def test_a_model_is_found_despite_a_gateway_prefix_or_capitals():
@@ -58,12 +59,12 @@ def test_a_price_overrides_one_model_in_one_project_until_it_is_removed(admin, m
     outsider = member("admin", "outsider", make_project())
     assert admin.post("prices", {"model": " GPT-4o-mini", "input": 2, "output": 3}).status_code == 200
 
-    assert cost(admin, "openai/gpt-4o-mini", input_tokens=MILLION, output_tokens=MILLION) == 5
-    assert cost(admin, "gpt-4o", "other model") == 2.5
-    assert cost(outsider, "gpt-4o-mini") == pytest.approx(0.15)
+    assert call_cost(admin, "openai/gpt-4o-mini", input_tokens=MILLION, output_tokens=MILLION) == 5
+    assert call_cost(admin, "gpt-4o", "other model") == 2.5
+    assert call_cost(outsider, "gpt-4o-mini") == pytest.approx(0.15)
 
     assert admin.api.delete("/api/v1/prices/gpt-4o-mini").status_code == 204
-    assert cost(admin, "gpt-4o-mini", "later") == pytest.approx(0.15)
+    assert call_cost(admin, "gpt-4o-mini", "later") == pytest.approx(0.15)
     assert admin.trace()["usage"]["cost_usd"] == 5
     assert admin.api.delete("/api/v1/prices/gpt-4o-mini").status_code == 404
 
@@ -75,25 +76,28 @@ def test_a_price_in_yuan_keeps_the_rate_at_which_it_was_set(admin, settings):
     admin.post("prices", {"model": "glm", "yuan_per_dollar": 4, **yuan})
     settings.YUAN_PER_DOLLAR = 5
 
-    assert cost(admin, "通义/qwen-plus") == 0.5
+    assert call_cost(admin, "通义/qwen-plus") == 0.5
     # With no price of their own, cached tokens cost what other input does.
-    assert cost(admin, "glm", "t2", input_tokens=MILLION, cached_input_tokens=10, output_tokens=MILLION) == 5
+    assert (
+        call_cost(admin, "glm", "t2", input_tokens=MILLION, cached_input_tokens=10, output_tokens=MILLION)
+        == 5
+    )
     assert [price["yuan_per_dollar"] for price in admin.get("prices")["results"]] == [4, 8]
     assert admin.api.delete("/api/v1/prices/通义/qwen-plus").status_code == 204
 
 
 def test_a_trace_that_is_sent_again_takes_the_new_price(admin):
-    assert cost(admin, "home-made") is None
+    assert call_cost(admin, "home-made") is None
     admin.post("prices", {"model": "home-made", "input": 3, "output": 0})
 
-    assert cost(admin, "home-made") == 3
+    assert call_cost(admin, "home-made") == 3
     assert (admin.skills()["weather"]["calls"], admin.skills()["weather"]["cost_usd"]) == (1, 3)
 
 
 def test_a_price_of_zero_is_free_and_not_unpriced(admin):
     admin.post("prices", {"model": "local", "input": 0, "output": 0})
 
-    assert cost(admin, "local") == 0
+    assert call_cost(admin, "local") == 0
 
 
 def test_setting_a_price_again_replaces_all_of_it(admin):
@@ -102,8 +106,8 @@ def test_setting_a_price_again_replaces_all_of_it(admin):
     admin.api.post("/api/v1/prices", {"model": "M", "input": "3", "output": "4", "cached_input": ""})
 
     [price] = admin.get("prices")["results"]
-    right = {"model": "m", "input": 3, "output": 4, "cached_input": None, "currency": "USD"}
-    assert {name: price[name] for name in right} == right
+    expected = {"model": "m", "input": 3, "output": 4, "cached_input": None, "currency": "USD"}
+    assert {name: price[name] for name in expected} == expected
     assert admin.post("prices", price).status_code == 200
 
 
@@ -127,7 +131,7 @@ def test_a_bad_price_names_its_field(admin):
     assert admin.get("prices")["results"] == []
 
 
-def test_the_price_command(admin, command):
+def test_the_price_command_sets_lists_and_removes_prices(admin, command):
     def price(*arguments):
         return command("price", *arguments, "--project", admin.project.name)
 
@@ -137,7 +141,7 @@ def test_the_price_command(admin, command):
 
     qwen = "qwen-plus: 0.8 in, 2 out, 0.16 cached (CNY at 8 to the dollar)"
     assert price("list").splitlines() == ["gpt-4o: 1 in, 2.5 out (USD)", qwen]
-    assert cost(admin, "qwen-plus") == pytest.approx(0.1)
+    assert call_cost(admin, "qwen-plus") == pytest.approx(0.1)
     assert price("remove", "GPT-4o") == qwen
     with pytest.raises(NotFound, match="no price of its own for gpt-4o"):
         price("remove", "gpt-4o")

@@ -16,15 +16,15 @@ from tests.support.members import event, model_call
 HOUR, DAY = 3600, 86_400
 
 
-def traces(member, **query):
+def api_trace_ids(member, **query):
     return [trace["trace_id"] for trace in member.get("traces", **query)["results"]]
 
 
-def calls(member, **query):
+def api_call_trace_ids(member, **query):
     return [call["trace_id"] for call in member.get("calls", **query)["results"]]
 
 
-def listed(page):
+def page_trace_ids(page):
     return re.findall(r'<tr data-href="[^"]*/traces/([^"?]+)', page)
 
 
@@ -32,7 +32,7 @@ def link(page, pattern):
     return html.unescape(re.search(pattern, page)[1])
 
 
-def everywhere(text):
+def events_holding(text):
     """A trace for each place that can hold the text, named after the place."""
     places = {
         "request": {"kind": "agent", "context": f"where is {text}?"},
@@ -56,18 +56,18 @@ def everywhere(text):
     ],
 )
 def test_an_order_or_phone_number_is_found_wherever_it_is(admin, member, make_project, sent, spellings):
-    events = everywhere(sent)
+    events = events_holding(sent)
     admin.send(*events, event(trace_id="decoy", context="SO-2 13900139000"))
-    expected = [one["trace_id"] for one in events]
+    expected = [item["trace_id"] for item in events]
 
-    for typed in spellings:
-        assert traces(admin, q=typed) == expected, typed
-        assert calls(admin, q=typed) == expected[4:], typed
+    for spelling in spellings:
+        assert api_trace_ids(admin, q=spelling) == expected, spelling
+        assert api_call_trace_ids(admin, q=spelling) == expected[4:], spelling
     page = admin.page("find", q=spellings[1])
-    assert listed(page) == expected
+    assert page_trace_ids(page) == expected
     assert page.count("<mark>") == len(expected)
     assert "<mark>13800138000" not in page
-    assert traces(member("admin", "outsider", make_project()), q=sent) == []
+    assert api_trace_ids(member("admin", "outsider", make_project()), q=sent) == []
 
 
 def test_the_explorer_finds_an_error_as_pages_print_it(admin):
@@ -77,12 +77,12 @@ def test_the_explorer_finds_an_error_as_pages_print_it(admin):
         event(trace_id="code", status="failed", error_code="E_LOCKED"),
         event(trace_id="group", status="failed", error_message="库存B7不足"),
     )
-    printed = re.search(r'hint bad">(Upstream[^<]*)', admin.page("calls"))[1]
+    printed_text = re.search(r'hint bad">(Upstream[^<]*)', admin.page("calls"))[1]
 
-    assert printed.endswith("…")
-    assert calls(admin, q=" ".join(printed.split())) == ["t1"]
-    assert calls(admin, q="e_locked") == traces(admin, q="e_locked") == ["code"]
-    assert calls(admin, q="库存…不足") == ["group"]
+    assert printed_text.endswith("…")
+    assert api_call_trace_ids(admin, q=" ".join(printed_text.split())) == ["t1"]
+    assert api_call_trace_ids(admin, q="e_locked") == api_trace_ids(admin, q="e_locked") == ["code"]
+    assert api_call_trace_ids(admin, q="库存…不足") == ["group"]
 
 
 def test_escaped_chinese_is_found_and_shown_decoded(admin):
@@ -95,19 +95,19 @@ def test_escaped_chinese_is_found_and_shown_decoded(admin):
     )
     expected = ["t1", "error", "attribute", "context"]
 
-    assert traces(admin, q="北京") == calls(admin, q="北京") == expected
+    assert api_trace_ids(admin, q="北京") == api_call_trace_ids(admin, q="北京") == expected
     assert "u5317" not in b"".join(admin.api.get("/api/v1/calls.csv").streaming_content).decode()
     for path in ("find", "calls"):
         assert admin.page(path, q="北京").count("<mark>北京</mark>") == 4
     for trace_id in expected:
-        shown = admin.page(f"traces/{trace_id}", q="北京")
-        assert " match" in shown, trace_id
-        assert "u5317" not in shown.partition("Raw span")[0], trace_id
+        trace_page = admin.page(f"traces/{trace_id}", q="北京")
+        assert " match" in trace_page, trace_id
+        assert "u5317" not in trace_page.partition("Raw span")[0], trace_id
         assert "u5317" not in admin.page(f"traces/{trace_id}", view="replay"), trace_id
 
 
 def test_any_text_is_found_under_any_encoder_and_depth(project):
-    chance = random.Random(1)
+    rng = random.Random(1)
     encoders = [
         json.dumps,
         lambda text: json.dumps(text, ensure_ascii=False),
@@ -115,14 +115,14 @@ def test_any_text_is_found_under_any_encoder_and_depth(project):
         lambda text: json.dumps(text, ensure_ascii=False).replace("<", "\\u003C"),
     ]
     for _ in range(60):
-        text = "x" + "".join(chance.choices('aZ7 \n"\\/<%{}(.*|退款É😀', k=chance.randint(1, 8))) + "y"
+        text = "x" + "".join(rng.choices('aZ7 \n"\\/<%{}(.*|退款É😀', k=rng.randint(1, 8))) + "y"
         stored = f"before {text} after"
-        for _ in range(chance.randint(0, 3)):
-            stored = chance.choice(encoders)(stored)
+        for _ in range(rng.randint(0, 3)):
+            stored = rng.choice(encoders)(stored)
         search, bindings = Search(text.swapcase(), DEFAULT_MASKER), Bindings()
         rows = bindings.add([stored, stored.replace("x", "w"), stored.replace("y", "w")])
-        found = search.condition(["text"], bindings)
-        sql = f"SELECT {found} FROM (SELECT arrayJoin({rows}) AS text, %(project)s)"
+        condition = search.condition(["text"], bindings)
+        sql = f"SELECT {condition} FROM (SELECT arrayJoin({rows}) AS text, %(project)s)"
 
         assert client.select(project.id, sql, bindings) == [(1,), (0,), (0,)], (text, stored)
         assert search.locate(stored), (text, stored)
@@ -132,7 +132,7 @@ def test_the_longest_search_is_accepted(admin):
     text = "".join(map(chr, range(0x4E00, 0x4E00 + 1000)))
     admin.send(event(result={"body": json.dumps([text]), "n": 1}))
 
-    assert listed(admin.page("find", q=text)) == calls(admin, q=text) == ["t1"]
+    assert page_trace_ids(admin.page("find", q=text)) == api_call_trace_ids(admin, q=text) == ["t1"]
     assert "Too long to search" in admin.page("find", q=text + "x")
     assert admin.api.get("/api/v1/traces", {"q": text + "x"}).json()["field"] == "q"
 
@@ -162,7 +162,7 @@ def test_traces_are_listed_newest_first_and_filtered(admin):
         ({"user_id": "u1", "period": "7d"}, "chat bad"),
         ({"session_id": "c1", "status": "success"}, "old chat"),
     ]:
-        assert traces(admin, **query) == expected.split(), query
+        assert api_trace_ids(admin, **query) == expected.split(), query
     assert admin.api.get("/api/v1/traces", {"status": "broken"}).json()["field"] == "status"
     answer = admin.get("traces", **{"q": "absent", "from": "2020-01-01T00:00Z", "to": "2020-02-01T00:00Z"})
     assert answer["searched"] == {"start_time": "2020-01-01T00:00:00Z", "end_time": "2020-02-01T00:00:00Z"}
@@ -174,12 +174,12 @@ def test_pages_hold_each_trace_once_also_when_the_match_is_days_after_its_start(
     admin.send(*(event("late", trace_id=name, at=DAY, context="SO-1") for name in starts))
     admin.send(event("early", trace_id="b", at=-DAY))
 
-    seen, cursor = [], ""
+    paged_ids, cursor = [], ""
     while cursor is not None:
         answer = admin.get("traces", q="SO-1", period="365d", limit=2, cursor=cursor)
-        seen, cursor = seen + [trace["trace_id"] for trace in answer["results"]], answer["next"]
+        paged_ids, cursor = paged_ids + [trace["trace_id"] for trace in answer["results"]], answer["next"]
 
-    assert seen == listed(admin.page("find", q="SO-1")) == ["a", "c", "b", "d", "e"]
+    assert paged_ids == page_trace_ids(admin.page("find", q="SO-1")) == ["a", "c", "b", "d", "e"]
 
 
 def test_a_search_that_runs_out_of_time_says_how_far_it_got_and_continues(admin, monkeypatch):
@@ -189,14 +189,14 @@ def test_a_search_that_runs_out_of_time_says_how_far_it_got_and_continues(admin,
     page = admin.page("find", q="SO-1")
     assert "have not been searched yet" in page
     assert "No such trace" not in page
-    further = link(page, r'href="([^"]*)">Search further back')
-    assert listed(admin.browser.get(admin.url("find") + further).content.decode()) == ["old"]
+    further_link = link(page, r'href="([^"]*)">Search further back')
+    assert page_trace_ids(admin.browser.get(admin.url("find") + further_link).content.decode()) == ["old"]
 
 
 def test_a_trace_is_found_by_any_user_that_its_spans_name(admin):
     admin.send(event(caller={"user_id": "u1"}), event("s2", at=1, caller={"user_id": "u2"}))
 
-    assert listed(admin.page("find", q="u2")) == ["t1"]
+    assert page_trace_ids(admin.page("find", q="u2")) == ["t1"]
 
 
 def test_text_that_was_still_queued_is_found_when_the_page_looks_again(admin):
@@ -204,11 +204,11 @@ def test_text_that_was_still_queued_is_found_when_the_page_looks_again(admin):
         return admin.browser.get(admin.url("find") + link(page, r'content="5;url=([^"]*)"')).content.decode()
 
     admin.post("events", event(kind="agent", context="where is SO-1?"))
-    waiting, hopeless = admin.page("find", q="SO-1"), admin.page("find", q="SO-2")
-    assert "Not stored yet" in look_again(waiting)
+    waiting_page, no_match_page = admin.page("find", q="SO-1"), admin.page("find", q="SO-2")
+    assert "Not stored yet" in look_again(waiting_page)
 
     admin.wait_until_stored()
     admin.post("events", event(trace_id="later"))
-    assert listed(look_again(waiting)) == ["t1"]
-    assert "No such trace" in look_again(hopeless)
-    assert "http-equiv" not in look_again(hopeless)
+    assert page_trace_ids(look_again(waiting_page)) == ["t1"]
+    assert "No such trace" in look_again(no_match_page)
+    assert "http-equiv" not in look_again(no_match_page)

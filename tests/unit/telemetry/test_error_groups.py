@@ -4,7 +4,7 @@ from skillops.telemetry.failures import error_group
 
 
 @pytest.mark.parametrize(
-    ("message", "grouped"),
+    ("message", "expected_group"),
     [
         ("订单「甲乙」不存在", "订单…不存在"),
         ("商品‘红茶’库存不足，剩余３件", "商品…库存不足，剩余…件"),
@@ -30,5 +30,5 @@ from skillops.telemetry.failures import error_group
         ("40417", "CODE"),
     ],
 )
-def test_a_group_keeps_the_cause_and_drops_the_details(message, grouped):
-    assert error_group("CODE", message) == grouped
+def test_a_group_keeps_the_cause_and_drops_the_details(message, expected_group):
+    assert error_group("CODE", message) == expected_group
