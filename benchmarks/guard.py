@@ -6,7 +6,6 @@ queries are simulated, by `Traffic`; tests/integration/guard/test_simulation.py 
 
 import argparse
 import os
-import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -14,11 +13,17 @@ from functools import cache, cached_property, partial
 
 import django
 import numpy as np
+from django.apps import apps
+
+if not apps.ready:  # the imports below load Django's models; no database is opened
+    os.environ["DJANGO_SETTINGS_MODULE"] = "skillops.settings"
+    django.setup()
 
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.analysis import GRACE_US, Assessment, analyse
 from skillops.guard.comparison import Trial
 from skillops.guard.queries import Distribution, LeftOut, Profile, Profiles, Slice, Tally, Threshold, total
+from skillops.telemetry.failures import ErrorClassifier
 from skillops.telemetry.scope import is_production
 
 START_US = 490_000 * HOUR + 17 * SECOND
@@ -116,8 +121,6 @@ SCENARIOS = HARMLESS | WORSE
 
 @cache
 def is_business(code: str) -> bool:
-    from skillops.telemetry.failures import ErrorClassifier  # it needs Django to be set up
-
     return code == DECLARED_BUSINESS_CODE or ErrorClassifier().classify(code, "") == "business"
 
 
@@ -344,17 +347,14 @@ def main() -> None:
     parser.add_argument("--rollouts", type=int, default=500)
     parser.add_argument("--every-5s", action="store_true", help="look every 5 s throughout, which is slow")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(DJANGO_SETTINGS_MODULE="skillops.settings", SKILLOPS_DATA_DIR=folder)
-        django.setup()
-        with ProcessPoolExecutor(initializer=django.setup) as pool:
-            for name in options.scenarios:
-                scenario = replace(SCENARIOS[name], **({"early_calls": 10**9} if options.every_5s else {}))
-                runs = list(pool.map(partial(outcome, scenario), range(options.rollouts), chunksize=10))
-                rollbacks = [calls for assessment, _cause, calls in runs if assessment == Assessment.WORSE]
-                median = f" after a median of {np.median(rollbacks):.0f} calls" if rollbacks else ""
-                causes = dict(Counter(cause for _assessment, cause, _calls in runs).most_common())
-                print(f"{name}: {len(rollbacks)} of {len(runs)} rolled back{median}; {causes}", flush=True)
+    with ProcessPoolExecutor() as pool:
+        for name in options.scenarios:
+            scenario = replace(SCENARIOS[name], **({"early_calls": 10**9} if options.every_5s else {}))
+            runs = list(pool.map(partial(outcome, scenario), range(options.rollouts), chunksize=10))
+            rollbacks = [calls for assessment, _cause, calls in runs if assessment == Assessment.WORSE]
+            median = f" after a median of {np.median(rollbacks):.0f} calls" if rollbacks else ""
+            causes = dict(Counter(cause for _assessment, cause, _calls in runs).most_common())
+            print(f"{name}: {len(rollbacks)} of {len(runs)} rolled back{median}; {causes}", flush=True)
 
 
 if __name__ == "__main__":

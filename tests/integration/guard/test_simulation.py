@@ -1,6 +1,10 @@
 """A short run of benchmarks/guard.py, and the proof that it counts as ClickHouse does."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,3 +122,11 @@ def test_a_window_with_too_many_calls_to_read_leaves_the_narrower_ones():
     now_us = traffic.looks()[-1]
     assert now_us - traffic.calls.start_us > 30 * MINUTE
     assert analyse(traffic.trial(now_us), traffic, now_us).assessment == "worse"
+
+
+def test_the_benchmark_runs_as_a_command_and_writes_no_data(tmp_path):
+    env = {"PATH": os.environ["PATH"], "SKILLOPS_DATA_DIR": str(tmp_path / "data")}
+    command = [sys.executable, "-m", "benchmarks.guard", "slow", "--rollouts", "1"]
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[3], env=env, text=True)
+    assert output.startswith("slow: 1 of 1 rolled back")
+    assert not (tmp_path / "data").exists()
