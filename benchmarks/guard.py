@@ -22,7 +22,16 @@ if not apps.ready:  # the imports below load Django's models; no database is ope
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.analysis import GRACE_US, Assessment, analyse
 from skillops.guard.comparison import Trial
-from skillops.guard.queries import Distribution, LeftOut, Profile, Profiles, Slice, Tally, Threshold, total
+from skillops.guard.queries import (
+    Distribution,
+    LatencyAndCost,
+    LeftOut,
+    Measurements,
+    Slice,
+    Tally,
+    Threshold,
+    total,
+)
 from skillops.telemetry.failures import ErrorClassifier
 from skillops.telemetry.scope import is_production
 
@@ -260,14 +269,14 @@ class Traffic:
         excess = np.minimum(values / bound, 1) if threshold.proportional else values > bound
         return self.measured.slices(start_us, end_us, excess, np.zeros(len(excess)))
 
-    def profiles(self, start_us: int, end_us: int) -> Profiles:
+    def measurements(self, start_us: int, end_us: int) -> Measurements:
         window, weight = self.measured.within(start_us, end_us)
         latency, cost = (self._distributions(name, self.bins[name][window], weight) for name in MEDIANS)
         cancelled = self.cancelled[window]
         cancels = self._distributions("latency", self.bins["latency"][window][cancelled], weight[cancelled])
-        return Profiles(
+        return Measurements(
             *(
-                Profile(
+                LatencyAndCost(
                     latency[side].users,
                     latency[side].users,
                     cancels[side].users,
@@ -299,13 +308,13 @@ class Traffic:
         return self._past[0]
 
     @property
-    def past_profile(self) -> Profile:
+    def past_measures(self) -> LatencyAndCost:
         return self._past[1]
 
     @cached_property
-    def _past(self) -> tuple[Tally, Profile]:
+    def _past(self) -> tuple[Tally, LatencyAndCost]:
         day = (self.calls.start_us - DAY, self.calls.start_us)
-        return total([part.stable for part in self.slices(*day)]), self.profiles(*day).stable
+        return total([part.stable for part in self.slices(*day)]), self.measurements(*day).stable
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
         return []

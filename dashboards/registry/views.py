@@ -160,7 +160,7 @@ def definition(ctx: PageContext, name: str) -> HttpResponse:
         dependencies=[(callee, callee in registered_names) for callee in behaviour.depends_on],
         schemas=_schema_tables(behaviour),
         other_fields=[
-            (diff.LABELS[field], value)
+            (diff.FIELD_LABELS[field], value)
             for field in ("instructions", "aliases", "hints", "extra")
             if (value := getattr(behaviour, field))
         ],
@@ -183,7 +183,7 @@ def _latest_evals(ctx: PageContext, skill: Skill) -> dict[int, Run]:
 def _schema_tables(behaviour: Behaviour) -> Iterator[dict[str, Any]]:
     for field in ("parameters", "result_schema"):
         schema = getattr(behaviour, field)
-        title, (rows, is_truncated) = diff.LABELS[field], schema_table.rows(schema or {})
+        title, (rows, is_truncated) = diff.FIELD_LABELS[field], schema_table.rows(schema or {})
         yield {"id": field, "title": title, "json_schema": schema, "rows": rows, "is_truncated": is_truncated}
 
 

@@ -13,7 +13,7 @@ from skillops.definitions.schema_diff import SchemaChange
 from skillops.definitions.schema_keywords import canonical_json
 from skillops.definitions.text_diff import Piece
 
-LABELS = {
+FIELD_LABELS = {
     "description": gettext_lazy("Description"),
     "risk": gettext_lazy("Risk"),
     "parameters": gettext_lazy("Parameters"),
@@ -30,8 +30,8 @@ LABELS = {
     "hints": gettext_lazy("MCP hints"),
     "extra": gettext_lazy("Other keys"),
 }
-_PROSE = ("description", "instructions")
-_SCHEMAS = ("parameters", "result_schema")
+_PROSE_KEYS = ("description", "instructions")
+_SCHEMA_KEYS = ("parameters", "result_schema")
 # How safe it is to repeat a call, by idempotency. Higher is safer.
 _REPEAT_SAFETY = {None: 0, "none": 0, "key": 1, "idempotent": 2, "read_only": 3}
 
@@ -48,7 +48,7 @@ class FieldChange:
 
 @dataclass(frozen=True)
 class Diff:
-    fields: list[FieldChange]  # a schema is listed here only if its change shows at no path below
+    fields: list[FieldChange]  # includes a changed schema only if its own list below is empty
     parameters: list[SchemaChange]
     result_schema: list[SchemaChange]
 
@@ -66,21 +66,21 @@ class Diff:
 
 
 def compare(old: Behaviour | None, new: Behaviour) -> Diff:
-    """Without an `old`, everything is an addition and nothing breaks, since the skill has no callers yet."""
+    """Compare two versions. With no `old` version nothing breaks, since the skill has no callers yet."""
     base = old or Behaviour()
     parameters = schema_diff.changes("parameters", base.parameters, new.parameters)
-    result = schema_diff.changes("result_schema", base.result_schema, new.result_schema)
+    results = schema_diff.changes("result_schema", base.result_schema, new.result_schema)
     if old is None:
-        parameters, result = _additions_only(parameters), _additions_only(result)
-    diffed_by_path = {name for name, changes in zip(_SCHEMAS, (parameters, result), strict=True) if changes}
+        parameters, results = _additions_only(parameters), _additions_only(results)
+    diffed_by_path = {name for name, side in zip(_SCHEMA_KEYS, (parameters, results), strict=True) if side}
     fields = []
     for name in Behaviour.__struct_fields__:
         before, after = getattr(base, name), getattr(new, name)
         if name not in diffed_by_path and canonical_json(before) != canonical_json(after):
-            pieces = text_diff.compare(before, after) if name in _PROSE else []
+            pieces = text_diff.compare(before, after) if name in _PROSE_KEYS else []
             caution = _caution(name, old, new) if old else ""
-            fields.append(FieldChange(name, str(LABELS[name]), before, after, pieces, caution))
-    return Diff(fields, parameters, result)
+            fields.append(FieldChange(name, str(FIELD_LABELS[name]), before, after, pieces, caution))
+    return Diff(fields, parameters, results)
 
 
 def _additions_only(changes: list[SchemaChange]) -> list[SchemaChange]:

@@ -26,10 +26,10 @@ def text(value: Any) -> str:
 
 
 def line(value: Any, max_length: int = MAX_LINE_LENGTH) -> str:
-    found = text(value)
-    if len(found) > max_length or any(unicodedata.category(character) == "Cc" for character in found):
+    stripped = text(value)
+    if len(stripped) > max_length or any(unicodedata.category(character) == "Cc" for character in stripped):
         raise InvalidRequest(_("This must be one line of at most %d characters.") % max_length)
-    return found
+    return stripped
 
 
 def name_list(value: Any) -> list[str]:
@@ -47,7 +47,7 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def small_mapping(value: Any) -> dict[str, Any]:
-    """Read a mapping of at most MAX_ITEMS keys. Checking each key's spelling is slow."""
+    """Read a mapping of at most MAX_ITEMS keys. The cap is there because spell-checking a key is slow."""
     if len(mapping(value)) > MAX_ITEMS:
         raise InvalidRequest(_("This may have at most %d keys.") % MAX_ITEMS)
     return value
@@ -62,7 +62,7 @@ def _word(value: Any) -> str:
     return unicodedata.normalize("NFKC", str(value) if isinstance(value, bool) else line(value)).lower()
 
 
-def _one_of(word: str, choices: Collection[str]) -> str:
+def _check_choice(word: str, choices: Collection[str]) -> str:
     if word not in choices:
         words = {"choices": ", ".join(choices), "value": word}
         raise InvalidRequest(_("This must be one of %(choices)s, not %(value)r.") % words)
@@ -71,16 +71,16 @@ def _one_of(word: str, choices: Collection[str]) -> str:
 
 def flag(value: Any) -> bool:
     word = _word(value)
-    return FLAGS[word if word in FLAGS else _one_of(word, ("true", "false"))]
+    return FLAGS[word if word in FLAGS else _check_choice(word, ("true", "false"))]
 
 
 def risk(value: Any) -> str:
     word = skill_yaml_rules.risk(_word(value))
-    return word if word == "unrated" else _one_of(word, ("low", "medium", "high"))
+    return word if word == "unrated" else _check_choice(word, ("low", "medium", "high"))
 
 
 def idempotency(value: Any) -> str:
-    return _one_of(skill_yaml_rules.idempotency(_word(value)), skill_yaml_rules.IDEMPOTENCY_LEVELS)
+    return _check_choice(skill_yaml_rules.idempotency(_word(value)), skill_yaml_rules.IDEMPOTENCY_LEVELS)
 
 
 def milliseconds(value: Any) -> int:
@@ -91,27 +91,27 @@ def milliseconds(value: Any) -> int:
 
 
 def day(value: Any) -> date:
-    if found := re.fullmatch(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?([t ]\d.*)?", _word(value)):
+    if match := re.fullmatch(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?([t ]\d.*)?", _word(value)):
         with suppress(ValueError):
-            return date(*map(int, found.groups()[:3]))
+            return date(*map(int, match.groups()[:3]))
     raise InvalidRequest(_("Give a date with its year first, such as 2026-03-01, not %r.") % text(value))
 
 
-def likely_misspelling(key: str, known: Collection[str]) -> str:
-    """Return the known key that this unknown one probably misspells, or ""."""
+def likely_misspelling(key: str, known_keys: Collection[str]) -> str:
+    """Return the known key that `key` is probably a misspelling of, or ""."""
     typed = re.sub(r"[-_\s]", "", key[:80].lower())
-    for candidate in known:
-        meant = candidate.replace("_", "").lower()
+    for known_key in known_keys:
+        meant = known_key.replace("_", "").lower()
         if len(set(typed) ^ set(meant)) > 3:  # rules out most keys before the slow comparison
             continue
         differing = sum(a != b for a, b in zip(typed, meant, strict=False))
-        one_off = len(typed) == len(meant) > 3 and differing == 1 and typed[0] == meant[0]
-        swapped = differing == 2 and sorted(typed) == sorted(meant)
-        if one_off or swapped or SequenceMatcher(None, typed, meant).ratio() >= 0.85:
-            return candidate
+        has_typo = len(typed) == len(meant) > 3 and differing == 1 and typed[0] == meant[0]
+        is_swap = differing == 2 and sorted(typed) == sorted(meant)
+        if has_typo or is_swap or SequenceMatcher(None, typed, meant).ratio() >= 0.85:
+            return known_key
     return ""
 
 
-def refuse_misspelling(key: str, known: Collection[str]) -> None:
-    if meant := likely_misspelling(key, known):
+def refuse_misspelling(key: str, known_keys: Collection[str]) -> None:
+    if meant := likely_misspelling(key, known_keys):
         raise InvalidRequest(_("This key is unknown. Did you mean `%s`?") % meant)

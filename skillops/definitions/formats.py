@@ -21,8 +21,7 @@ FOLDER_FORMATS: dict[str, tuple[str, Callable[[Manifest], str]]] = {
     "skill-yaml": (skill_yaml.FILE, skill_yaml.write),
     "skill-md": (skill_yaml.MARKDOWN_FILE, skill_yaml.write_markdown),
 }
-# Formats with one JSON list of all tools.
-LIST_FORMATS: dict[str, Callable[[Manifest], Entry]] = {
+LIST_FORMATS: dict[str, Callable[[Manifest], Entry]] = {  # formats with one JSON list of all tools
     "mcp": tool_lists.write_mcp,
     "openai": tool_lists.write_openai_chat,
     "openai-responses": tool_lists.write_openai_responses,
@@ -32,7 +31,7 @@ NAMES = (*FOLDER_FORMATS, *LIST_FORMATS)
 SKILL_FILES = ("skill.yaml", "skill.yml", "skill.json", "skill.md")
 
 
-def is_readable(path: str) -> bool:
+def is_supported_file(path: str) -> bool:
     return _file_name(path) in SKILL_FILES or _file_name(path).endswith((".json", ".yaml", ".yml"))
 
 
@@ -47,7 +46,7 @@ def _file_name(path: str) -> str:
 def read(
     path: str, content: bytes, problems: ProblemLog, budget: yaml_json.SizeBudget | None = None
 ) -> Iterator[Manifest | None]:
-    """Yield the definitions in a file that `is_readable`, and None for each tool that is wrong or skipped."""
+    """Yield the definitions in a supported file, and None for each tool that is wrong or skipped."""
     with problems.at(path):
         try:
             text = content.decode("utf-8-sig")
@@ -67,13 +66,14 @@ def export(format_name: str, manifests: list[Manifest]) -> object:
     if format_name in LIST_FORMATS:
         tools = list(map(LIST_FORMATS[format_name], manifests))
         return {"tools": tools} if format_name == "mcp" else tools
-    file, write = FOLDER_FORMATS[format_name]
+    file_name, write = FOLDER_FORMATS[format_name]
     folders = folder_names([manifest.name for manifest in manifests])
-    return {"files": [{"path": f"{folders[one.name]}/{file}", "content": write(one)} for one in manifests]}
+    files = [{"path": f"{folders[skill.name]}/{file_name}", "content": write(skill)} for skill in manifests]
+    return {"files": files}
 
 
 def round_trips(manifest: Manifest) -> Iterator[Manifest]:
-    """Yield the manifest as it reads back from each kind of tool list, which holds only part of it."""
+    """Yield what remains of the manifest after it is written to each kind of tool list and read back."""
     for write, read_back in (
         (tool_lists.write_mcp, tool_lists.read_mcp),
         (tool_lists.write_openai_chat, tool_lists.read_openai),
@@ -88,21 +88,21 @@ _RESERVED_FOLDER = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|node_module
 _MAX_FOLDER_BYTES = 200
 
 
-def _folded(name: str) -> str:
+def _fold_case(name: str) -> str:
     return unicodedata.normalize("NFKD", name).casefold()
 
 
 def folder_names(names: list[str]) -> dict[str, str]:
     """Map skill names to folder names.
 
-    A name is kept if every file system accepts it and can tell it from the others. Any other gets a hash.
+    A name that is valid and unique on every file system is used as it is. Other names get a hash suffix.
     """
-    uses = Counter(map(_folded, names))
+    counts = Counter(map(_fold_case, names))
     folders = {}
     for name in names:
-        safe = re.sub(r"[^\w.-]|^[.-]|\.$", "_", name).encode()[:_MAX_FOLDER_BYTES].decode(errors="ignore")
-        if safe != name or uses[_folded(name)] > 1 or _RESERVED_FOLDER.fullmatch(name):
-            # No name that is kept contains a `+`, so this cannot collide with one.
-            safe = f"{safe.replace('.', '_')}+{hashlib.sha256(name.encode()).hexdigest()[:10]}"
-        folders[name] = safe
+        folder = re.sub(r"[^\w.-]|^[.-]|\.$", "_", name).encode()[:_MAX_FOLDER_BYTES].decode(errors="ignore")
+        if folder != name or counts[_fold_case(name)] > 1 or _RESERVED_FOLDER.fullmatch(name):
+            # Names that are used as they are never contain a `+`, so this folder cannot collide with them.
+            folder = f"{folder.replace('.', '_')}+{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+        folders[name] = folder
     return folders

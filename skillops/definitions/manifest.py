@@ -19,13 +19,13 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     risk: str = Risk.UNRATED.value
     parameters: dict[str, Any] | None = None  # JSON Schema
     result_schema: dict[str, Any] | None = None
-    result_version: str = ""
+    result_version: str = ""  # the version of `result_schema`
     endpoint: str = ""
-    method: str = ""
+    method: str = ""  # the endpoint's method, such as POST
     timeout_ms: int | None = None
     idempotency: Idempotency | None = None
     retry_on_timeout: bool | None = None
-    depends_on: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()  # the skills that this skill calls
     aliases: dict[str, dict[str, Any]] = {}  # for each parameter, other spellings of its enum's values
     instructions: str = ""  # the body of a SKILL.md
     hints: dict[str, Any] = {}  # MCP's annotations
@@ -37,11 +37,11 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Details(msgspec.Struct, frozen=True, kw_only=True):
-    """Facts about a skill that do not affect its behaviour, so need no new version. None means not given."""
+    """Facts about a skill that can change without a new version. None means that a field was not given."""
 
     display_name: str | None = None
     owner: str | None = None
-    systems: list[str] | None = None
+    systems: list[str] | None = None  # the backend systems that the skill uses
     launch_date: date | None = None
 
 
@@ -54,5 +54,5 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @property
     def version(self) -> str:
-        """The declared version, or else one derived from the content."""
+        """The declared version label, or else the start of the content's digest."""
         return self.declared_version or self.behaviour.digest[:12]

@@ -18,6 +18,6 @@ def validate(name: str, field: str) -> str:
     name = name.strip()
     if not is_valid(name):
         message = _("%(field)s must be 1 to %(most)d printable characters without a slash, not %(name)r.")
-        words = {"field": field, "most": MAX_LENGTH, "name": name[: MAX_LENGTH + 1]}
-        raise InvalidRequest(message % words, field=field)
+        placeholders = {"field": field, "most": MAX_LENGTH, "name": name[: MAX_LENGTH + 1]}
+        raise InvalidRequest(message % placeholders, field=field)
     return name

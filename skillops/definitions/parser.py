@@ -54,9 +54,9 @@ KEYS = (*_READERS, *KEY_SYNONYMS, "api")
 
 
 def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
-    """Parse a definition. Raises an error that lists every problem.
+    """Parse a definition, or raise an error that lists every problem.
 
-    `name` is the skill that the route names. If `data` has a name too, it must be the same.
+    `name` is the skill's name in the request's URL, if any. A name in `data` must match it.
     """
     problems = ProblemLog()
     with problems.at(source):
@@ -65,63 +65,64 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
             raise InvalidRequest(message)
         field_values.small_mapping(data)
     problems.refuse_if_any()
-    given, unknown = _split_keys(data, problems, source)
-    found: dict[str, Any] = {}
-    for key, (place, value) in given.items():
-        with problems.at(source, place):
-            found[key] = _READERS[key](value)
-    listed = found.pop("aliases", {})
-    if "parameters" in found or "parameters" not in given:
+    raw_fields, extra = _split_keys(data, problems, source)
+    parsed: dict[str, Any] = {}
+    for key, (path, value) in raw_fields.items():
+        with problems.at(source, path):
+            parsed[key] = _READERS[key](value)
+    listed_aliases = parsed.pop("aliases", {})
+    if "parameters" in parsed or "parameters" not in raw_fields:
         with problems.at(source, "aliases"):
-            spellings = _inline_aliases(given.get("parameters", ("", None))[1]) | listed
-            found["aliases"] = schemas.aliases(spellings, found.get("parameters"))
+            spellings = _inline_aliases(raw_fields.get("parameters", ("", None))[1]) | listed_aliases
+            parsed["aliases"] = schemas.aliases(spellings, parsed.get("parameters"))
     with problems.at(source, "name"):
-        if name and found.setdefault("name", names.validate(name, "name")) != name.strip():
-            words = {"body": found["name"], "route": name}
+        if name and parsed.setdefault("name", names.validate(name, "name")) != name.strip():
+            words = {"body": parsed["name"], "route": name}
             raise InvalidRequest(_("The body names %(body)s, but the route names %(route)s.") % words)
-        if not name and "name" not in given:
+        if not name and "name" not in raw_fields:
             raise InvalidRequest(_("A skill needs a name."))
-    found["timeout_ms"], found["extra"] = found.get("timeout"), found.get("extra", {}) | unknown
+    parsed["timeout_ms"], parsed["extra"] = parsed.get("timeout"), parsed.get("extra", {}) | extra
     behaviour, details = (
-        {key: found[key] for key in kind.__struct_fields__ if key in found} for kind in (Behaviour, Details)
+        {key: parsed[key] for key in cls.__struct_fields__ if key in parsed} for cls in (Behaviour, Details)
     )
     if len(msgspec.json.encode(behaviour)) > MAX_BYTES:
         problems.error(source, "", _("A definition may take at most %d MiB.") % (MAX_BYTES >> 20))
     problems.refuse_if_any()
-    version = found.get("version", "")
-    return Manifest(found["name"], Behaviour(**behaviour), Details(**details), version, source)
+    version = parsed.get("version", "")
+    return Manifest(parsed["name"], Behaviour(**behaviour), Details(**details), version, source)
 
 
 def _split_keys(
     data: dict[str, Any], problems: ProblemLog, source: str
 ) -> tuple[dict[str, tuple[str, Any]], dict[str, Any]]:
     """Return the known keys, each with its path as written and its value, and the unknown keys."""
-    given: dict[str, tuple[str, Any]] = {}
-    unknown: dict[str, Any] = {}
+    raw_fields: dict[str, tuple[str, Any]] = {}
+    extra: dict[str, Any] = {}
     entries = [("", str(key), value) for key, value in data.items() if key != "api"]
     if not is_null(data.get("api")):
         with problems.at(source, "api"):
             api = field_values.small_mapping(data["api"])
             entries += [("api.", str(key), value) for key, value in api.items()]
-    for prefix, written, value in entries:
-        key = KEY_SYNONYMS.get(written, written)
-        with problems.at(source, prefix + written):
+    for prefix, spelling, value in entries:
+        key = KEY_SYNONYMS.get(spelling, spelling)
+        with problems.at(source, prefix + spelling):
             if key not in _READERS or (prefix and key in ("name", "version", "description")):
                 field_values.refuse_misspelling(key, _API_KEYS if prefix else KEYS)
-                (unknown.setdefault("api", {}) if prefix else unknown)[written] = to_json_data(value)
+                (extra.setdefault("api", {}) if prefix else extra)[spelling] = to_json_data(value)
             elif is_null(value):
                 continue
-            elif key in given:
-                raise InvalidRequest(_("This is also given as `%s`. Keep one of them.") % given[key][0])
+            elif key in raw_fields:
+                raise InvalidRequest(_("This is also given as `%s`. Keep one of them.") % raw_fields[key][0])
             else:
-                given[key] = prefix + written, value
-    return given, unknown
+                raw_fields[key] = prefix + spelling, value
+    return raw_fields, extra
 
 
 def _inline_aliases(parameters: Any) -> dict[str, Any]:
+    """The aliases that are written inside the parameters' own fields, by parameter name."""
     if isinstance(parameters, list):
-        fields = {field_values.line(item["name"]): item for item in parameters}
+        fields = {field_values.line(field["name"]): field for field in parameters}
     else:
         fields = {} if parameters is None or is_schema(parameters) else parameters
-    given = {name: item.get("aliases") for name, item in fields.items() if isinstance(item, dict)}
-    return {name: spellings for name, spellings in given.items() if not is_null(spellings)}
+    aliases = {name: field.get("aliases") for name, field in fields.items() if isinstance(field, dict)}
+    return {name: spellings for name, spellings in aliases.items() if not is_null(spellings)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from skillops.core.errors import InvalidRequest
 
-MAX_SHOWN = 10
+MAX_SHOWN = 10  # problems in an exception's text
 MAX_ERRORS = 1000  # parsing stops after this many
 
 
@@ -44,12 +44,12 @@ class ProblemLog:
     def at(self, file: str = "", field: str = "") -> Iterator[None]:
         """Log an InvalidRequest from the block as an error in this file and field, and carry on.
 
-        If the error names a field of its own, that is appended to the path.
+        If the error names a nested field, that name is appended to `field`.
         """
         try:
             yield
-        except InvalidDefinitions as invalid:
-            for problem in invalid.problems:
+        except InvalidDefinitions as nested_error:
+            for problem in nested_error.problems:
                 self.error(problem.file or file, _join_path(field, problem.field), problem.message)
         except InvalidRequest as error:
             self.error(file, field if error.field == field else _join_path(field, error.field), str(error))

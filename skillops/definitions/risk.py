@@ -8,7 +8,7 @@ from django.utils.translation import pgettext_lazy
 
 
 class Risk(models.TextChoices):
-    """In rising order. Unrated needs approval like high, but ranks lower, so rating it high is a rise."""
+    """In rising order. Unrated needs approval as high does, but ranks lower so that high counts as a rise."""
 
     LOW = "low", pgettext_lazy("risk", "Low")
     MEDIUM = "medium", pgettext_lazy("risk", "Medium")
@@ -16,7 +16,7 @@ class Risk(models.TextChoices):
     HIGH = "high", pgettext_lazy("risk", "High")
 
 
-RATINGS = (Risk.LOW, Risk.MEDIUM, Risk.HIGH)
+RATINGS = (Risk.LOW, Risk.MEDIUM, Risk.HIGH)  # the levels that a member can choose
 MEANINGS = {
     Risk.LOW: _("Reads nothing sensitive"),
     Risk.MEDIUM: _("Changes data, or sees other people's"),

@@ -1,6 +1,6 @@
 """Lists the changes between two JSON Schemas by path, and marks those that break a caller.
 
-Callers write parameters and read results, so it breaks them to accept less or to return more.
+A change breaks callers if the parameters accept fewer values, or if the result can hold more values.
 """
 
 from dataclasses import dataclass
@@ -17,27 +17,27 @@ from skillops.definitions.schema_keywords import Schema, canonical_json
 Side = Literal["parameters", "result_schema"]
 Kind = Literal["added", "removed", "changed"]
 
-MAX_STEPS = 10_000
+MAX_STEPS = 10_000  # subschemas compared plus changes found, before the comparison gives up
 MAX_DEPTH = 60
-_STRUCTURAL = ("properties", "required", "$defs", "definitions")
+_STRUCTURE_KEYWORDS = ("properties", "required", "$defs", "definitions")
 
 
 @dataclass(frozen=True)
 class SchemaChange:
     side: Side
-    path: str  # such as `items[].sku`; empty for the whole
+    path: str  # such as `items[].sku`; empty for the whole schema
     kind: Kind
     keyword: str  # empty when a whole field is added or removed
     before: Any
     after: Any
     breaking: bool
-    reason: str  # a sentence, for every change
+    reason: str  # a sentence that describes the change, whether or not it is breaking
 
 
 def changes(side: Side, old: Schema | None, new: Schema | None) -> list[SchemaChange]:
-    # An absent schema has no fields, and takes the other's type so that this shows no change.
-    empty = {key: value for key, value in (old or new or {}).items() if key == "type"}
-    comparer = _Comparer(side, old or empty, new or empty)
+    # An absent schema counts as having no fields and the other schema's type, so no change of type is listed.
+    empty_schema = {key: value for key, value in (old or new or {}).items() if key == "type"}
+    comparer = _Comparer(side, old or empty_schema, new or empty_schema)
     comparer.compare(*comparer.roots, "", 0)
     if comparer.gave_up:
         reason = _("The schemas are too large to compare in full, so more may break.")
@@ -51,25 +51,25 @@ class _Comparer:
     def __init__(self, side: Side, old: Schema, new: Schema) -> None:
         self.side, self.roots, self.is_input = side, (old, new), side == "parameters"
         self.changes: list[SchemaChange] = []
-        self.open_pairs: set[tuple[int, int]] = set()
+        self.open_pairs: set[tuple[int, int]] = set()  # ids of the subschemas now being compared
         self.steps, self.gave_up = 0, False
 
     def add(self, *fields: Any) -> None:
         self.changes.append(SchemaChange(self.side, *fields))
 
-    def compare(self, first: Any, second: Any, path: str, depth: int) -> None:
+    def compare(self, raw_old: Any, raw_new: Any, path: str, depth: int) -> None:
         self.steps += 1
         if self.steps + len(self.changes) > MAX_STEPS or depth > MAX_DEPTH:
             self.gave_up = True
             return
-        old, new = normalise(first, self.roots[0]), normalise(second, self.roots[1])
+        old, new = normalise(raw_old, self.roots[0]), normalise(raw_new, self.roots[1])
         # A schema that refers to itself is compared once.
-        pair = id(old.get("properties", first)), id(new.get("properties", second))
+        pair = id(old.get("properties", raw_old)), id(new.get("properties", raw_new))
         if pair in self.open_pairs:
             return
         self.open_pairs.add(pair)
         for keyword in {**old, **new}:
-            if keyword not in _STRUCTURAL:
+            if keyword not in _STRUCTURE_KEYWORDS:
                 self.compare_keyword(keyword, old, new, path, depth + 1)
         self.compare_fields(old, new, path, depth + 1)
         self.open_pairs.remove(pair)
@@ -83,7 +83,7 @@ class _Comparer:
                 self.compare(*pair, path, depth)
         elif canonical_json(before) != canonical_json(after):
             narrows, widens = schema_keywords.effect(keyword, before, after)
-            # Readers ignore fields that they do not know.
+            # Extra properties in a result break nothing, since callers ignore fields that they do not know.
             breaking = narrows if self.is_input else widens and keyword != "additionalProperties"
             reason = self.explain(keyword, before, after, path, breaking)
             self.add(path, "changed", keyword, before, after, breaking, reason)
@@ -94,10 +94,10 @@ class _Comparer:
         if not breaking:
             return _("%(path)s: %(keyword)s changed from %(before)s to %(after)s.") % words
         if keyword == "enum" and isinstance(before, list) and isinstance(after, list):
-            more, fewer = (before, after) if self.is_input else (after, before)
-            kept = set(map(canonical_json, fewer))
-            differing = [value for value in more if canonical_json(value) not in kept]
-            words["values"] = _shorten(differing).strip("[]")
+            wider_enum, narrower_enum = (before, after) if self.is_input else (after, before)
+            narrower_json = set(map(canonical_json, narrower_enum))
+            extra_values = [value for value in wider_enum if canonical_json(value) not in narrower_json]
+            words["values"] = _shorten(extra_values).strip("[]")
             if self.is_input:
                 return _("%(path)s no longer accepts %(values)s.") % words
             return _("%(path)s may now be %(values)s, which callers have not seen.") % words
@@ -149,12 +149,12 @@ def fields_of(schema: Schema) -> tuple[Schema, set[str]]:
     """An object schema's properties, and the names of the required ones."""
     properties, required = schema.get("properties"), schema.get("required")
     names = list(map(str, required)) if isinstance(required, list) else []
-    described = properties if isinstance(properties, dict) else {}
-    return described | {name: {} for name in names if name not in described}, set(names)
+    fields = properties if isinstance(properties, dict) else {}
+    return fields | {name: {} for name in names if name not in fields}, set(names)
 
 
 def _pair_branches(before: Any, after: Any) -> list[tuple[Any, Any]]:
-    """Pair the branches of an `anyOf` or the like, unchanged ones first. Empty if their number differs."""
+    """Pair the branches of an `anyOf` or the like, equal branches first. Empty if the counts differ."""
     if not (isinstance(before, list) and isinstance(after, list)):
         return []
     old, new = ({canonical_json(branch): branch for branch in side} for side in (before, after))
@@ -175,15 +175,15 @@ def normalise(schema: Any, root: Schema) -> Schema:
             del schema["$ref"]
             schema = target | schema
         elif isinstance(branches, list) and len(branches) == 2 and {"type": "null"} in branches:
-            other = branches[branches[0] == {"type": "null"}]
+            non_null = branches[branches[0] == {"type": "null"}]
             del schema["anyOf"]
-            schema, nullable = (other if isinstance(other, dict) else {}) | schema, True
+            schema, nullable = (non_null if isinstance(non_null, dict) else {}) | schema, True
         else:
             break
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
-    if nullable and (kind := schema.get("type")):
-        schema["type"] = [*(kind if isinstance(kind, list) else [kind]), "null"]
+    if nullable and (json_type := schema.get("type")):
+        schema["type"] = [*(json_type if isinstance(json_type, list) else [json_type]), "null"]
     return schema
 
 

@@ -8,24 +8,24 @@ import msgspec
 Schema = dict[str, Any]
 
 TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
-BRANCHES = ("anyOf", "oneOf", "allOf")
-# With the bound that applies when the keyword is absent.
+BRANCHES = ("anyOf", "oneOf", "allOf")  # the keywords that hold a list of subschemas
+# Each keyword that sets a lower bound, with the bound that applies when the keyword is absent.
 _LOWER_BOUNDS = {"minimum": -math.inf, "exclusiveMinimum": -math.inf, "minLength": 0, "minItems": 0}
 _LOWER_BOUNDS |= {"minProperties": 0, "minContains": 1}
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")
-# Two values of these cannot be ranked, so a change counts as both narrowing and widening.
+# These keywords' values cannot be ranked by strictness, so a change counts as both narrowing and widening.
 _UNORDERED = {"pattern", "format", "not", "if", "then", "else", "contains", "propertyNames", "$ref", "items"}
 _UNORDERED |= {"dependencies", "dependentRequired", "dependentSchemas", "patternProperties", "prefixItems"}
 _UNORDERED |= {"additionalItems", "unevaluatedItems", "unevaluatedProperties", "multipleOf", *BRANCHES}
 
 
 class Effect(NamedTuple):
-    narrows: bool = False
-    widens: bool = False
+    narrows: bool = False  # some values that were valid no longer are
+    widens: bool = False  # some values that were invalid are now valid
 
 
 def canonical_json(value: Any) -> bytes:
-    """Encode a value for comparison as JSON. Python's `==` takes `true` for 1; here only 1.0 equals 1."""
+    """Encode a value for comparing by JSON's rules: 1.0 equals 1, but unlike in Python, `true` does not."""
     is_whole = isinstance(value, float) and value.is_integer()
     return msgspec.json.encode(int(value) if is_whole else value, order="sorted")
 
@@ -41,17 +41,17 @@ def effect(keyword: str, old: Any, new: Any) -> Effect:
         # Draft 4's `exclusiveMinimum: true` is a switch, not a bound.
         if isinstance(old, bool) or isinstance(new, bool):
             return Effect(new is True, old is True)
-        absent = _LOWER_BOUNDS.get(keyword, math.inf)
-        before, after = (value if _is_number(value) else absent for value in (old, new))
+        default = _LOWER_BOUNDS.get(keyword, math.inf)
+        before, after = (value if _is_number(value) else default for value in (old, new))
         rises, falls = after > before, after < before
         return Effect(rises, falls) if keyword in _LOWER_BOUNDS else Effect(falls, rises)
     if keyword == "multipleOf" and _is_number(old) and _is_number(new) and old and new:
         return Effect(bool(old % new), bool(new % old))
     if keyword in ("uniqueItems", "nullable"):
-        gained, lost = bool(new) and not old, bool(old) and not new
-        return Effect(gained, lost) if keyword == "uniqueItems" else Effect(lost, gained)
+        turned_on, turned_off = bool(new) and not old, bool(old) and not new
+        return Effect(turned_on, turned_off) if keyword == "uniqueItems" else Effect(turned_off, turned_on)
     if keyword == "additionalProperties":
-        # From strictest to loosest: no other properties, those that fit a schema, any.
+        # From strictest to loosest: 0 allows no extra properties, 1 those that fit a schema, and 2 any.
         before, after = (
             0 if value is False else 2 if value in (None, True, {}) else 1 for value in (old, new)
         )

@@ -9,7 +9,7 @@ from skillops.definitions import schema_diff
 from skillops.definitions.schema_keywords import BRANCHES, Schema
 
 MAX_ROWS = 300
-_IN_COLUMNS = ("type", "description", "title", "properties", "required", "items", "$defs", "definitions")
+_NOT_RULES = ("type", "description", "title", "properties", "required", "items", "$defs", "definitions")
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Row:
     type: str
     required: bool
     description: str
-    rules: Schema  # every other keyword
+    rules: Schema  # the keywords without a column of their own, such as `minimum` and `enum`
 
 
 def rows(schema: Schema) -> tuple[list[Row], bool]:
@@ -28,29 +28,29 @@ def rows(schema: Schema) -> tuple[list[Row], bool]:
 
 
 def _walk(schema: Any, root: Schema, path: str, ancestors: tuple[int, ...]) -> Iterator[Row]:
-    normalised = schema_diff.normalise(schema, root)
-    identity = id(normalised.get("properties", schema))
-    if identity in ancestors or len(ancestors) > schema_diff.MAX_DEPTH:  # it refers to itself
+    node = schema_diff.normalise(schema, root)
+    node_id = id(node.get("properties", schema))
+    if node_id in ancestors or len(ancestors) > schema_diff.MAX_DEPTH:  # a recursive schema
         return
-    ancestors = (*ancestors, identity)
-    fields, required = schema_diff.fields_of(normalised)
+    ancestors = (*ancestors, node_id)
+    fields, required = schema_diff.fields_of(node)
     for name, field in fields.items():
         field_path = schema_diff.join_path(path, name)
         yield _row(field_path, schema_diff.normalise(field, root), root, name in required)
         yield from _walk(field, root, field_path, ancestors)
-    if isinstance(items := normalised.get("items"), dict):
-        item = _row(f"{path}[]", schema_diff.normalise(items, root), root, False)
-        if item.description or item.rules:
-            yield item
-        yield from _walk(items, root, item.path, ancestors)
+    if isinstance(items := node.get("items"), dict):
+        item_row = _row(f"{path}[]", schema_diff.normalise(items, root), root, False)
+        if item_row.description or item_row.rules:
+            yield item_row
+        yield from _walk(items, root, item_row.path, ancestors)
 
 
 def _row(path: str, schema: Schema, root: Schema, required: bool) -> Row:
-    kind = _type(schema, root)
-    if kind == "array" and (item := _type(schema_diff.normalise(schema.get("items"), root), root)):
-        kind = f"({item})[]" if "|" in item else f"{item}[]"
-    rules = {keyword: value for keyword, value in schema.items() if keyword not in _IN_COLUMNS}
-    return Row(path, kind, required, str(schema.get("description") or ""), rules)
+    type_name = _type(schema, root)
+    if type_name == "array" and (item_type := _type(schema_diff.normalise(schema.get("items"), root), root)):
+        type_name = f"({item_type})[]" if "|" in item_type else f"{item_type}[]"
+    rules = {keyword: value for keyword, value in schema.items() if keyword not in _NOT_RULES}
+    return Row(path, type_name, required, str(schema.get("description") or ""), rules)
 
 
 def _type(schema: Schema, root: Schema) -> str:

@@ -19,7 +19,7 @@ _FIELD_KEYS = ("name", "type", "required", "description", "enum", "default", "it
 
 def read(value: Any) -> Schema:
     """Read a JSON Schema, a list of fields, or a mapping of fields by name."""
-    yaml_json.to_json_data(value)  # bounds the depth
+    yaml_json.to_json_data(value)  # called only to refuse a value that is nested too deeply
     return validate(value if is_schema(value) else _object_schema(value))
 
 
@@ -47,7 +47,7 @@ def validate(value: Any) -> Schema:
 
 def resolve_scalars(schema: Any) -> Schema:
     """Give unquoted YAML values the meaning that their schema's type asks for: `1.10` may be a string."""
-    yaml_json.to_json_data(schema)
+    yaml_json.to_json_data(schema)  # called only to refuse a value that is nested too deeply
     return yaml_json.to_json_data(_resolve_by_type(schema))
 
 
@@ -56,7 +56,7 @@ def _resolve_by_type(node: Any) -> Any:
         return [_resolve_by_type(item) for item in node]
     if not isinstance(node, dict):
         return node
-    json_type, resolved = node.get("type"), {}
+    json_type, schema = node.get("type"), {}
     for key, value in node.items():
         if key in skill_yaml_rules.VALUE_KEYWORDS and isinstance(json_type, str):
             is_list = isinstance(value, list)
@@ -65,42 +65,42 @@ def _resolve_by_type(node: Any) -> Any:
             value = [str(name) if isinstance(name, Unquoted) else name for name in value]
         elif key in skill_yaml_rules.TEXT_KEYWORDS:
             value = resolve(value, "string")
-        resolved[key] = _resolve_by_type(value)
-    return resolved
+        schema[key] = _resolve_by_type(value)
+    return schema
 
 
 def _object_schema(fields: Any) -> Schema:
     if isinstance(fields, dict):
-        listed = [
+        fields_with_paths = [
             (name, {**(field if isinstance(field, dict) else {"type": field}), "name": name})
             for name, field in fields.items()
         ]
     elif isinstance(fields, list):
-        listed = [(f"[{index}]", field) for index, field in enumerate(fields)]
+        fields_with_paths = [(f"[{index}]", field) for index, field in enumerate(fields)]
     else:
         raise InvalidRequest(_("This must be a list of fields, or a JSON Schema."))
-    if len(listed) > MAX_FIELDS:
+    if len(fields_with_paths) > MAX_FIELDS:
         raise InvalidRequest(_("A list may have at most %d fields.") % MAX_FIELDS)
     problems, properties, required = ProblemLog(), dict[str, Schema](), []
-    for place, field in listed:
-        with problems.at(field=place):
-            given = dict(field_values.mapping(field))
-            name = "" if is_null(given.get("name")) else field_values.line(given["name"])
+    for path, field in fields_with_paths:
+        with problems.at(field=path):
+            keywords = dict(field_values.mapping(field))
+            name = "" if is_null(keywords.get("name")) else field_values.line(keywords["name"])
             if not name or name in properties:
                 raise InvalidRequest(_("Each field needs a name of its own."), field="name")
             properties[name] = {}
-            # A list under `required` is JSON Schema's, about the field's own properties.
-            if not is_null(given.get("required")) and not isinstance(given["required"], list):
-                with problems.at(field=f"{place}.required"):
-                    required += [name] if field_values.flag(given.pop("required")) else []
-            properties[name] = _field_schema(given)
+            # `required` is a flag, unless it is a list: then it names the field's required properties.
+            if not is_null(keywords.get("required")) and not isinstance(keywords["required"], list):
+                with problems.at(field=f"{path}.required"):
+                    required += [name] if field_values.flag(keywords.pop("required")) else []
+            properties[name] = _field_schema(keywords)
     problems.refuse_if_any()
     return {"type": "object", "properties": properties, **({"required": required} if required else {})}
 
 
-def _field_schema(given: dict[str, Any]) -> Schema:
+def _field_schema(keywords: dict[str, Any]) -> Schema:
     problems, schema = ProblemLog(), dict[str, Any]()
-    for key, value in field_values.small_mapping(given).items():
+    for key, value in field_values.small_mapping(keywords).items():
         if is_null(value) and key not in (*_FIELD_KEYS, "const"):
             # In `{...}`, YAML reads `required:true`, and any words after a comma, as a key without a value.
             message = _("This key has no value. Put a space after `:`, and quote text with commas.")
@@ -109,11 +109,11 @@ def _field_schema(given: dict[str, Any]) -> Schema:
             continue
         with problems.at(field=key):
             if key == "type" and isinstance(value, str):
-                word = value.strip().lower()
-                schema[key] = skill_yaml_rules.TYPE_SYNONYMS.get(word, word)
+                type_name = value.strip().lower()
+                schema[key] = skill_yaml_rules.TYPE_SYNONYMS.get(type_name, type_name)
             elif key == "items" and isinstance(value, str | dict):
                 schema[key] = _field_schema(value if isinstance(value, dict) else {"type": value})
-            elif key == "properties" and (isinstance(value, list) or "required" not in given):
+            elif key == "properties" and (isinstance(value, list) or "required" not in keywords):
                 schema |= {name: part for name, part in _object_schema(value).items() if name != "type"}
             else:
                 if key not in (*_FIELD_KEYS, "minProperties", "maxProperties"):
@@ -123,20 +123,20 @@ def _field_schema(given: dict[str, Any]) -> Schema:
     return schema
 
 
-def aliases(given: Any, parameters: Schema | None) -> dict[str, dict[str, Any]]:
+def aliases(raw_aliases: Any, parameters: Schema | None) -> dict[str, dict[str, Any]]:
     """Read the aliases: for each parameter, a mapping from another spelling to a value of its enum."""
-    problems, found = ProblemLog(), dict[str, dict[str, Any]]()
+    problems, by_parameter = ProblemLog(), dict[str, dict[str, Any]]()
     properties = (parameters or {}).get("properties", {})
-    for name, spellings in field_values.mapping(given).items():
+    for name, spellings in field_values.mapping(raw_aliases).items():
         with problems.at(field=name):
             if not isinstance(properties.get(name), dict):
                 raise InvalidRequest(_("There is no such parameter."))
-            found[name] = {
+            by_parameter[name] = {
                 alias: _alias_target(alias, value, properties[name].get("enum"))
                 for alias, value in field_values.mapping(spellings).items()
             }
     problems.refuse_if_any()
-    return found
+    return by_parameter
 
 
 def _alias_target(alias: str, value: Any, enum: list[Any] | None) -> Any:

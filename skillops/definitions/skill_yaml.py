@@ -1,6 +1,6 @@
 """Reads and writes `NAME/skill.yaml`, which can hold every field of a definition, and `NAME/SKILL.md`.
 
-The latter is Agent Skills' format: front matter with skill.yaml's keys, and then the instructions.
+SKILL.md is Agent Skills' format: front matter with skill.yaml's keys, and then the instructions.
 """
 
 import re
@@ -18,7 +18,7 @@ from skillops.definitions.schema_keywords import canonical_json
 
 FILE = "skill.yaml"
 MARKDOWN_FILE = "SKILL.md"
-PROBABLY_SECONDS_UP_TO = 60  # a timeout of so few milliseconds gets a warning
+PROBABLY_SECONDS_UP_TO = 60  # a timeout of up to this many milliseconds was probably meant as seconds
 # Keys that only the SDK reads. The server stores them like unknown keys, but without a warning.
 RUNTIME_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
 _FENCE = re.compile(r"^---[ \t]*$", re.M)
@@ -26,9 +26,9 @@ _FENCE = re.compile(r"^---[ \t]*$", re.M)
 
 def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
     manifest = parser.manifest(_with_folder_name(path, data), source=path)
-    if unknown := [key[:80] for key in data if key not in (*parser.KEYS, *RUNTIME_KEYS)]:
+    if unknown_keys := [key[:80] for key in data if key not in (*parser.KEYS, *RUNTIME_KEYS)]:
         message = _("SkillOps keeps this with the version, but does not read it.")
-        problems.warn(path, ", ".join(unknown), message)
+        problems.warn(path, ", ".join(unknown_keys), message)
     if 0 < (timeout := manifest.behaviour.timeout_ms or 0) <= PROBABLY_SECONDS_UP_TO:
         message = _("This is %(n)d milliseconds. For seconds, write %(n)ds.")
         problems.warn(path, "timeout", message % {"n": timeout})
@@ -36,7 +36,7 @@ def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
 
 
 def _with_folder_name(path: str, data: Any) -> Any:
-    """Use the folder's name as the skill's, unless the file gives one."""
+    """Use the folder's name as the skill's, unless the file gives a name."""
     file = PurePosixPath(path)
     if isinstance(data, dict) and data and file.stem.lower() == "skill" and file.parent.name:
         return {"name": file.parent.name} | data
@@ -55,26 +55,26 @@ def _to_mapping(manifest: Manifest) -> dict[str, Any]:
     if manifest.version != manifest.behaviour.digest[:12]:
         head["version"] = manifest.version
     api = {key: fields.pop(key) for key in ("endpoint", "method", "parameters") if key in fields}
-    rest = {"timeout" if key == "timeout_ms" else key: value for key, value in fields.items()}
-    return head | ({"api": api} if api else {}) | rest
+    other_fields = {"timeout" if key == "timeout_ms" else key: value for key, value in fields.items()}
+    return head | ({"api": api} if api else {}) | other_fields
 
 
 def _dump(data: dict[str, Any]) -> str:
-    """Write YAML that reads back the same: a number as a string parameter's default needs a type tag."""
-    text = yaml_json.to_yaml(data)
+    """Write YAML, with type tags only if it would otherwise read back differently."""
+    text = yaml_json.to_yaml(data)  # untagged, a string parameter's default of 5 would read back as "5"
     original, reread = (
         [document.get("api", {}).get("parameters"), document.get("result_schema")]
         for document in (data, yaml_json.from_yaml(text))
     )
-    same = canonical_json(original) == canonical_json(list(map(schemas.resolve_scalars, reread)))
-    return text if same else yaml_json.to_yaml(data, tagged=True)
+    is_unchanged = canonical_json(original) == canonical_json(list(map(schemas.resolve_scalars, reread)))
+    return text if is_unchanged else yaml_json.to_yaml(data, tagged=True)
 
 
 def read_markdown(path: str, text: str, budget: yaml_json.SizeBudget | None = None) -> Manifest:
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
-    # Include the blank lines above it, so that errors count lines from the top of the file.
+    # Include the blank lines above the front matter, so that errors count lines from the top of the file.
     data = _with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], budget))
     if isinstance(data, dict):
         if parts[2].strip():
@@ -102,12 +102,12 @@ def write_markdown(manifest: Manifest) -> str:
         data["version"] = manifest.version
     for key, value in extra.items():
         # Agents look for keys like `allowed-tools` at the top, so nest only those that would not read back.
-        is_odd_metadata = key == "metadata" and not _is_text(value)
-        must_nest = is_odd_metadata or field_values.likely_misspelling(key, parser.KEYS)
+        has_non_text = key == "metadata" and not _holds_only_text(value)
+        must_nest = has_non_text or field_values.likely_misspelling(key, parser.KEYS)
         (data.setdefault("extra", {}) if must_nest else data)[key] = value
     return f"---\n{_dump(data)}---\n" + (f"\n{body}\n" if body else "")
 
 
-def _is_text(metadata: object) -> bool:
-    """Whether reading it back, which makes text of its numbers and flags, would leave it unchanged."""
-    return isinstance(metadata, dict) and all(isinstance(one, str | dict | list) for one in metadata.values())
+def _holds_only_text(metadata: object) -> bool:
+    """Whether the metadata has no numbers, flags or nulls. Reading front matter turns those into text."""
+    return isinstance(metadata, dict) and all(isinstance(v, str | dict | list) for v in metadata.values())

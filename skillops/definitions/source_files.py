@@ -16,8 +16,7 @@ from skillops.definitions import formats, yaml_json
 from skillops.definitions.manifest import Details, Manifest
 from skillops.definitions.problems import ProblemLog
 
-# A push is one transaction, and other changes to the project wait for it.
-MAX_DEFINITIONS = 1000
+MAX_DEFINITIONS = 1000  # a push is one transaction, and other changes to the project wait for it
 MAX_FILES = 2000
 MAX_FILE_BYTES = 4 * 2**20
 MAX_BYTES = 16 * 2**20
@@ -48,61 +47,62 @@ def too_large_error() -> TooLarge:
 
 def parse(files: Iterable[SourceFile], problems: ProblemLog) -> dict[str, list[Manifest]]:
     """Return each skill's versions, oldest first. The order of the files makes no difference."""
-    readable = sorted((file for file in files if formats.is_readable(file.path)), key=lambda file: file.path)
-    check_sizes([(file.path, len(file.content)) for file in readable])
+    supported = [file for file in files if formats.is_supported_file(file.path)]
+    supported.sort(key=lambda file: file.path)
+    check_sizes([(file.path, len(file.content)) for file in supported])
     by_version, count = defaultdict[str, dict[str, Manifest]](dict), 0
     by_name = defaultdict[str, list[Manifest]](list)
     budget = yaml_json.SizeBudget()
-    for file in readable:
+    for file in supported:
         for manifest in formats.read(file.path, file.content, problems, budget):
             if (count := count + 1) > MAX_DEFINITIONS:
                 raise too_large_error()
             if manifest is None:
                 continue
             by_name[manifest.name].append(manifest)
-            first = by_version[manifest.name].setdefault(manifest.version, manifest)
-            if first.behaviour.digest != manifest.behaviour.digest:
-                words = {"skill": first.name, "version": first.version, "file": first.source}
+            namesake = by_version[manifest.name].setdefault(manifest.version, manifest)
+            if namesake.behaviour.digest != manifest.behaviour.digest:
+                words = {"skill": namesake.name, "version": namesake.version, "file": namesake.source}
                 message = _("%(file)s defines %(skill)s %(version)s differently. Give one a new version.")
                 problems.error(file.path, "version", message % words)
     if not by_version and not problems.errors:
         problems.errors += problems.warnings
         message = _("No definition was found. Push skill.yaml, SKILL.md or tool lists in .json.")
         problems.error("", "", message)
-    return {name: _sorted(by_version[name], by_name[name], problems) for name in sorted(by_name)}
+    return {name: _in_order(by_version[name], by_name[name], problems) for name in sorted(by_name)}
 
 
-def _sorted(distinct: dict[str, Manifest], manifests: list[Manifest], problems: ProblemLog) -> list[Manifest]:
-    """Sort one skill's distinct versions. `manifests` also has the repeats, whose details count too."""
-    versions = sorted(distinct.values(), key=_version_sort_key)
+def _in_order(unique: dict[str, Manifest], manifests: list[Manifest], problems: ProblemLog) -> list[Manifest]:
+    """Sort one skill's versions, and give each the details merged from all `manifests`, even repeats."""
+    versions = sorted(unique.values(), key=_version_sort_key)
     # Several declared versions are normal. Without declared versions, two tools may share a name by accident.
     if len(versions) > 1 and not all(manifest.declared_version for manifest in versions):
         words = {"skill": versions[0].name, "files": ", ".join(manifest.source for manifest in versions)}
         problems.warn("", "", _("%(skill)s has a different version in each of: %(files)s.") % words)
-    # Give all the same details, or each push would change them back and forth.
-    given: dict[str, Any] = {}
+    # If the versions' details differed, each push would change the skill's details back and forth.
+    details: dict[str, Any] = {}
     for manifest in sorted(manifests, key=_version_sort_key):
-        given |= {key: value for key, value in asdict(manifest.details).items() if value is not None}
-    return [replace(manifest, details=Details(**given)) for manifest in versions]
+        details |= {key: value for key, value in asdict(manifest.details).items() if value is not None}
+    return [replace(manifest, details=Details(**details)) for manifest in versions]
 
 
 def _version_sort_key(manifest: Manifest) -> list[str | int]:
-    """1.10 comes after 1.9, and 2.0 after 2.0-rc1. Derived versions keep the order of their files."""
+    """1.10 comes after 1.9, and 2.0 after 2.0-rc1. Unlabelled versions keep the order of their files."""
     if not manifest.declared_version:
         return []
     parts = re.split(r"([0-9]+)", manifest.declared_version)
-    # \0 and \1 make a `-` sort before the end of a label, and that before any other text.
+    # \0 and \1 make a `-` sort before the end of a label, and the end before any other text.
     return [int(part) if index % 2 else part.replace("-", "\0") or "\1" for index, part in enumerate(parts)]
 
 
 def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
-    """Read the definitions at these paths. Also return the YAML files in folders that were skipped."""
+    """Read the definitions at these paths. Also return the YAML files that were skipped for their names."""
     by_real_path: dict[Path, Path] = {}
     skipped = []
     try:
         for path in paths:
             path.stat()
-            if not path.is_dir() and not formats.is_readable(path.name):
+            if not path.is_dir() and not formats.is_supported_file(path.name):
                 message = f"{path} is not a definition: give a folder, SKILL.md, or a .yaml or .json file"
                 raise InvalidRequest(message)
             for file in _walk(path, set()) if path.is_dir() else [path]:
@@ -122,13 +122,14 @@ def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Yield the definitions below a folder. Other files in a skill's own folder are its material."""
+    """Yield the supported files below a folder. In a skill's folder, yield only skill files, not assets."""
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
     entries = sorted(path for path in folder.iterdir() if path.name[0] != "." and path.name != "node_modules")
-    is_skill = any(entry.name.lower() in formats.SKILL_FILES for entry in entries)
+    is_skill_folder = any(entry.name.lower() in formats.SKILL_FILES for entry in entries)
     for entry in entries:
         for file in _walk(entry, visited) if entry.is_dir() else [entry]:
-            if file.name.lower() in formats.SKILL_FILES or (not is_skill and formats.is_readable(file.name)):
+            is_skill_file = file.name.lower() in formats.SKILL_FILES
+            if is_skill_file or (not is_skill_folder and formats.is_supported_file(file.name)):
                 yield file

@@ -12,16 +12,16 @@ from skillops.definitions.problems import InvalidDefinitions, ProblemLog
 from skillops.definitions.risk import Risk
 from skillops.definitions.skill_yaml_rules import is_schema
 
-Entry = dict[str, Any]
+Entry = dict[str, Any]  # one tool in a tool list
 
 NO_PARAMETERS = {"type": "object", "properties": {}}
-# No tool list has a version or a risk, but a team may add them to its own.
+# No provider's format has a version or a risk, but a team may add those keys to its own files.
 _SHARED_KEYS = {key: key for key in ("name", "description", "version", "risk")}
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
 
-def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **known: Any) -> Manifest:
-    """Parse one tool. `keys` maps the format's keys to those of skill.yaml, and errors use the format's."""
+def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **derived: Any) -> Manifest:
+    """Parse one tool. `keys` maps the format's keys to skill.yaml's. `derived` adds skill.yaml keys."""
     keys, problems, data, extra = {**_SHARED_KEYS, **keys}, ProblemLog(), {}, {}
     has_schema = any(key in entry for key in _SCHEMA_KEYS)
     for key, value in field_values.small_mapping(entry).items():
@@ -34,10 +34,10 @@ def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **known: Any
             else:
                 data[keys[key]] = value
     try:
-        manifest = parser.manifest({**known, **data, "extra": extra}, source=source)
-    except InvalidDefinitions as invalid:
+        manifest = parser.manifest({**derived, **data, "extra": extra}, source=source)
+    except InvalidDefinitions as error:
         format_keys = {yaml_key: format_key for format_key, yaml_key in keys.items()}
-        for problem in invalid.problems:
+        for problem in error.problems:
             head, dot, rest = problem.field.partition(".")
             problems.error(source, format_keys.get(head, head) + dot + rest, problem.message)
     problems.refuse_if_any()
@@ -69,8 +69,8 @@ def read_openai(entry: Entry, source: str) -> Manifest:
     """Chat Completions nests the tool under `function`, and Responses does not."""
     problems = ProblemLog()
     with problems.at(source, "function" if "function" in entry else ""):
-        outer = {key: value for key, value in entry.items() if key not in ("type", "function")}
-        function = outer | field_values.mapping(entry.get("function", {}))
+        outer_fields = {key: value for key, value in entry.items() if key not in ("type", "function")}
+        function = outer_fields | field_values.mapping(entry.get("function", {}))
         manifest = _read_entry(function, source, {"parameters": "parameters"})
     problems.refuse_if_any()
     return manifest
@@ -86,7 +86,7 @@ def write_openai_responses(manifest: Manifest) -> Entry:
 
 _MCP_KEYS = {"inputSchema": "parameters", "outputSchema": "result_schema", "annotations": "hints"}
 _MCP_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-_IDEMPOTENCY_HINTS = {"read_only": "readOnlyHint", "idempotent": "idempotentHint"}  # the stronger first
+_IDEMPOTENCY_HINTS = {"read_only": "readOnlyHint", "idempotent": "idempotentHint"}  # strongest first
 
 
 def read_mcp(entry: Entry, source: str) -> Manifest:
@@ -99,25 +99,25 @@ def read_mcp(entry: Entry, source: str) -> Manifest:
     # A title changes no behaviour, so it makes no new version.
     title = entry.get("title") or hints.get("title") or None
     entry = entry | {"title": title, "annotations": {key: hints[key] for key in hints if key != "title"}}
-    policy = next((level for level, hint in _IDEMPOTENCY_HINTS.items() if hints.get(hint)), None)
-    return _read_entry(entry, source, _MCP_KEYS | {"title": "display_name"}, idempotency=policy)
+    idempotency = next((level for level, hint in _IDEMPOTENCY_HINTS.items() if hints.get(hint)), None)
+    return _read_entry(entry, source, _MCP_KEYS | {"title": "display_name"}, idempotency=idempotency)
 
 
 def write_mcp(manifest: Manifest) -> Entry:
-    behaviour, result = manifest.behaviour, manifest.behaviour.result_schema
+    behaviour, schema = manifest.behaviour, manifest.behaviour.result_schema
     hint = _IDEMPOTENCY_HINTS.get(behaviour.idempotency or "")
-    optional: dict[str, Any] = {
+    optional_fields: dict[str, Any] = {
         "title": manifest.details.display_name,
         # Clients of the protocol's 2025 revisions refuse an output schema of any other type.
-        "outputSchema": result if result and result.get("type") == "object" else None,
+        "outputSchema": schema if schema and schema.get("type") == "object" else None,
         "annotations": behaviour.hints or ({hint: True} if hint else None),
     }
     entry = _write_entry(manifest, "inputSchema", ("execution", "icons", "_meta"))
-    return entry | {key: value for key, value in optional.items() if value}
+    return entry | {key: value for key, value in optional_fields.items() if value}
 
 
 def suggested_risk(behaviour: Behaviour) -> tuple[str, str] | None:
-    """A risk level and its reason, from MCP's hints. MCP takes a tool to be destructive unless told not."""
+    """A risk level and its reason, from MCP's hints. In MCP, a tool is destructive by default."""
     hints = behaviour.hints
     if all(hints.get(key) is None for key in _MCP_HINTS):
         return None
@@ -142,18 +142,18 @@ _READER_BY_KEY: dict[str, Reader] = {
 
 
 def read(path: str, data: Any, problems: ProblemLog) -> Iterator[Manifest | None]:
-    """Yield the tools of a JSON file, and None for each that is wrong or skipped."""
+    """Yield the tools of a JSON file, and None for each tool that is wrong or skipped."""
     list_path, entries = _find_entries(path, data, problems)
     for index, entry in enumerate(entries):
         name, manifest = _tool_name(entry), None
         field = f"{list_path}[{name or index}]"
         with problems.at(path, field):
-            kind = field_values.mapping(entry).get("type")
-            if _detect_reader(entry) or kind in (None, "function"):
+            tool_type = field_values.mapping(entry).get("type")
+            if _detect_reader(entry) or tool_type in (None, "function"):
                 manifest = (_detect_reader(entry) or read_openai)(entry, path)
             else:
                 message = _("Skipped: a tool of the type %r has no schema.")
-                problems.warn(path, field, message % str(kind)[:80])
+                problems.warn(path, field, message % str(tool_type)[:80])
         yield manifest
 
 

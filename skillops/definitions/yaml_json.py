@@ -1,6 +1,6 @@
 """Reads and writes YAML and JSON within size limits, without changing what people wrote.
 
-An unquoted YAML scalar stays an `Unquoted` until its field is known. `to_json_data` gives the remaining ones
+An unquoted YAML scalar stays an `Unquoted` until its field is known. `to_json_data` gives any that remain
 the meaning that they have in JSON.
 """
 
@@ -32,11 +32,11 @@ class SizeBudget:
     MAX_TOTAL_VALUES = 500_000
 
     def __init__(self) -> None:
-        self.values, self.characters = self.MAX_TOTAL_VALUES, 8 * MAX_CHARACTERS
+        self.values_left, self.characters_left = self.MAX_TOTAL_VALUES, 8 * MAX_CHARACTERS
 
     def spend(self, values: int, characters: int = 0) -> None:
-        self.values, self.characters = self.values - values, self.characters - characters
-        if self.values < 0 or self.characters < 0:
+        self.values_left, self.characters_left = self.values_left - values, self.characters_left - characters
+        if self.values_left < 0 or self.characters_left < 0:
             message = _("The definitions are too large: one request may hold %s values, counting aliases.")
             raise InvalidRequest(message % f"{self.MAX_TOTAL_VALUES:,}")
 
@@ -71,7 +71,7 @@ def to_json_data(value: Any, depth: int = 0) -> Any:
 
 def from_json(text: str, budget: SizeBudget | None = None) -> Any:
     budget = budget or SizeBudget()
-    budget.spend(json_limits.count_values(text, budget.values))
+    budget.spend(json_limits.count_values(text, budget.values_left))
     try:
         data = json.loads(text, parse_float=JsonFloat.parse, object_pairs_hook=_refuse_duplicate_keys)
         json.dumps(data, ensure_ascii=False, allow_nan=False).encode()  # refuses NaN and lone surrogates
@@ -83,10 +83,10 @@ def from_json(text: str, budget: SizeBudget | None = None) -> Any:
 
 
 def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
+    if len(mapping := dict(pairs)) < len(pairs):
         key = Counter(key for key, _value in pairs).most_common(1)[0][0]
         raise InvalidRequest(_("The key %r is given twice in one object.") % key[:80])
-    return found
+    return mapping
 
 
 def _refuse_depth() -> NoReturn:
@@ -96,41 +96,41 @@ def _refuse_depth() -> NoReturn:
 def from_yaml(text: str, budget: SizeBudget | None = None) -> Any:
     builder = _YamlBuilder(yaml.parse(text, yaml.CSafeLoader), budget or SizeBudget())
     try:
-        found = [builder.value(event, 0) for event in builder.events if isinstance(event, yaml.NodeEvent)]
+        roots = [builder.value(event, 0) for event in builder.events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
         raise InvalidRequest(_describe_yaml_error(error, text)) from error
     except yaml.YAMLError as error:
         raise InvalidRequest(_("This is not valid YAML: %s") % " ".join(str(error).split())) from error
-    documents = [document for document in found if not is_null(document)]
+    documents = [document for document in roots if not is_null(document)]
     if len(documents) > 1:
         raise InvalidRequest(_("The file holds several YAML documents. Give each skill a file of its own."))
     return documents[0] if documents else None
 
 
 def _describe_yaml_error(error: yaml.MarkedYAMLError, text: str) -> str:
-    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
+    line_indexes = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
     lines = text.split("\n")
-    for number in marks:
-        line = lines[number] if number < len(lines) else ""
+    for index in line_indexes:
+        line = lines[index] if index < len(lines) else ""
         if re.match(r" *\t", line):
-            return _("Line %d is indented with a tab. YAML needs spaces.") % (number + 1)
+            return _("Line %d is indented with a tab. YAML needs spaces.") % (index + 1)
         if re.match(r"[\s-]*[A-Za-z_]+：", line):
-            return _("Line %d has a full-width colon after its key. YAML needs `: `.") % (number + 1)
+            return _("Line %d has a full-width colon after its key. YAML needs `: `.") % (index + 1)
         if re.match(r"[\s-]*\w+:[\xa0\u3000]|[ -]*[\xa0\u3000]", line):
-            return _("Line %d has a non-breaking or full-width space. YAML needs a plain one.") % (number + 1)
+            return _("Line %d has a non-breaking or full-width space. YAML needs a plain one.") % (index + 1)
     if (error.problem or "").startswith("mapping values"):
         message = _("Line %d has a `: ` that YAML cannot place. Check its indent, or quote the text.")
-        return message % (marks[0] + 1)
-    details = {"line": marks[0] + 1, "problem": " ".join(filter(None, (error.problem, error.context)))}
+        return message % (line_indexes[0] + 1)
+    details = {"line": line_indexes[0] + 1, "problem": " ".join(filter(None, (error.problem, error.context)))}
     return _("Line %(line)d is not valid YAML: %(problem)s.") % details
 
 
 class _YamlBuilder:
-    """Builds values from YAML events. PyYAML's loaders allow any depth, alias and duplicate key."""
+    """Builds values from parser events, as PyYAML's loaders allow any depth, alias and duplicate key."""
 
     def __init__(self, events: Iterator[Any], budget: SizeBudget) -> None:
         self.events, self.budget = events, budget
-        self.anchors: dict[str, tuple[Any, int, int]] = {}
+        self.anchors: dict[str, tuple[Any, int, int]] = {}  # value, count of values, of characters
         self.values = self.characters = 0
 
     def value(self, event: Any, depth: int) -> Any:
@@ -140,41 +140,41 @@ class _YamlBuilder:
             if event.anchor not in self.anchors:
                 message = _("Line %(line)d: *%(alias)s names no finished anchor above it.")
                 raise InvalidRequest(message % {"line": _line(event), "alias": event.anchor})
-            found, values, characters = self.anchors[event.anchor]
+            value, values, characters = self.anchors[event.anchor]
             self.count(values, characters)
-            return found
+            return value
         values, characters = self.values, self.characters
         self.count(1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
-            found = _scalar(event)
+            value = _scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
-            found = [self.value(item, depth + 1) for item in self.members()]
+            value = [self.value(item, depth + 1) for item in self.child_events()]
         else:
-            found = self.mapping(depth + 1)
+            value = self.mapping(depth + 1)
         if event.anchor:
-            self.anchors[event.anchor] = found, self.values - values, self.characters - characters
-        return found
+            self.anchors[event.anchor] = value, self.values - values, self.characters - characters
+        return value
 
-    def members(self) -> Iterator[Any]:
+    def child_events(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
     def mapping(self, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        for event in self.members():
+        explicit: dict[str, Any] = {}
+        merged: dict[str, Any] = {}  # through YAML's merge key, `<<`
+        for event in self.child_events():
             key, value = self.value(event, depth), self.value(next(self.events), depth)
             if not isinstance(key, str):
                 message = _("Line %d: a key must be text. Quote text that starts with `{`.")
                 raise InvalidRequest(message % _line(event))
-            if key in own:
+            if key in explicit:
                 raise InvalidRequest(_("Line %d gives this key a second time.") % _line(event), field=key)
             parts = value if isinstance(value, list) else [value]
             if isinstance(key, Unquoted) and key == "<<" and all(isinstance(part, dict) for part in parts):
                 merged = {name: item for part in reversed(parts) for name, item in part.items()} | merged
             else:
-                own[str(key)] = value
-        return merged | own
+                explicit[str(key)] = value
+        return merged | explicit
 
     def count(self, values: int, characters: int) -> None:
         self.values, self.characters = self.values + values, self.characters + characters

@@ -1,4 +1,7 @@
-"""Assesses a rollout from its evidence. This reads no database, so the simulation can run it too."""
+"""Assesses a rollout from its evidence. This reads no database, so the simulation can run it too.
+
+A *ratio* is a likelihood ratio: the strength of the evidence that the candidate is worse.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,24 +20,24 @@ from skillops.guard.windows import NEARLY_ALL, FailureTests, LimitCheck, Window
 # The newest calls are ignored for this long. Exporters send in batches, so in an outage one version's
 # failures may arrive seconds before the other's.
 GRACE_US = 10 * SECOND
-# A long healthy past would hide a new fault, so recent windows are tested too. They start on a grid.
+# A long healthy past would hide a new fault, so recent windows are tested too, from multiples of GRID_US.
 WINDOW_WIDTHS_US = (10 * MINUTE, HOUR, 6 * HOUR, 2 * DAY, 14 * DAY)
 GRID_US = 5 * MINUTE
 # The chance of blaming an equal version for its faults: in the window that spans the whole rollout, and in
 # all later windows together.
 WHOLE_ROLLOUT_ALPHA = 0.01
 LATER_WINDOWS_ALPHA = 0.005
-# Business failures, latency and cost each need this many times the ratio. That makes 2% for all four tests.
+# Business failures, latency and cost each need this many times the ratio, for 2% false alarms in all.
 SECONDARY_FACTOR = 9
-# A window with this many visits to the candidate is not widened, which bounds the work.
-ENOUGH_VISITS = 50_000
+# A window with this many user-minutes on the candidate is not widened, which bounds the work.
+ENOUGH_USER_MINUTES = 50_000
 
-MIN_FAILED_USERS = 2.5  # three users, who may have had a few successes
-MIN_HEALTHY_USERS = 50
+MIN_FAILED_USERS = 2.5  # in effect three users: a user with some successes counts as less than 1
+MIN_HEALTHY_USERS = 50  # before a candidate can be called healthy
 DOUBT_RATIO = 10  # from this ratio on, a candidate is not called healthy
-# Business failures and cancellations are normal, so it takes this many recent users to cast doubt by them.
+# Business failures and cancellations are normal, so they cast doubt only in a window with this many users.
 MIN_RECENT_USERS = 10
-# Traffic has stopped after a silence of this many of its usual gaps, within these bounds.
+# Traffic has stopped after a silence of QUIET_GAPS average gaps, clamped to QUIET_BOUNDS_US.
 QUIET_GAPS = 5
 QUIET_US = (10 * MINUTE, 6 * HOUR)
 
@@ -46,7 +49,7 @@ class Assessment(models.TextChoices):
     UNGUARDED = "unguarded", _("Unguarded")
 
 
-# The reason for an assessment. `suspect` causes are signs of harm that fall short of proof.
+# The reason for an assessment. Here `suspect` means a sign of harm that falls short of proof.
 Cause = Literal[
     "worse_than_stable", "over_limit", "more_business_failures", "over_business_limit", "too_slow",
     "too_costly", "like_stable", "within_limit", "no_version", "no_traffic", "no_production_traffic",
@@ -74,7 +77,7 @@ class Analysis:
     """The outcome of one check: a cause, which determines the assessment, and its window."""
 
     cause: Cause
-    window: Window | None = None  # the window that shows the problem, else the widest
+    window: Window | None = None  # the window that shows the problem, or else the widest window
 
     @property
     def assessment(self) -> Assessment:
@@ -99,7 +102,7 @@ class Analysis:
 
 
 def analyse(trial: Trial, evidence: Evidence, now_us: int, *, complete: bool = True) -> Analysis:
-    """`complete` is whether the evidence holds every call that was accepted before `now_us`."""
+    """Assess the rollout. `complete` says whether the evidence holds every call accepted before `now_us`."""
     windows = list(_windows(trial, evidence, now_us - GRACE_US))
     for window in reversed(windows):
         if cause := _proven_cause(window):
@@ -129,33 +132,33 @@ def _windows(trial: Trial, evidence: Evidence, end_us: int) -> Iterator[Window]:
                 raise
             return
         yield window
-        if is_whole_rollout or window.candidate.visits >= ENOUGH_VISITS:
+        if is_whole_rollout or window.candidate.user_minutes >= ENOUGH_USER_MINUTES:
             return
 
 
 def _proven_cause(window: Window) -> Cause | None:
     """The cause for which this window proves the candidate worse, if any."""
-    needed = needed_ratio(window.trial, window.start_us)
-    min_without_stable = _min_failed_without_stable(window.trial)
+    needed_evidence = needed_ratio(window.trial, window.start_us)
+    min_failed_alone = _min_failed_without_stable(window.trial)
 
     def exceeds_stable(tests: FailureTests, min_ratio: float) -> bool:
         return tests.concurrent_ratio >= min_ratio and tests.candidate.failed >= MIN_FAILED_USERS
 
     def exceeds_limit(test: LimitTest | None, min_ratio: float) -> bool:
-        return test is not None and test.ratio >= min_ratio and test.counted.failed >= min_without_stable
+        return test is not None and test.ratio >= min_ratio and test.counted.failed >= min_failed_alone
 
-    if exceeds_stable(window.faults, needed):
+    if exceeds_stable(window.faults, needed_evidence):
         return "worse_than_stable"
-    if exceeds_limit(window.faults.limit_test, needed):
+    if exceeds_limit(window.faults.limit_test, needed_evidence):
         return "over_limit"
-    needed *= SECONDARY_FACTOR
-    if window.failures and exceeds_stable(window.failures, needed):
+    needed_evidence *= SECONDARY_FACTOR
+    if window.failures and exceeds_stable(window.failures, needed_evidence):
         return "more_business_failures"
-    if window.failures and exceeds_limit(window.failures.limit_test, needed):
+    if window.failures and exceeds_limit(window.failures.limit_test, needed_evidence):
         return "over_business_limit"
     for measure, check in window.checks.items():
-        min_users = min_without_stable if check.uses_past else MIN_FAILED_USERS
-        if check.proof.ratio >= needed and check.proof.users_over >= min_users:
+        min_users = min_failed_alone if check.uses_past else MIN_FAILED_USERS
+        if check.proof.ratio >= needed_evidence and check.proof.users_over >= min_users:
             return LIMIT_CAUSES[measure].proven
     return None
 
@@ -163,7 +166,7 @@ def _proven_cause(window: Window) -> Cause | None:
 def _min_failed_without_stable(trial: Trial) -> float:
     """How many users must fail when the stable version has no calls to compare.
 
-    It is so many that, in an outage, a call to the stable version would almost surely have come in between.
+    The number is high enough that, in a shared outage, a stable call would almost surely have failed too.
     """
     if trial.has_stable and 0 < trial.share < 1:
         return max(MIN_FAILED_USERS, min(log(0.001) / log(trial.share) - 0.5, 20))
@@ -174,14 +177,14 @@ def _unproven_analysis(trial: Trial, windows: list[Window]) -> Analysis:
     """With no harm proven, find why the candidate cannot be called healthy yet, or that it can."""
     widest = windows[-1]
     latest = next((window for window in windows if window.slices), widest)
-    if not latest.candidate.visits and latest.unversioned.visits > latest.stable.visits:
+    if not latest.candidate.user_minutes and latest.unversioned.user_minutes > latest.stable.user_minutes:
         return Analysis("no_version", widest)
     if trial.paused:
         return Analysis("paused", widest)
-    recent = next((window for window in windows if window.profile.users >= MIN_RECENT_USERS), widest)
+    recent = next((window for window in windows if window.measures.users >= MIN_RECENT_USERS), widest)
     if _is_often_cancelled(recent):
         return Analysis("often_cancelled", recent)
-    if not widest.candidate.visits:
+    if not widest.candidate.user_minutes:
         in_other_environments = widest.evidence.left_out(widest.start_us, widest.end_us).other_environments
         return Analysis("no_production_traffic" if in_other_environments else "no_traffic", widest)
     if _has_stopped(widest):
@@ -200,7 +203,7 @@ def _unproven_analysis(trial: Trial, windows: list[Window]) -> Analysis:
 
 
 def _doubt_about_failures(windows: list[Window]) -> Analysis | None:
-    widest, latest = windows[-1], next(window for window in windows if window.candidate.visits)
+    widest, latest = windows[-1], next(window for window in windows if window.candidate.user_minutes)
     if _is_in_outage(latest):
         return Analysis("outage", widest)
     if _mostly_fails(latest.candidate) or any(window.faults.ratio >= DOUBT_RATIO for window in windows):
@@ -208,13 +211,13 @@ def _doubt_about_failures(windows: list[Window]) -> Analysis | None:
     recent = next((window for window in windows if window.candidate.users >= MIN_RECENT_USERS), widest)
     for window in (widest, recent):
         if failures := window.failures:
-            usual = window.past.with_business() if failures.limit_test else failures.stable
+            stable = window.past.with_business() if failures.limit_test else failures.stable
             rate = failures.candidate.failed / failures.candidate.users
             mostly_fails = _mostly_fails(failures.candidate)
-            if rate >= NEARLY_ALL or (mostly_fails and usual.rate is None):
+            if rate >= NEARLY_ALL or (mostly_fails and stable.rate is None):
                 return Analysis("mostly_failing", window)
             is_over = failures.limit_test is not None and rate > failures.limit_test.limit
-            if is_over or failures.ratio >= DOUBT_RATIO or (mostly_fails and rate > 1.5 * (usual.rate or 0)):
+            if is_over or failures.ratio >= DOUBT_RATIO or (mostly_fails and rate > 1.5 * (stable.rate or 0)):
                 return Analysis("suspect_business", window)
     return None
 
@@ -225,7 +228,7 @@ def _doubt_about_limits(windows: list[Window]) -> Analysis | None:
             if check.status != "over":
                 continue
             # The p95 of a short window is a call or two, so on its own it casts no doubt.
-            is_reliable = check.statistic != "p95" and window.profile.users >= MIN_FAILED_USERS
+            is_reliable = check.statistic != "p95" and window.measures.users >= MIN_FAILED_USERS
             if window is windows[-1] or is_reliable or check.proof.ratio >= DOUBT_RATIO:
                 return Analysis(LIMIT_CAUSES[measure].suspect, window)
     return None
@@ -233,7 +236,7 @@ def _doubt_about_limits(windows: list[Window]) -> Analysis | None:
 
 def _is_often_cancelled(window: Window) -> bool:
     """Whether callers may be giving up on the candidate sooner than its latency limit could show."""
-    candidate = window.profile
+    candidate = window.measures
     if candidate.cancelled < MIN_FAILED_USERS:
         return False
     stable, share = window.checks["latency"].baseline, candidate.cancelled / candidate.users
@@ -243,16 +246,16 @@ def _is_often_cancelled(window: Window) -> bool:
 
 
 def _has_stopped(window: Window) -> bool:
-    called_at = [part.at_us for part in window.slices if part.candidate.visits]
-    usual_gap_us = (called_at[-1] - called_at[0]) / len(called_at)
-    return window.end_us - called_at[-1] > min(max(QUIET_US[0], QUIET_GAPS * usual_gap_us), QUIET_US[1])
+    times_us = [minute.at_us for minute in window.slices if minute.candidate.user_minutes]
+    usual_gap_us = (times_us[-1] - times_us[0]) / len(times_us)
+    return window.end_us - times_us[-1] > min(max(QUIET_US[0], QUIET_GAPS * usual_gap_us), QUIET_US[1])
 
 
 def _is_in_outage(window: Window) -> bool:
-    last = next(stratum for stratum in reversed(window.finished.strata) if stratum.candidate.visits)
+    last_stratum = [stratum for stratum in window.finished.strata if stratum.candidate.user_minutes][-1]
     limit_test = window.faults.limit_test
-    excused = limit_test is not None and limit_test.counted.failed < last.candidate.failed / 2
-    return _mostly_fails(last.candidate) and (_mostly_fails(last.stable) or excused)
+    is_excused = limit_test is not None and limit_test.counted.failed < last_stratum.candidate.failed / 2
+    return _mostly_fails(last_stratum.candidate) and (_mostly_fails(last_stratum.stable) or is_excused)
 
 
 def _mostly_fails(tally: Tally) -> bool:

@@ -18,7 +18,7 @@ METRICS = (
     *("fallback_rate", "p50_ms", "p95_ms", "cost_per_call_usd"),
 )
 COUNTS = (*metrics.HEADLINE_COUNTS, "failed_system")
-EMPTY: dict[str, Any] = {
+EMPTY: dict[str, Any] = {  # the figures when there is no window to show
     **dict.fromkeys(("from", "to", "candidate", "stable", "failure_limit", "evidence", "evidence_needed")),
     **dict.fromkeys(("business_limit", "limits", "left_out", "examples_of")),
     "example_traces": [],
@@ -27,18 +27,18 @@ EMPTY: dict[str, Any] = {
 
 def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
     """The figures over the window that the assessment rests on."""
-    window, tests, check = analysis.window, analysis.failure_tests, analysis.check
-    if window is None or tests is None:
+    window, failure_tests, check = analysis.window, analysis.failure_tests, analysis.check
+    if window is None or failure_tests is None:
         return EMPTY
     scope, version = watch.scope(window.start_us, window.end_us), watch.rollout.version
     stats = {name: totals for (name,), totals in metrics.grouped(scope, ["version"], counts=COUNTS).items()}
     stable_name = watch.compared_with
-    stable_key = "" if window.unversioned_is_stable else stable_name
+    stable_key = "" if window.unversioned_is_stable else stable_name  # "" keys the calls with no version
     has_stable = bool(watch.stable or (stable_name and stable_key in stats))
     stable_figures = _version_figures(stable_name, stats.get(stable_key, Stats()), window.stable)
     fault_test = window.faults.limit_test
     failure_test = window.failures.limit_test if window.failures else None
-    factor = SECONDARY_FACTOR if check or analysis.cause in BUSINESS_CAUSES else 1
+    ratio_factor = SECONDARY_FACTOR if check or analysis.cause in BUSINESS_CAUSES else 1
     left_out = queries.left_out(scope)
     return {
         "from": to_datetime(window.start_us).isoformat(),
@@ -53,8 +53,8 @@ def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
             "stable": left_out.get(stable_key, LeftOut())._asdict() if has_stable else None,
             "no_version": 0 if window.unversioned_is_stable else stats.get("", Stats()).calls,
         },
-        "evidence": float(f"{check.proof.ratio if check else tests.ratio:.3g}"),
-        "evidence_needed": round(factor * needed_ratio(watch.trial, window.start_us)),
+        "evidence": float(f"{check.proof.ratio if check else failure_tests.ratio:.3g}"),
+        "evidence_needed": round(ratio_factor * needed_ratio(watch.trial, window.start_us)),
         **_examples(scope.replace(version=version), analysis),
     }
 

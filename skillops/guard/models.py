@@ -9,8 +9,8 @@ class Look(models.Model):
     """When the guard last checked a skill, and when it will next. Assessments are computed, never stored."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="look")
-    revision = models.PositiveIntegerField()  # the skill's at that check; a change makes it due at once
-    at = models.DateTimeField(null=True)  # the last check that could read the calls
+    revision = models.PositiveIntegerField()  # the skill's revision then; a newer one makes a check due
+    at = models.DateTimeField(null=True)  # the time of the last check that could read the calls
     next_at = models.DateTimeField()
 
     def __str__(self) -> str:

@@ -10,14 +10,14 @@ from skillops.core.times import MINUTE
 from skillops.storage.clickhouse import client
 from skillops.telemetry.scope import PRODUCTION_SQL, Scope
 
-OUTAGE_STEP_US = 5 * MINUTE
+SLOT_US = 5 * MINUTE  # outages are detected in time slots of this length
 
 Measure = Literal["latency", "cost"]
 
 _IN_PERIOD = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
 _IN_PRODUCTION = f"{_IN_PERIOD} AND {PRODUCTION_SQL}"
 _VERSIONS = "skill = %(skill)s AND version IN (%(candidate)s, %(stable)s, '')"
-# 0 for the candidate, 1 for the stable version and 2 for no version, as in `Slice` and `Profiles`.
+# 0 for the candidate, 1 for the stable version and 2 for no version, as in `Slice` and `Measurements`.
 _SIDE = "multiIf(version = %(candidate)s, 0, version = '', 2, 1)"
 _USER = "cityHash64(user_id, if(user_id = '', trace_id, ''))"
 
@@ -25,8 +25,8 @@ _FAULT = "status = 'failed' AND error_class != 'business'"
 _BUSINESS = "status = 'failed' AND error_class = 'business'"
 # Retries are left out: only failed requests have them, so they would count those requests twice.
 _FINISHED = "fallback != 'retry' AND status IN ('success', 'failed')"
-# The calls whose latency and cost are compared. Failures are not among them, or fixing a version that fails
-# at once would look like a slowdown. Cancelled calls are, or a version that hangs would look fast.
+# The calls whose latency and cost are compared. Failures are left out, or fixing a version that fails at
+# once would look like a slowdown. Cancelled calls are included, or a version that hangs would look fast.
 _MEASURED = "fallback != 'retry' AND status IN ('success', 'cancelled')"
 _MEASURES: dict[Measure, str] = {
     "latency": "duration_ms",
@@ -41,11 +41,11 @@ _EXAMPLE_CONDITIONS: dict[str, str] = {
 
 
 class Tally(NamedTuple):
-    """One version's counts, weighted by user: each of a user's n calls to it in the window counts as 1/n."""
+    """One version's counts, weighted by user: each of a user's n calls in the window counts as 1/n."""
 
     users: float = 0
-    failed: float = 0  # other than business failures; under a `Threshold`, the calls over it
-    visits: int = 0  # unweighted users, each counted once in every slice in which they called
+    failed: float = 0  # faults or, when a `Threshold` is given, the calls over the threshold
+    user_minutes: int = 0  # not weighted: a user who calls in three slices counts as 3
     business: float = 0  # business failures
 
     @property
@@ -54,11 +54,11 @@ class Tally(NamedTuple):
 
     def with_business(self) -> "Tally":
         """The same users, with business failures counted as failed."""
-        return Tally(self.users, self.failed + self.business, self.visits)
+        return Tally(self.users, self.failed + self.business, self.user_minutes)
 
 
 class Slice(NamedTuple):
-    """The tallies of one minute, or of its part before or after a cut."""
+    """The tallies of one minute. A minute is split in two at any time when the release changed."""
 
     at_us: int
     candidate: Tally = Tally()
@@ -72,34 +72,34 @@ class Threshold(NamedTuple):
     measure: Measure
     candidate: float
     stable: float
-    proportional: bool = False  # a call under the threshold counts too, as value / threshold
+    proportional: bool = False  # a call under the threshold counts as value / threshold of a failure
 
 
 class Distribution(NamedTuple):
     """The distribution of latency in milliseconds, or of cost in dollars."""
 
-    users: float = 0  # with a known value
+    users: float = 0  # the users whose calls have a known value
     mean: float = 0
     p50: float = 0
     p95: float = 0
     p99: float = 0
 
 
-class Profile(NamedTuple):
-    """One version's successful and cancelled calls, weighted by user as in `Tally`."""
+class LatencyAndCost(NamedTuple):
+    """Latency and cost of one version's successful and cancelled calls, weighted by user as in `Tally`."""
 
     users: float = 0
     priced: float = 0  # calls that made a model call with a known cost
     cancelled: float = 0
-    cancelled_after_ms: float = 0  # the median
+    cancelled_after_ms: float = 0  # the median duration of the cancelled calls
     latency: Distribution = Distribution()
     cost: Distribution = Distribution()
 
 
-class Profiles(NamedTuple):
-    candidate: Profile = Profile()
-    stable: Profile = Profile()
-    unversioned: Profile = Profile()
+class Measurements(NamedTuple):
+    candidate: LatencyAndCost = LatencyAndCost()
+    stable: LatencyAndCost = LatencyAndCost()
+    unversioned: LatencyAndCost = LatencyAndCost()
 
 
 class LeftOut(NamedTuple):
@@ -109,9 +109,8 @@ class LeftOut(NamedTuple):
     retries: int = 0
     paused: int = 0
     cancelled: int = 0
-    # Counted for failures, but missing from the latency or the cost.
-    no_duration: int = 0
-    unpriced: int = 0
+    no_duration: int = 0  # these do count for failures, but not for latency
+    unpriced: int = 0  # these do count for failures, but not for cost
 
 
 def total(tallies: Sequence[Tally]) -> Tally:
@@ -119,16 +118,16 @@ def total(tallies: Sequence[Tally]) -> Tally:
 
 
 def slices(
-    scope: Scope, candidate: str, stable: str, cuts: Sequence[int] = (), threshold: Threshold | None = None
+    scope: Scope, candidate: str, stable: str, splits: Sequence[int] = (), threshold: Threshold | None = None
 ) -> list[Slice]:
-    """Return the scope's slices in time order. A slice is split at each of the times in `cuts`."""
-    values = scope.query_values | {"candidate": candidate, "stable": stable, "cuts": [0, *cuts]}
-    counted, failed = _FINISHED, _FAULT
+    """Return the scope's slices in time order. A slice is split at each of the times in `splits`."""
+    values = scope.query_values | {"candidate": candidate, "stable": stable, "splits": [0, *splits]}
+    is_counted, is_failed = _FINISHED, _FAULT
     if threshold:
-        value, bound = _MEASURES[threshold.measure], "if(side = 0, %(own)s, %(other)s)"
-        counted = f"{_MEASURED} AND {value} IS NOT NULL"
-        failed = f"least({value} / {bound}, 1)" if threshold.proportional else f"{value} > {bound}"
-        values |= {"own": float(threshold.candidate), "other": float(threshold.stable)}
+        value, bound = _MEASURES[threshold.measure], "if(side = 0, %(candidate_max)s, %(stable_max)s)"
+        is_counted = f"{_MEASURED} AND {value} IS NOT NULL"
+        is_failed = f"least({value} / {bound}, 1)" if threshold.proportional else f"{value} > {bound}"
+        values |= {"candidate_max": float(threshold.candidate), "stable_max": float(threshold.stable)}
     sql = f"""
         SELECT at_us, side, sum(user_calls / user_total), sum(faults / user_total), count(),
             sum(business / user_total)
@@ -137,24 +136,24 @@ def slices(
                 sum(user_calls) OVER (PARTITION BY user_key, side) AS user_total
             FROM (
                 SELECT greatest(intDiv(start_us, {MINUTE}) * {MINUTE},
-                        roundDown(start_us, CAST(%(cuts)s, 'Array(Int64)'))) AS at_us,
+                        roundDown(start_us, CAST(%(splits)s, 'Array(Int64)'))) AS at_us,
                     {_SIDE} AS side, {_USER} AS user_key,
-                    count() AS user_calls, sum({failed}) AS faults, countIf({_BUSINESS}) AS business
+                    count() AS user_calls, sum({is_failed}) AS faults, countIf({_BUSINESS}) AS business
                 FROM calls FINAL
-                WHERE {_IN_PRODUCTION} AND {_VERSIONS} AND {counted}
+                WHERE {_IN_PRODUCTION} AND {_VERSIONS} AND {is_counted}
                 GROUP BY at_us, side, user_key
             )
         )
         GROUP BY at_us, side
     """
     rows = client.select(scope.project_id, sql, values)
-    found: dict[int, list[Tally]] = {}
+    tallies_at: dict[int, list[Tally]] = {}
     for at_us, side, *counts in rows:
-        found.setdefault(at_us, [Tally()] * 3)[side] = Tally(*counts)
-    return [Slice(at_us, *found[at_us]) for at_us in sorted(found)]
+        tallies_at.setdefault(at_us, [Tally()] * 3)[side] = Tally(*counts)
+    return [Slice(at_us, *tallies_at[at_us]) for at_us in sorted(tallies_at)]
 
 
-def profiles(scope: Scope, candidate: str, stable: str) -> Profiles:
+def measurements(scope: Scope, candidate: str, stable: str) -> Measurements:
     distributions = ", ".join(
         f"""sumIf(weight, {name} IS NOT NULL), sum(weight * ifNull({name}, 0)),
             quantilesExactWeighted(0.5, 0.95, 0.99)({_rounded(name)}, whole_weight)"""
@@ -180,11 +179,11 @@ def profiles(scope: Scope, candidate: str, stable: str) -> Profiles:
     rows = client.select(
         scope.project_id, sql, scope.query_values | {"candidate": candidate, "stable": stable}
     )
-    found = [Profile()] * 3
-    for side, users, priced, cancelled, after_ms, *measured in rows:
-        latency, cost = _distribution(*measured[:3]), _distribution(*measured[3:])
-        found[side] = Profile(users, priced, cancelled, after_ms or 0, latency, cost)
-    return Profiles(*found)
+    by_side = [LatencyAndCost()] * 3
+    for side, users, priced, cancelled, after_ms, *columns in rows:
+        latency, cost = _distribution(*columns[:3]), _distribution(*columns[3:])
+        by_side[side] = LatencyAndCost(users, priced, cancelled, after_ms or 0, latency, cost)
+    return Measurements(*by_side)
 
 
 def _rounded(column: str) -> str:
@@ -199,60 +198,60 @@ def _distribution(users: float, weighted_sum: float, percentiles: Sequence[float
 def left_out(scope: Scope) -> dict[str, LeftOut]:
     """Return the calls that the guard does not count, by version."""
     sql = f"""
-        WITH {PRODUCTION_SQL} AS live, live AND fallback != 'retry' AS first_try
-        SELECT version, countIf(NOT live), countIf(live AND NOT first_try),
+        WITH {PRODUCTION_SQL} AS in_prod, in_prod AND fallback != 'retry' AS first_try
+        SELECT version, countIf(NOT in_prod), countIf(in_prod AND NOT first_try),
             countIf(first_try AND status = 'paused'), countIf(first_try AND status = 'cancelled'),
-            {", ".join(f"countIf(live AND {_MEASURED} AND {value} IS NULL)" for value in _MEASURES.values())}
+            {", ".join(f"countIf(in_prod AND {_MEASURED} AND {sql} IS NULL)" for sql in _MEASURES.values())}
         FROM calls FINAL WHERE {_IN_PERIOD} AND skill = %(skill)s GROUP BY version
     """
     rows = client.select(scope.project_id, sql, scope.query_values)
     return {version: LeftOut(*counts) for version, *counts in rows}
 
 
-def outages(scope: Scope, others: Collection[str]) -> set[int]:
-    """Return the steps in which a quarter of the users of the skills `others` had a system error.
+def outages(scope: Scope, skills: Collection[str]) -> set[int]:
+    """Return the slots in which at least a quarter of the users of `skills` had a system error.
 
-    A step is a time divided by OUTAGE_STEP_US. Errors that came from a nested skill do not count, as the
+    A slot is a time divided by SLOT_US. Errors that came from a nested skill do not count, as the
     guarded skill may have caused them.
     """
-    if not others:
+    if not skills:
         return set()
     sql = f"""
-        SELECT intDiv(start_us, {OUTAGE_STEP_US}) AS step FROM calls FINAL
-        WHERE {_IN_PRODUCTION} AND skill IN %(others)s AND {_FINISHED} AND failed_below = ''
-        GROUP BY step
+        SELECT intDiv(start_us, {SLOT_US}) AS slot FROM calls FINAL
+        WHERE {_IN_PRODUCTION} AND skill IN %(skills)s AND {_FINISHED} AND failed_below = ''
+        GROUP BY slot
         HAVING uniqIf({_USER}, error_class = 'system') >= greatest(2, uniq({_USER}) / 4)
     """
-    rows = client.select(scope.project_id, sql, scope.query_values | {"others": list(others)})
-    return {step for (step,) in rows}
+    rows = client.select(scope.project_id, sql, scope.query_values | {"skills": list(skills)})
+    return {slot for (slot,) in rows}
 
 
-def slowdowns(scope: Scope, others: Collection[str], usual: Scope, trivial_ms: float) -> set[int]:
-    """Return the steps in which a quarter of the calls to `others` took twice their skill's p95 in `usual`.
+def slowdowns(scope: Scope, skills: Collection[str], reference: Scope, trivial_ms: float) -> set[int]:
+    """Return the slots in which a quarter of the calls to `skills` took twice their p95 in `reference`.
 
     Time in nested skills does not count, as the guarded skill may have caused it.
     """
-    if not others:
+    if not skills:
         return set()
-    timed = f"{PRODUCTION_SQL} AND skill IN %(others)s AND {_MEASURED} AND duration_ms IS NOT NULL"
+    is_timed = f"{PRODUCTION_SQL} AND skill IN %(skills)s AND {_MEASURED} AND duration_ms IS NOT NULL"
     sql = f"""
         WITH duration_ms - nested_ms AS own_ms
-        SELECT intDiv(start_us, {OUTAGE_STEP_US}) AS step FROM calls FINAL
+        SELECT intDiv(start_us, {SLOT_US}) AS slot FROM calls FINAL
         JOIN (
             SELECT skill, quantileTDigest(0.95)(duration_ms - nested_ms) AS p95 FROM calls FINAL
-            WHERE project = %(project)s AND start_us >= %(usual_start)s AND start_us < %(usual_end)s
-                AND NOT deleted AND {timed}
+            WHERE project = %(project)s AND start_us >= %(reference_start)s AND start_us < %(reference_end)s
+                AND NOT deleted AND {is_timed}
             GROUP BY skill
-        ) AS usual USING skill
-        WHERE {_IN_PERIOD} AND {timed}
-        GROUP BY step
+        ) AS reference USING skill
+        WHERE {_IN_PERIOD} AND {is_timed}
+        GROUP BY slot
         HAVING uniqIf({_USER}, own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= 2
             AND 4 * countIf(own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= count()
     """
-    values = scope.query_values | {"others": list(others), "trivial": trivial_ms}
-    values |= {"usual_start": usual.start_us, "usual_end": usual.end_us}
+    values = scope.query_values | {"skills": list(skills), "trivial": trivial_ms}
+    values |= {"reference_start": reference.start_us, "reference_end": reference.end_us}
     rows = client.select(scope.project_id, sql, values)
-    return {step for (step,) in rows}
+    return {slot for (slot,) in rows}
 
 
 def example_traces(scope: Scope, kind: str, limit: int, above: float = 0) -> list[str]:

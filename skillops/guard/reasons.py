@@ -24,7 +24,7 @@ def reason(watch: Watch, analysis: Analysis) -> str:
 
 def audit_reason(entry: AuditEntry) -> str:
     """An audit entry's reason. The guard's own reasons are rebuilt in the reader's language."""
-    values = entry.details.get("guard", {}).get("said")
+    values = entry.details.get("guard", {}).get("said")  # the stored `placeholders` of the reason
     return _sentence(values["cause"], values) if values else entry.reason
 
 
@@ -135,30 +135,30 @@ def placeholders(watch: Watch, analysis: Analysis) -> dict[str, Any]:
     values: dict[str, Any] = {
         "cause": analysis.cause,
         "version": watch.rollout.version,
-        # Without a window ClickHouse may be down, and no sentence names the other version.
+        # Without a window ClickHouse may be down, and no sentence then names the stable version.
         "stable": watch.compared_with if analysis.window else watch.stable,
     }
-    window, tests, check = analysis.window, analysis.failure_tests, analysis.check
-    if window and tests:
+    window, failure_tests, check = analysis.window, analysis.failure_tests, analysis.check
+    if window and failure_tests:
         is_concurrent = analysis.cause in ("worse_than_stable", "more_business_failures", "mostly_failing")
-        limit_test = None if is_concurrent else tests.limit_test
-        counted = limit_test.counted if limit_test else tests.candidate
+        limit_test = None if is_concurrent else failure_tests.limit_test
+        tally = limit_test.counted if limit_test else failure_tests.candidate
         values |= {
-            "users": count(counted.users),
-            "rate": percent(counted.rate),
-            "stable_users": count(tests.stable.users),
-            "stable_rate": percent(tests.stable.rate),
+            "users": count(tally.users),
+            "rate": percent(tally.rate),
+            "stable_users": count(failure_tests.stable.users),
+            "stable_rate": percent(failure_tests.stable.rate),
             "limit": percent(limit_test.limit if limit_test else None),
             "needed": MIN_HEALTHY_USERS,
         }
     if window and analysis.cause == "often_cancelled":
-        values["rate"] = percent(window.profile.cancelled / window.profile.users)
+        values["rate"] = percent(window.measures.cancelled / window.measures.users)
     if check and check.status == "over":
-        show = duration if check.measure == "latency" else dollars
+        format_value = duration if check.measure == "latency" else dollars
         values |= {
             "statistic": check.statistic,
-            "own": show(getattr(check.candidate, check.statistic)),
-            "other": show(getattr(check.stable, check.statistic)),
+            "own": format_value(getattr(check.candidate, check.statistic)),  # the candidate's value
+            "other": format_value(getattr(check.stable, check.statistic)),  # the stable version's value
             "multiple": f"{check.multiple:g}",
         }
     return values

@@ -24,7 +24,7 @@ from skillops.telemetry.scope import Scope
 
 # The outlook uses the shortest of these periods that has calls, so that a runtime which has just begun to
 # report versions soon counts.
-RECENT_US = (HOUR, DAY, 7 * DAY)
+OUTLOOK_PERIODS_US = (HOUR, DAY, 7 * DAY)
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Report:
     version: str | None = None
     watching: bool = False
     watch_ends_at: datetime | None = None
-    looked_at: datetime | None = None
+    looked_at: datetime | None = None  # when the guard last checked the rollout
     rolled_back_at: datetime | None = None
     figures: dict[str, Any] = field(default_factory=figures.EMPTY.copy)
-    previous: "Report | None" = None  # the stable version's report, during its own day after `full`
+    previous: "Report | None" = None  # the stable version's report, in the day after it reached everyone
 
 
 @dataclass(frozen=True)
@@ -55,21 +55,21 @@ class Outlook:
 
 def report(skill: Skill) -> Report:
     """Report on the skill's newest rollout."""
-    latest = None
+    newest = None
     for watch in watches.watched(skill, clock.now()):
-        latest = _live_report(watch, latest)
-    if latest and skill.release.candidate:
-        return latest
+        newest = _live_report(watch, newest)
+    if newest and skill.release.candidate:
+        return newest
     no_rollout = Report(None, "no_rollout", _("No rollout of this skill is being watched."))
-    return _rollback_report(skill, latest) or latest or no_rollout
+    return _rollback_report(skill, newest) or newest or no_rollout
 
 
 def _live_report(watch: Watch, previous: Report | None) -> Report:
     try:
         analysis = watch.analyse(clock.now())
-        evidence = figures.build(watch, analysis)
+        report_figures = figures.build(watch, analysis)
     except (Unavailable, QueryTooHeavy):
-        analysis, evidence = Analysis("storage"), figures.EMPTY
+        analysis, report_figures = Analysis("storage"), figures.EMPTY
     looks = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
     return Report(
         analysis.assessment,
@@ -79,24 +79,24 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
         watching=True,
         watch_ends_at=watch.ends_at,
         looked_at=looks.values_list("at", flat=True).first(),
-        figures=evidence,
+        figures=report_figures,
         previous=previous,
     )
 
 
 def _rollback_report(skill: Skill, previous: Report | None) -> Report | None:
     """A report from the audit log, if the last change of version was the guard's rollback."""
-    last = skill.events.filter(action__in=history.VERSION_ACTIONS).select_related("entry").last()
-    if not (last and last.entry.actor == rollback.ACTOR and (evidence := last.entry.details.get("guard"))):
+    event = skill.events.filter(action__in=history.VERSION_ACTIONS).select_related("entry").last()
+    if not (event and event.entry.actor == rollback.ACTOR and (stored := event.entry.details.get("guard"))):
         return None
     return Report(
         Assessment.WORSE,
         "rolled_back",
-        reasons.audit_reason(last.entry),
-        version=evidence["candidate"]["version"],
-        looked_at=last.at,
-        rolled_back_at=last.at,
-        figures=figures.EMPTY | evidence,
+        reasons.audit_reason(event.entry),
+        version=stored["candidate"]["version"],
+        looked_at=event.at,
+        rolled_back_at=event.at,
+        figures=figures.EMPTY | stored,
         previous=previous,
     )
 
@@ -110,8 +110,8 @@ def outlook(skill: Skill) -> Outlook:
 
 
 def _outlook(skill: Skill, now_us: int) -> Outlook:
-    for width in RECENT_US:
-        scope = Scope(skill.project_id, now_us - width, now_us, skill.name)
+    for period_us in OUTLOOK_PERIODS_US:
+        scope = Scope(skill.project_id, now_us - period_us, now_us, skill.name)
         calls = metrics.calls_by(scope.monitored, "version")
         if 2 * calls.get("", 0) > sum(calls.values()):
             reason = _("Calls to this skill mostly carry no version, so the guard cannot see a candidate.")
@@ -133,8 +133,8 @@ class Caller:
     """A skill that calls this one, or declares that it depends on it."""
 
     skill: str
-    distance: int | None  # in lineage, where 1 is direct; None if it was not seen calling
-    declared: bool
+    distance: int | None  # 1 for a direct caller, 2 for its caller; None if it was not seen calling
+    declared: bool  # its definition lists this skill in `depends_on`
 
 
 @dataclass(frozen=True)
@@ -142,11 +142,11 @@ class SkillHealth:
     """A skill's health, callers and guard report, for the approver of a change to it."""
 
     skill: Skill
-    # Over the last day; None if calls cannot be read, and then only declared callers are listed.
+    # The last day's figures. None if calls cannot be read, and then only declared callers are listed.
     health: Stats | None
     callers: list[Caller]
     guard: Report
-    outlook: Outlook
+    outlook: Outlook  # whether the guard could see a rollout that started now
     enforcement: enforcement.Enforcement
 
     @property
@@ -157,17 +157,17 @@ class SkillHealth:
 def skill_health(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]:
     if not skills:
         return []
-    registered = project.skills.prefetch_related("versions")
-    declared = {skill.name: drift.declared_dependencies(skill) for skill in registered}
-    enforced = enforcement.for_skills(project, skills)
+    all_skills = project.skills.prefetch_related("versions")
+    dependencies = {skill.name: drift.declared_dependencies(skill) for skill in all_skills}
+    by_name = enforcement.for_skills(project, skills)
     results = []
     for skill in skills:
-        health, seen = _traffic(skill)
-        declaring = {name for name, needed in declared.items() if skill.name in needed} - {skill.name}
-        names = [*seen, *sorted(declaring - seen.keys())]
-        callers = [Caller(name, seen.get(name), name in declaring) for name in names]
+        health, distances = _traffic(skill)
+        dependents = {name for name, targets in dependencies.items() if skill.name in targets} - {skill.name}
+        names = [*distances, *sorted(dependents - distances.keys())]
+        callers = [Caller(name, distances.get(name), name in dependents) for name in names]
         guard = report(skill)
-        results.append(SkillHealth(skill, health, callers, guard, outlook(skill), enforced[skill.name]))
+        results.append(SkillHealth(skill, health, callers, guard, outlook(skill), by_name[skill.name]))
     return results
 
 

@@ -31,7 +31,7 @@ def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
     with transaction.atomic():
         projects.lock(watch.skill.project)
         skill = Skill.objects.get(pk=watch.skill.pk)
-        if not any(_is_same_watch(watch, current) for current in watches.watched(skill, clock.now())):
+        if not any(_is_same_watch(watch, fresh) for fresh in watches.watched(skill, clock.now())):
             return
         if not is_first_version:
             _roll_back(skill, watch, analysis, evidence)
@@ -40,7 +40,7 @@ def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
 
 
 def _is_same_watch(before: Watch, after: Watch) -> bool:
-    """Whether it is still the same rollout, with the same version to return to."""
+    """Whether both watches are of the same rollout, with the same version to return to."""
     is_same = (before.rollout.first_event, before.stable) == (after.rollout.first_event, after.stable)
     return is_same and (bool(before.stable) or before.rollout.full_at == after.rollout.full_at)
 
@@ -55,10 +55,10 @@ def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[st
         after = transitions.roll_back(skill.release, skills.declared_risks(skill))
         store.write_release(skill, after, Action.ROLL_BACK, ACTOR, reason, details=details)
 
-    version, newer, postscript = watch.rollout.version, skill.release.candidate, ""
-    # A newer candidate was approved and is assessed against the version that is about to go, so it goes too.
-    if newer not in ("", version):
-        postscript = lazy(summaries.also_dropped, str)(newer, version)
+    version, candidate, postscript = watch.rollout.version, skill.release.candidate, ""
+    # Drop a newer candidate too: it was approved and is assessed against the version being rolled back.
+    if candidate not in ("", version):
+        postscript = lazy(summaries.also_dropped, str)(candidate, version)
         write(str(postscript), {})
     details = {"guard": evidence | {"said": reasons.placeholders(watch, analysis)}}
     write(reasons.reason(watch, analysis), details)
@@ -75,7 +75,7 @@ def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
 
 
 def _announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, postscript: Any) -> None:
-    """The texts are lazy, so that each destination gets them in its own language."""
+    """Notify the project's destinations. The texts are lazy, so that each gets them in its own language."""
     project = watch.skill.project
 
     def body() -> str:

@@ -1,4 +1,4 @@
-"""Checks the rollouts that are due, and plans the next check. One that cannot be checked is left alone."""
+"""Checks the rollouts that are due, and plans their next checks. A failed check never causes a rollback."""
 
 import logging
 import time
@@ -22,14 +22,12 @@ logger = logging.getLogger(__name__)
 # With the task's own period added, a rollout is checked every 4 to 6 s at best, and at least once a minute.
 MIN_WAIT_S = 4
 MAX_WAIT_S = 55
-# A rollout that changed or had calls this recently is active, and is checked again soon...
-ACTIVE_WITHIN_US = 10 * MINUTE
-# ...as long as checking it takes no more than this share of the time.
-MAX_TIME_SHARE = 0.05
+ACTIVE_WITHIN_US = 10 * MINUTE  # a rollout that changed or had calls this recently is checked again soon
+MAX_TIME_SHARE = 0.05  # the share of time spent on checking one rollout, unless that would exceed MAX_WAIT_S
 
 
 def check_due() -> None:
-    """If storage fails, this tries all the rollouts before it raises Unavailable."""
+    """Check every due rollout. If storage fails, try the remaining rollouts before raising Unavailable."""
     now = clock.now()
     recent_rollouts = Event.objects.filter(action=Action.ROLL_OUT, at__gt=now - watches.WATCH_AFTER_FULL)
     is_watched = Q(stored_release__has_key="candidate") | Q(pk__in=recent_rollouts.values("skill"))
@@ -50,15 +48,15 @@ def check_due() -> None:
 
 
 def check(skill: Skill) -> list[Analysis]:
-    """Analyse each of the skill's watched rollouts as of `clock.now()`, and act on one that is worse."""
+    """Analyse each of the skill's watched rollouts as of `clock.now()`, and act on any that is worse."""
     skill.refresh_from_db()
-    now, began, analyses, is_active = clock.now(), time.monotonic(), [], False
+    now, start_s, analyses, is_active = clock.now(), time.monotonic(), [], False
     for watch in watches.watched(skill, now):
         analyses.append(analysis := watch.analyse(now))
         is_active = is_active or _is_active(watch, analysis, now)
         if analysis.assessment == Assessment.WORSE:
             rollback.roll_back_or_warn(watch, analysis)
-    affordable_s = (time.monotonic() - began) / MAX_TIME_SHARE
+    affordable_s = (time.monotonic() - start_s) / MAX_TIME_SHARE
     wait_s = min(max(MIN_WAIT_S, affordable_s), MAX_WAIT_S) if is_active else MAX_WAIT_S
     _schedule_next(skill, now if analyses else None, wait_s)
     return analyses
@@ -66,8 +64,8 @@ def check(skill: Skill) -> list[Analysis]:
 
 def _is_active(watch: Watch, analysis: Analysis, now: datetime) -> bool:
     slices = analysis.window.slices if analysis.window else []
-    called_at = [part.at_us for part in slices if part.candidate.visits]
-    return to_us(now) - max([watch.trial.start_us, *watch.trial.cuts, *called_at]) < ACTIVE_WITHIN_US
+    times_us = [part.at_us for part in slices if part.candidate.user_minutes]
+    return to_us(now) - max([watch.trial.start_us, *watch.trial.splits_us, *times_us]) < ACTIVE_WITHIN_US
 
 
 def _schedule_next(skill: Skill, looked_at: datetime | None, wait_s: float) -> None:

@@ -10,7 +10,7 @@ from skillops.core.times import DAY, HOUR, SECOND, to_us
 from skillops.guard import analysis, queries
 from skillops.guard.analysis import Analysis
 from skillops.guard.comparison import MIN_STABLE_USERS, Trial
-from skillops.guard.queries import LeftOut, Profile, Profiles, Slice, Tally, Threshold
+from skillops.guard.queries import LatencyAndCost, LeftOut, Measurements, Slice, Tally, Threshold
 from skillops.guard.windows import NEGLIGIBLE_RISE
 from skillops.registry import history
 from skillops.registry.history import Rollout
@@ -23,16 +23,14 @@ WATCH_AFTER_FULL = timedelta(days=1)
 # Calls from this long before a rollout count: a runtime's clock may be behind, or a trace began earlier.
 CLOCK_SLACK_US = HOUR
 MAX_QUEUE_LAG_US = 15 * SECOND
-LONG_PAST_US = 14 * DAY
-# The label for an agent's default version when its calls carry none. No call has it, so those without a
-# version count instead.
+LONG_PAST_US = 14 * DAY  # how far back to look when the stable version had few users in the last day
+# The label for an agent's default version when its calls carry none. No call has this label, so calls
+# without a version count as the default's.
 UNNAMED_DEFAULT = "(default)"
 
 
 @dataclass
 class Watch:
-    """A rollout that the guard is watching."""
-
     skill: Skill
     rollout: Rollout
     stable: str  # the released version that a rollback returns to, if any
@@ -56,8 +54,8 @@ class Watch:
             # Many agents begin to report versions only with their first rollout.
             calls = metrics.calls_by(self.scope(since_us, to_us(clock.now())), "version")
             calls.pop(candidate, None)
-        usual = max(calls, key=calls.__getitem__, default="")
-        return UNNAMED_DEFAULT if usual in ("", candidate) else usual
+        most_called = max(calls, key=calls.__getitem__, default="")
+        return UNNAMED_DEFAULT if most_called in ("", candidate) else most_called
 
     def scope(self, start_us: int, end_us: int) -> Scope:
         return Scope(self.skill.project_id, start_us, end_us, self.skill.name, production_only=True)
@@ -65,7 +63,7 @@ class Watch:
     def analyse(self, now: datetime) -> Analysis:
         """Raises Unavailable or QueryTooHeavy if the evidence cannot be read."""
         now_us, project_id = to_us(now), self.skill.project_id
-        # Read the queue first: a batch that left it just after the query would be missing from both.
+        # Read the queue first: otherwise a batch stored between the two reads would be missed by both.
         backlog = queue.get().backlog(project_id)
         parked = queue.get().parked(project_id) if backlog.parked else []
         stored_until_us = min(now_us, backlog.oldest_pending_us or now_us)
@@ -77,9 +75,9 @@ class Watch:
 
 
 def watched(skill: Skill, now: datetime) -> list[Watch]:
-    """The skill's watched rollouts, oldest first: a version in its day after `full`, then the candidate."""
+    """The skill's watched rollouts, oldest first: a version promoted in the last day, then the candidate."""
     release, rollouts = skill.release, history.rollouts(skill)
-    cuts = sorted(to_us(at) for at in skill.events.values_list("at", flat=True))
+    splits_us = sorted(to_us(at) for at in skill.events.values_list("at", flat=True))
     watches = []
     for rollout in rollouts:
         full_at = rollout.full_at
@@ -90,7 +88,7 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
         trial = Trial(
             since_us=since_us,
             start_us=to_us(rollout.start),
-            cuts=[cut for cut in cuts if cut > since_us],
+            splits_us=[at_us for at_us in splits_us if at_us > since_us],
             has_stable=bool(stable) or release.already_running,
             share=1 if full_at else release.percent / 100,
             paused=release.switched_off or (release.paused and not full_at),
@@ -101,14 +99,14 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
 
 
 def _since_us(rollout: Rollout, rollouts: list[Rollout]) -> int:
-    """When calls begin to count.
+    """The time from which the rollout's calls count: usually CLOCK_SLACK_US before it starts.
 
-    A second attempt gets no slack, because calls just before it are the first attempt's, from runtimes that
-    were slow to stop.
+    A second attempt at a version gets no slack. Calls just before it belong to the first attempt, from
+    runtimes that were slow to stop.
     """
     start_us = to_us(rollout.start)
-    ends = [to_us(one.ended_at) for one in rollouts if one.ended_at and one.version == rollout.version]
-    return start_us if ends and max(ends) > start_us - 2 * CLOCK_SLACK_US else start_us - CLOCK_SLACK_US
+    ends_us = [to_us(past.ended_at) for past in rollouts if past.ended_at and past.version == rollout.version]
+    return start_us if ends_us and max(ends_us) > start_us - 2 * CLOCK_SLACK_US else start_us - CLOCK_SLACK_US
 
 
 class StablePast(NamedTuple):
@@ -128,13 +126,13 @@ class StoredEvidence:
     until_us: int
 
     def slices(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
-        watch = self.watch
+        watch, splits_us = self.watch, self.watch.trial.splits_us
         scope = watch.scope(start_us, end_us)
-        return queries.slices(scope, watch.rollout.version, watch.compared_with, watch.trial.cuts, threshold)
+        return queries.slices(scope, watch.rollout.version, watch.compared_with, splits_us, threshold)
 
-    def profiles(self, start_us: int, end_us: int) -> Profiles:
+    def measurements(self, start_us: int, end_us: int) -> Measurements:
         watch = self.watch
-        return queries.profiles(watch.scope(start_us, end_us), watch.rollout.version, watch.compared_with)
+        return queries.measurements(watch.scope(start_us, end_us), watch.rollout.version, watch.compared_with)
 
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
         by_version = queries.left_out(self.watch.scope(start_us, end_us))
@@ -145,46 +143,46 @@ class StoredEvidence:
         return self._past.tally
 
     @cached_property
-    def past_profile(self) -> Profile:
-        profiles = self.profiles(self._past.start_us, self._past.end_us)
-        return profiles.unversioned if self._past.is_unversioned else profiles.stable
+    def past_measures(self) -> LatencyAndCost:
+        measurements = self.measurements(self._past.start_us, self._past.end_us)
+        return measurements.unversioned if self._past.is_unversioned else measurements.stable
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
-        newer = self.watch.skill.release.candidate
-        if newer in ("", self.watch.rollout.version):
+        candidate = self.watch.skill.release.candidate
+        if candidate in ("", self.watch.rollout.version):
             return []
-        return queries.slices(self.watch.scope(start_us, end_us), newer, "", threshold=threshold)
+        return queries.slices(self.watch.scope(start_us, end_us), candidate, "", threshold=threshold)
 
     def outages(self, start_us: int, end_us: int) -> set[int]:
         return queries.outages(self.watch.scope(start_us, end_us), self._neighbours)
 
     def slowdowns(self, start_us: int, end_us: int) -> set[int]:
-        scope, usual = self.watch.scope(start_us, end_us), self.watch.scope(*self._day_before)
-        return queries.slowdowns(scope, self._neighbours, usual, NEGLIGIBLE_RISE["latency"])
+        scope, reference = self.watch.scope(start_us, end_us), self.watch.scope(*self._day_before)
+        return queries.slowdowns(scope, self._neighbours, reference, NEGLIGIBLE_RISE["latency"])
 
     @property
     def _day_before(self) -> tuple[int, int]:
-        stage_us = to_us(self.watch.rollout.periods[-1].start)
-        return stage_us - DAY, min(stage_us, self.until_us)
+        step_start_us = to_us(self.watch.rollout.periods[-1].start)
+        return step_start_us - DAY, min(step_start_us, self.until_us)
 
     @cached_property
     def _past(self) -> StablePast:
-        """The day before this step, or longer if the stable version had few users then (a day at 100%)."""
+        """The stable version's calls in the day before this step, or in LONG_PAST_US if it had few users."""
         start_us, end_us = self._day_before
-        past = self._stable_in(start_us, end_us, unversioned_until_us=end_us)
-        if past.tally.users >= MIN_STABLE_USERS:
-            return past
-        longer = self._stable_in(end_us - LONG_PAST_US, self.until_us, unversioned_until_us=end_us)
-        return max(past, longer, key=lambda option: option.tally.users)
+        last_day = self._stable_in(start_us, end_us, unversioned_until_us=end_us)
+        if last_day.tally.users >= MIN_STABLE_USERS:
+            return last_day
+        long_past = self._stable_in(end_us - LONG_PAST_US, self.until_us, unversioned_until_us=end_us)
+        return max(last_day, long_past, key=lambda option: option.tally.users)
 
     def _stable_in(self, start_us: int, end_us: int, unversioned_until_us: int) -> StablePast:
-        """With no call of the stable version, use the calls that carry no version.
+        """The stable version's calls in a period or, if there are none, the calls with no version.
 
-        Those count only before `unversioned_until_us`, since later ones could be the candidate's.
+        Calls with no version count only before `unversioned_until_us`, as later ones may be the candidate's.
         """
         slices = self.slices(start_us, end_us)
         versioned = queries.total([part.stable for part in slices])
-        if versioned.visits:
+        if versioned.user_minutes:
             return StablePast(start_us, end_us, versioned, is_unversioned=False)
         unversioned = [part.unversioned for part in slices if part.at_us < unversioned_until_us]
         return StablePast(start_us, unversioned_until_us, queries.total(unversioned), is_unversioned=True)
@@ -195,5 +193,5 @@ class StoredEvidence:
         skill = self.watch.skill
         if not (systems := set(skill.systems)):
             return []
-        others = Skill.objects.filter(project=skill.project_id).exclude(pk=skill.pk)
-        return [name for name, used in others.values_list("name", "systems") if systems & set(used)]
+        rows = Skill.objects.filter(project=skill.project_id).exclude(pk=skill.pk)
+        return [name for name, used in rows.values_list("name", "systems") if systems & set(used)]

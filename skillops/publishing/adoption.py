@@ -19,53 +19,53 @@ from skillops.telemetry.queries import call_list, lineage
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
-# Each version costs two queries, and a sender could put a new one on every call.
+# The cap for one skill. Each version costs two queries, and a sender could name a new version in every call.
 MAX_VERSIONS = 100
 
 
 def adopt(*, actor: Actor, scope: Scope, names: Sequence[str]) -> list[str]:
     """Register the versions in the traffic that the registry lacks. Returns the skills that gained any."""
     actor.require(Right.EDIT)
-    seen, wanted = drift.versions_seen(scope), []
+    traffic, pairs = drift.versions_seen(scope), []
     for name in dict.fromkeys(names):
         if skill := skills.find(actor.project, name):
-            known = set(skill.versions.values_list("label", flat=True))
-            wanted += [(name, version) for version in unregistered_versions(name, seen.get(name, {}), known)]
-        elif name not in seen:
+            labels = set(skill.versions.values_list("label", flat=True))
+            pairs += [(name, label) for label in unregistered_versions(name, traffic.get(name, {}), labels)]
+        elif name not in traffic:
             raise NotFound(_("No call of %s matches this period and these filters.") % name[:200])
-        elif why := drift.why_unregistrable(name, drift.most_called(seen[name])):
-            raise InvalidRequest(why, field="skills")
+        elif refusal := drift.why_unregistrable(name, drift.most_called(traffic[name])):
+            raise InvalidRequest(refusal, field="skills")
         else:
-            wanted += [(name, version) for version in unregistered_versions(name, seen[name], set()) or [""]]
-    register_all(actor, _manifests(scope, wanted))
-    return list(dict.fromkeys(name for name, _version in wanted))
+            pairs += [(name, label) for label in unregistered_versions(name, traffic[name], set()) or [""]]
+    register_all(actor, _manifests(scope, pairs))
+    return list(dict.fromkeys(name for name, _version in pairs))
 
 
-def manifests_to_adopt(project: Project, scope: Scope, chosen: Iterable[tuple[str, str]]) -> list[Manifest]:
-    """Build manifests from the traffic for those of these (skill, version) pairs that are not registered."""
-    known = set(Version.objects.filter(skill__project=project).values_list("skill__name", "label"))
-    if not (unregistered := [pair for pair in chosen if pair[1] and pair not in known]):
+def manifests_to_adopt(project: Project, scope: Scope, pairs: Iterable[tuple[str, str]]) -> list[Manifest]:
+    """Build a manifest from the traffic for each (skill, version) pair that is not registered."""
+    registered = set(Version.objects.filter(skill__project=project).values_list("skill__name", "label"))
+    if not (missing := [pair for pair in pairs if pair[1] and pair not in registered]):
         return []
-    seen = drift.versions_seen(scope)
-    return _manifests(scope, [(name, label) for name, label in unregistered if label in seen.get(name, ())])
+    traffic = drift.versions_seen(scope)
+    return _manifests(scope, [(name, label) for name, label in missing if label in traffic.get(name, ())])
 
 
 @transaction.atomic
 def register_all(actor: Actor, manifests: Iterable[Manifest]) -> None:
-    """Separate from reading the traffic, so that the project's lock is not held while ClickHouse answers."""
+    """Register adopted manifests. Build them first, so that the project is not locked during queries."""
     for manifest in manifests:
         registration.register(actor=actor, manifest=manifest, evaluate=False, already_running=True)
 
 
-def unregistered_versions(name: str, versions: Mapping[str, Stats], known: set[str]) -> list[str]:
-    """The versions to adopt. The most called is last, so it becomes the latest and the default choice."""
-    usable = (label for label in versions.keys() - known - {""} if not drift.why_unregistrable(name, label))
-    return sorted(usable, key=lambda label: (versions[label].calls, label))[-MAX_VERSIONS:]
+def unregistered_versions(name: str, versions: Mapping[str, Stats], existing: set[str]) -> list[str]:
+    """The versions to adopt. The most called comes last, to become the latest and the default choice."""
+    valid = (label for label in versions.keys() - existing - {""} if not drift.why_unregistrable(name, label))
+    return sorted(valid, key=lambda label: (versions[label].calls, label))[-MAX_VERSIONS:]
 
 
-def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest]:
+def _manifests(scope: Scope, pairs: Sequence[tuple[str, str]]) -> list[Manifest]:
     edges, manifests = lineage.nested_edges(scope), []
-    for name, version in wanted:
+    for name, version in pairs:
         attributes = call_list.latest_attributes(scope.replace(skill=name, version=version))
         behaviour = Behaviour(
             description=_find_attribute(attributes, str, "tool.description") or "",
@@ -76,16 +76,16 @@ def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest
     return manifests
 
 
-def _find_attribute(attributes: dict[str, Any], kind: type, *endings: str) -> Any:
+def _find_attribute(attributes: dict[str, Any], value_type: type, *endings: str) -> Any:
     """The first attribute of this type whose name has one of these endings.
 
     OpenInference uses the names as they are, and the GenAI conventions prefix them with `gen_ai.`.
     """
     for key, value in attributes.items():
         if key.endswith(endings):
-            if kind is dict and isinstance(value, str):
+            if value_type is dict and isinstance(value, str):
                 with suppress(msgspec.DecodeError):
                     value = msgspec.json.decode(value)
-            if isinstance(value, kind):
+            if isinstance(value, value_type):
                 return value
     return None

@@ -1,4 +1,4 @@
-"""Records the baseline: the versions that were live before SkillOps. An admin does it once, alone."""
+"""Records the baseline: the versions that were live before SkillOps. It happens once, with no approval."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from skillops.registry.release import Action
 from skillops.rollouts import store
 from skillops.rollouts.lookups import has_second_approver
 
-SUGGESTED = "suggested"
+SUGGESTED = "suggested"  # in place of a level: use the risk that the skill's MCP hints suggest
 RatingPatterns = list[tuple[str, str]]  # (pattern, level), to rate many skills at once: `refund_*=high`
 
 
@@ -37,9 +37,9 @@ class LiveVersion:
 
 
 def eligible_skills(project: Project) -> QuerySet[Skill]:
-    """The skills that a baseline may cover: those never rolled out, switched off or refused a change."""
-    governed = [Action.ROLL_OUT, Action.SWITCH_OFF]
-    return project.skills.exclude(events__action__in=governed).exclude(changes__state="rejected")
+    """The skills that a baseline may cover: never rolled out or switched off, and no request rejected."""
+    actions = [Action.ROLL_OUT, Action.SWITCH_OFF]
+    return project.skills.exclude(events__action__in=actions).exclude(changes__state="rejected")
 
 
 def refuse_if_recorded(project: Project) -> None:
@@ -52,27 +52,27 @@ def refuse_if_recorded(project: Project) -> None:
 def record(
     *, actor: Actor, live: Sequence[LiveVersion], reason: str = "", adopted: Sequence[Manifest] = ()
 ) -> None:
-    """Make these versions stable. `adopted` are the manifests of those that must first be adopted."""
+    """Make these versions stable. `adopted` has the manifests of any that are not registered yet."""
     actor.require(Right.ADMINISTER)
     project = projects.lock(actor.project)
     refuse_if_recorded(project)
     if not live:
         raise InvalidRequest(_("Choose at least one skill for the baseline."))
     adoption.register_all(actor, adopted)
-    eligible = set(eligible_skills(project).values_list("name", flat=True))
+    eligible_names = set(eligible_skills(project).values_list("name", flat=True))
     others_can_approve = has_second_approver(project, actor.user)
     for live_version in live:
         skill = skills.named(project, live_version.name)
-        if live_version.name not in eligible:
+        if live_version.name not in eligible_names:
             raise Conflict(_("%s is listed twice, or is governed by rollouts already.") % skill)
-        eligible.remove(live_version.name)
+        eligible_names.remove(live_version.name)
         label, before = live_version.version, skill.release
         version = skills.version(skill, label) if label else skills.current_version(skill)
         is_rated = live_version.risk not in ("", Risk.UNRATED)
         after = transitions.rate(before, live_version.risk, [version.label]) if is_rated else before
         # A low rating in the baseline still needs confirming, or one admin could end approvals for a skill.
-        is_unproven = before.risk_unconfirmed or risk.rank(after.risk) < risk.rank(before.risk)
-        needs_confirming = is_unproven and others_can_approve and not risk.needs_approval(after.risk)
+        is_new_claim = before.risk_unconfirmed or risk.rank(after.risk) < risk.rank(before.risk)
+        needs_confirming = is_new_claim and others_can_approve and not risk.needs_approval(after.risk)
         after = replace(after, stable=version.label, risk_unconfirmed=needs_confirming)
         store.write_release(skill, after, Action.BASELINE, actor.user, reason)
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
@@ -80,10 +80,10 @@ def record(
     audit.record(project, actor.user, RegistryAudit.REGISTRY_BASELINE, project.subject, details, reason)
 
 
-def parse_ratings(given: Iterable[str], names: Collection[str], problems: ProblemLog) -> RatingPatterns:
+def parse_ratings(texts: Iterable[str], names: Collection[str], problems: ProblemLog) -> RatingPatterns:
     """Parse `PATTERN=LEVEL` texts. A baseline is recorded once, so a pattern with no match is an error."""
     patterns = []
-    for text in given:
+    for text in texts:
         pattern, _sign, level = (part.strip() for part in text.rpartition("="))
         with problems.at(field=text):
             if not (pattern and level):
@@ -100,17 +100,17 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def level_for(manifest: Manifest, patterns: RatingPatterns) -> str:
-    """A skill's level, or empty to keep its own. The most specific pattern wins, then the higher level."""
+    """The risk to give a skill, or "" for no change. The most specific pattern wins, then higher risk."""
     suggestion = tool_lists.suggested_risk(manifest.behaviour) or ("", "")
-    matching = [
+    matches = [
         (pattern == manifest.name, len(pattern.replace("*", "").replace("?", "")), risk.rank(level), level)
-        for pattern, given in patterns
-        if _matches(manifest.name, pattern) and (level := suggestion[0] if given == SUGGESTED else given)
+        for pattern, rating in patterns
+        if _matches(manifest.name, pattern) and (level := suggestion[0] if rating == SUGGESTED else rating)
     ]
-    if not matching:
+    if not matches:
         return ""
-    is_exact, _length, rank, level = max(matching)
-    declared = manifest.behaviour.risk
-    # `*=low` is meant for the rest, and not for a skill whose definition says high.
-    lowers = not is_exact and declared in risk.RATINGS and rank < risk.rank(declared)
-    return "" if lowers or level not in risk.RATINGS else level
+    is_exact, _length, rank, level = max(matches)
+    declared_risk = manifest.behaviour.risk
+    # `*=low` is meant for unrated skills, and must not lower a skill whose definition says high.
+    lowers_risk = not is_exact and declared_risk in risk.RATINGS and rank < risk.rank(declared_risk)
+    return "" if lowers_risk or level not in risk.RATINGS else level

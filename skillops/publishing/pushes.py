@@ -1,4 +1,4 @@
-"""Registers the definitions in a set of files, all of them or none, and says what that did."""
+"""Registers the definitions in a set of files, all of them or none, and describes the result."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from skillops.rollouts import lookups
 from skillops.rollouts.approvals.change_requests import is_named
 
 BaselineOutcome = Literal["recorded", "unchanged"]
-Pushed = list[tuple[Manifest, registration.Outcome]]
+PushOutcomes = list[tuple[Manifest, registration.Outcome]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def push(
     as_baseline: bool = False,
     rate: Sequence[str] = (),
 ) -> PushResult:
-    """Raises `InvalidDefinitions` with every error. A dry run does the same work, and then rolls it back."""
+    """Register the files' definitions, or raise `InvalidDefinitions`. A dry run rolls its work back."""
     actor.require(Right.ADMINISTER if as_baseline else Right.EDIT)
     if rate and not as_baseline:
         message = _("Only a baseline rates in bulk. Otherwise, give `risk` in each definition.")
@@ -79,90 +79,90 @@ def push(
         message = _("No member has the name or e-mail address %s, so this keeps nobody from approving.")
         problems.warn("", "author", message % author)
     author = author_to_record(actor.project, author)
-    running = drift.already_running(actor.project, versions_by_name)
+    running_skills = drift.already_running(actor.project, versions_by_name)
     with transaction.atomic():
         projects.lock(actor.project)
-        known = {skill.name: skill for skill in actor.project.skills.all()}
-        pushed: Pushed = []
-        added = []
+        existing = {skill.name: skill for skill in actor.project.skills.all()}
+        pushed: PushOutcomes = []
+        new_versions = []
         for name, versions in versions_by_name.items():
             for manifest in versions:
                 with problems.at(manifest.source):
-                    manifest = match_live_version(known[name], manifest) if name in known else manifest
+                    manifest = match_live_version(existing[name], manifest) if name in existing else manifest
                     registered = registration.register(
                         actor=actor,
                         manifest=manifest,
                         author=author,
                         reason=reason,
                         evaluate=False,
-                        already_running=name in running,
+                        already_running=name in running_skills,
                     )
-                    if registered.version.label != manifest.version:  # it completed an adopted version
+                    if registered.version.label != manifest.version:  # an adopted version kept its label
                         manifest = replace(manifest, declared_version=registered.version.label)
                     pushed.append((manifest, registered.outcome))
                     if registered.outcome in ("new_skill", "new_version"):
-                        added.append(registered.version)
+                        new_versions.append(registered.version)
                         _warn_if_hints_suggest_higher_risk(registered.version, problems)
         problems.refuse_if_any()
-        baselined = _record_baseline(actor, pushed, patterns, reason, problems) if as_baseline else None
-        runs.after_registering(actor.project, added, by=actor.user)
+        baseline_state = _record_baseline(actor, pushed, patterns, reason, problems) if as_baseline else None
+        runs.after_registering(actor.project, new_versions, by=actor.user)
         releases = {skill.name: skill.release for skill in actor.project.skills.all()}
         transaction.set_rollback(dry_run)
     results = [_pushed_version(manifest, result, releases[manifest.name]) for manifest, result in pushed]
     has_second_approver = lookups.has_second_approver(actor.project, actor.user)
-    return PushResult(results, problems.warnings, dry_run, baselined, has_second_approver)
+    return PushResult(results, problems.warnings, dry_run, baseline_state, has_second_approver)
 
 
 def _pushed_version(manifest: Manifest, outcome: registration.Outcome, release: Release) -> PushedVersion:
     suggestion = tool_lists.suggested_risk(manifest.behaviour) if release.risk == "unrated" else None
-    level, why = suggestion or (None, None)
-    return PushedVersion(manifest.name, manifest.version, manifest.source, outcome, release, level, why)
+    level, reason = suggestion or (None, None)
+    return PushedVersion(manifest.name, manifest.version, manifest.source, outcome, release, level, reason)
 
 
 def _warn_if_hints_suggest_higher_risk(version: Version, problems: ProblemLog) -> None:
-    """A version that declares no risk keeps the skill's rating, even if the tool now writes data."""
-    release, suggested = version.skill.release, tool_lists.suggested_risk(version.behaviour)
-    if not suggested or version.risk != Risk.UNRATED or risk.needs_approval(release.risk):
+    """Warn, because a version that declares no risk keeps the skill's rating even if it now writes data."""
+    release, hint = version.skill.release, tool_lists.suggested_risk(version.behaviour)
+    if not hint or version.risk != Risk.UNRATED or risk.needs_approval(release.risk):
         return
     previous = version.skill.versions.filter(id__lt=version.pk).last()
-    earlier = tool_lists.suggested_risk(previous.behaviour) if previous else None
-    if risk.rank(suggested[0]) > risk.rank(risk.highest([release.risk, (earlier or (Risk.LOW,))[0]])):
+    old_hint = tool_lists.suggested_risk(previous.behaviour) if previous else None
+    if risk.rank(hint[0]) > risk.rank(risk.highest([release.risk, (old_hint or (Risk.LOW,))[0]])):
         message = _("%(skill)s keeps its rating, but check that it still holds. %(why)s")
-        problems.warn(version.source, "annotations", message % {"skill": version.skill, "why": suggested[1]})
+        problems.warn(version.source, "annotations", message % {"skill": version.skill, "why": hint[1]})
 
 
 def _record_baseline(
-    actor: Actor, pushed: Pushed, patterns: baseline.RatingPatterns, reason: str, problems: ProblemLog
+    actor: Actor, pushed: PushOutcomes, patterns: baseline.RatingPatterns, reason: str, problems: ProblemLog
 ) -> BaselineOutcome:
     """Record the pushed versions as the baseline. Repeating the same push changes nothing."""
     project = actor.project
-    latest = {manifest.name: manifest for manifest, _outcome in pushed}
-    live = [
-        baseline.LiveVersion(name, chosen.version, baseline.level_for(chosen, patterns))
-        for name, chosen in latest.items()
+    newest_by_name = {manifest.name: manifest for manifest, _outcome in pushed}
+    live_versions = [
+        baseline.LiveVersion(name, entry.version, baseline.level_for(entry, patterns))
+        for name, entry in newest_by_name.items()
     ]
     if skills.catalogue(project).baseline_at:
         releases = {skill.name: skill.release for skill in project.skills.all()}
         already_stable = (
-            releases[chosen.name].stable == chosen.version and chosen.risk in ("", releases[chosen.name].risk)
-            for chosen in live
+            releases[entry.name].stable == entry.version and entry.risk in ("", releases[entry.name].risk)
+            for entry in live_versions
         )
         if all(already_stable) and all(outcome == "unchanged" for _manifest, outcome in pushed):
             return "unchanged"
         baseline.refuse_if_recorded(project)
-    eligible = set(baseline.eligible_skills(project).values_list("name", flat=True))
+    eligible_names = set(baseline.eligible_skills(project).values_list("name", flat=True))
     version_counts = Counter(manifest.name for manifest, _outcome in pushed)
-    for name, manifest in latest.items():
-        if name not in eligible:
+    for name, manifest in newest_by_name.items():
+        if name not in eligible_names:
             message = _("Rollouts govern %s already, so the baseline leaves it out.")
             problems.warn(manifest.source, "", message % name)
         elif version_counts[name] > 1:
             message = _("Of the versions of %s, the baseline takes the one in this file.")
             problems.warn(manifest.source, "", message % name)
-    if not (live := [chosen for chosen in live if chosen.name in eligible]):
+    if not (live_versions := [entry for entry in live_versions if entry.name in eligible_names]):
         message = _("Rollouts govern all these skills already, so there is no baseline to record.")
         raise InvalidRequest(message)
-    baseline.record(actor=actor, live=live, reason=reason)
+    baseline.record(actor=actor, live=live_versions, reason=reason)
     return "recorded"
 
 
@@ -174,7 +174,7 @@ def _member_named(project: Project, author: str) -> str:
 
 
 def author_to_record(project: Project, author: str) -> str:
-    """Of a `Name <address>` that is no member, keep the address. It will match them if they join later."""
+    """The matching member's name. For a non-member, keep the address, which matches if they join later."""
     address = parseaddr(author)[1] if "<" in author else ""
     return author and (_member_named(project, author) or address or author)
 
@@ -204,46 +204,46 @@ def summary(push: PushResult) -> str:
     return " ".join(sentences)
 
 
-def next_steps(push: PushResult, project: Project, site: str) -> list[str]:
+def next_steps(push: PushResult, project: Project, site_url: str) -> list[str]:
     steps, releases = [], {version.name: version.release for version in push.results}.values()
-    changed = [one for one in push.results if one.outcome != "unchanged"]
-    if unreleased := sum(one.version not in one.release.live for one in changed):
+    changed_versions = [entry for entry in push.results if entry.outcome != "unchanged"]
+    if unreleased_count := sum(entry.version not in entry.release.live for entry in changed_versions):
         text = ngettext(
             "Registering exposes nothing: %(n)d version reaches nobody until it is rolled out.",
             "Registering exposes nothing: %(n)d versions reach nobody until they are rolled out.",
-            unreleased,
+            unreleased_count,
         )
-        steps.append(text % {"n": unreleased})
+        steps.append(text % {"n": unreleased_count})
         if not push.baseline and not skills.catalogue(project).baseline_at:
             steps.append(
                 _("If these skills are in production already, an admin can push them once as the baseline.")
             )
-    if unrated := sum(release.risk == "unrated" for release in releases):
+    if unrated_count := sum(release.risk == "unrated" for release in releases):
         text = ngettext(
             "%(n)d skill is unrated, and is treated as high risk until someone rates it.",
             "%(n)d skills are unrated, and are treated as high risk until someone rates them.",
-            unrated,
+            unrated_count,
         )
-        steps.append(text % {"n": unrated})
-    if running := sum(release.uses_default for release in releases):
+        steps.append(text % {"n": unrated_count})
+    if running_count := sum(release.uses_default for release in releases):
         text = ngettext(
             "%(n)d skill was running already. Agents keep their own default until a version is stable.",
             "%(n)d skills were running already. Agents keep their own default until a version is stable.",
-            running,
+            running_count,
         )
-        steps.append(text % {"n": running})
-    unconfirmed = sum(map(exposure.awaits_confirmation, releases))
-    if unconfirmed and push.has_second_approver:
+        steps.append(text % {"n": running_count})
+    waiting_count = sum(map(exposure.awaits_confirmation, releases))
+    if waiting_count and push.has_second_approver:
         text = ngettext(
             "%(n)d first rating needs another approver, who can confirm it here: %(url)s",
             "%(n)d first ratings need another approver, who can confirm them together here: %(url)s",
-            unconfirmed,
+            waiting_count,
         )
-        steps.append(text % {"n": unconfirmed, "url": site + addresses.page_path(project, "approvals")})
+        steps.append(text % {"n": waiting_count, "url": site_url + addresses.page_path(project, "approvals")})
     if push.baseline and len(lookups.approvers(project)) < 2:
         text = _(
             "Changes to high-risk skills need a second person, and only one can approve so far. "
             "Invite an approver by link in Settings → Members: %s"
         )
-        steps.append(text % (site + addresses.page_path(project, "members")))
+        steps.append(text % (site_url + addresses.page_path(project, "members")))
     return steps

@@ -21,12 +21,12 @@ from skillops.registry.release import Action, Release
 from skillops.rollouts import store
 from skillops.rollouts.models import Change
 
-DESCRIPTION_SOURCE = "(description help)"
+DESCRIPTION_SOURCE = "(description help)"  # the `source` of a version written on the skill's page
 Outcome = Literal["new_skill", "new_version", "new_details", "unchanged"]
 
 
 @dataclass(frozen=True)
-class Registered:
+class Registration:
     version: Version
     outcome: Outcome
 
@@ -40,13 +40,12 @@ def register(
     evaluate: bool = True,
     may_complete: bool = True,
     already_running: bool | None = None,
-) -> Registered:
-    """Register one version, and its skill if that is new.
+) -> Registration:
+    """Register one version, and its skill if the skill is new.
 
-    With `may_complete`, the definition may replace one that was adopted from traffic.
-
-    A caller that registers many turns `evaluate` off and requests their evals together. It also looks up
-    `already_running` for all of them, before it takes the project's lock.
+    With `may_complete`, the definition may *complete* a version that was adopted from traffic: replace its
+    definition. A caller that registers many versions turns `evaluate` off and requests their evals together.
+    It also passes `already_running`, looked up before it takes the project's lock.
     """
     actor.require(Right.EDIT)
     name, label = names.validate(manifest.name, "name"), names.validate(manifest.version, "version")
@@ -55,49 +54,49 @@ def register(
     behaviour, may_complete = manifest.behaviour, may_complete and manifest.source != ADOPTED
     with transaction.atomic():
         projects.lock(actor.project)
-        first = {"stored_release": _first_release(behaviour, already_running)}
-        skill, is_new = Skill.objects.get_or_create(project=actor.project, name=name, defaults=first)
+        initial = {"stored_release": _first_release(behaviour, already_running)}
+        skill, is_new = Skill.objects.get_or_create(project=actor.project, name=name, defaults=initial)
         version = _existing_version(skill, manifest, may_complete)
         if version and version.digest == behaviour.digest:
             changed = skills.update_details(actor=actor, name=name, details=manifest.details, reason=reason)
-            return Registered(version, "new_details" if changed else "unchanged")
+            return Registration(version, "new_details" if changed else "unchanged")
         if version and not (may_complete and version.is_adopted):
             text = _("%(skill)s %(version)s is registered with another %(fields)s. Give it a new version.")
             fields = ", ".join(_changed_fields(version.behaviour, behaviour))
             raise Conflict(text % {"skill": skill, "version": version, "fields": fields}, field="version")
         if may_complete and not is_new:
             _supersede_adoption(skill, behaviour)
-        version = _store(actor, skill, version or label, manifest, author, reason)
+        version = _save_version(actor, skill, version or label, manifest, author, reason)
         _raise_risk(actor, skill, version)
         skills.update_details(actor=actor, name=name, details=manifest.details, reason=reason)
         if evaluate:
             runs.after_registering(actor.project, [version], by=actor.user)
-    return Registered(version, "new_skill" if is_new else "new_version")
+    return Registration(version, "new_skill" if is_new else "new_version")
 
 
 @transaction.atomic
 def register_description(
     *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
-) -> Registered:
+) -> Registration:
     """Register a description that was written on the skill's page, as a new version."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
-    new = changed_manifest(skills.named(actor.project, name), description, version, base)
-    manifest = replace(new, details=Details(), source=DESCRIPTION_SOURCE)
+    edited = changed_manifest(skills.named(actor.project, name), description, version, base)
+    manifest = replace(edited, details=Details(), source=DESCRIPTION_SOURCE)
     return register(actor=actor, manifest=manifest, reason=reason, may_complete=False)
 
 
 def _first_release(behaviour: Behaviour, already_running: bool) -> dict[str, object]:
-    unconfirmed = not risk.needs_approval(behaviour.risk)
-    first = Release(risk=behaviour.risk, risk_unconfirmed=unconfirmed, already_running=already_running)
-    return release.to_stored(first)
+    is_claim = not risk.needs_approval(behaviour.risk)
+    initial = Release(risk=behaviour.risk, risk_unconfirmed=is_claim, already_running=already_running)
+    return release.to_stored(initial)
 
 
 def _existing_version(skill: Skill, manifest: Manifest, may_complete: bool) -> Version | None:
     """The registered version that this manifest defines, if any.
 
-    A version without a label is labelled with its digest. An adopted one and its real definition have
-    different digests, but are the same live version.
+    A version without a label is labelled with its digest. An adopted version and its real definition
+    have different digests, but count as the same live version.
     """
     versions = skill.versions.all()
     if (match := versions.filter(label=manifest.version).first()) or manifest.declared_version:
@@ -122,7 +121,7 @@ def _supersede_adoption(skill: Skill, behaviour: Behaviour) -> None:
         version.delete()
 
 
-def _store(
+def _save_version(
     actor: Actor, skill: Skill, target: Version | str, manifest: Manifest, author: str, reason: str
 ) -> Version:
     """Save and audit the version. `target` is the adopted version to complete, or the label of a new one."""
@@ -159,8 +158,8 @@ def _void_rollout_requests(skill: Skill, version: Version) -> None:
 def _raise_risk(actor: Actor, skill: Skill, version: Version) -> None:
     """Raise the skill's risk to what the new version declares, if that is higher."""
     if version.risk in risk.RATINGS and risk.rank(version.risk) > risk.rank(skill.release.risk):
-        raised = transitions.raise_risk(skill.release, version.risk)
-        store.write_release(skill, raised, Action.RATE, actor.user, details={"declared_in": version.label})
+        after = transitions.raise_risk(skill.release, version.risk)
+        store.write_release(skill, after, Action.RATE, actor.user, details={"declared_in": version.label})
 
 
 def _changed_fields(old: Behaviour, new: Behaviour) -> list[str]:

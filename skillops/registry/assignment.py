@@ -10,7 +10,7 @@ from skillops.registry.release import Release, Stage
 BUCKETS = 10_000
 
 Members = Mapping[str, Collection[str]]  # user ids by group name
-Why = Literal[
+Why = Literal[  # why a user gets their version; `outside` means that the rollout does not include them
     "switched_off",
     "unreleased",
     "stable",
@@ -28,8 +28,8 @@ Why = Literal[
 class Assignment:
     version: str  # empty when no version is released to the user
     why: Why
-    group: str = ""
-    uses_default: bool = False  # there is no version for them, and the agent keeps its own
+    group: str = ""  # the group through which the user gets the candidate, if any
+    uses_default: bool = False  # no version is released to the user, so the agent runs its default
 
 
 def bucket(skill: str, user_id: str) -> int:
@@ -46,10 +46,10 @@ def threshold(percent: float) -> int:
 
 
 def assign(skill: str, release: Release, members: Members, user_id: str) -> Assignment:
-    assigned = _assign(skill, release, members, user_id)
-    if release.uses_default and not assigned.version:
-        return replace(assigned, uses_default=True)
-    return assigned
+    assignment = _assign(skill, release, members, user_id)
+    if release.uses_default and not assignment.version:
+        return replace(assignment, uses_default=True)
+    return assignment
 
 
 def _assign(skill: str, release: Release, members: Members, user_id: str) -> Assignment:

@@ -21,10 +21,9 @@ from skillops.telemetry.queries import lineage, metrics
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
-# Runtimes poll, so calls within this time after a rollback are not drift.
-ROLLBACK_GRACE = timedelta(minutes=5)
-# Long enough to catch a tool that runs once a month.
-RUNNING_WITHIN = 35 * times.DAY
+ROLLBACK_GRACE = timedelta(minutes=5)  # runtimes poll, so calls this soon after a rollback are not drift
+# A skill called this recently counts as already running. That catches a tool that runs once a month.
+RUNNING_WITHIN_US = 35 * times.DAY
 
 
 class Kind(models.TextChoices):
@@ -41,14 +40,14 @@ class Drift:
     skill: str
     calls: int
     succeeded: int
-    version: str = ""  # for an unregistered skill, the most called one
-    depends_on: str = ""
+    version: str = ""  # for an unregistered skill, its most called version
+    depends_on: str = ""  # for an undeclared dependency, the skill that was called
     since: datetime | None = None  # only calls from then on count
     adoptable: bool = False  # the skill, or this version of it, is not registered
 
     @property
     def obstacle(self) -> str:
-        """Why it cannot be adopted. Empty if it can, or if there is nothing to adopt."""
+        """Why the skill or version cannot be adopted. Empty if it can, or if there is nothing to adopt."""
         return why_unregistrable(self.skill, self.version) if self.adoptable else ""
 
 
@@ -67,43 +66,43 @@ def why_unregistrable(name: str, version: str) -> str:
 def find(project: Project, scope: Scope) -> list[Drift]:
     """All drift in the scope, in the order of `Kind`, and then the most called first."""
     edges = parallel.start(lineage.nested_edges, scope)
-    seen = versions_seen(scope)
-    registered = {skill.name: skill for skill in project.skills.prefetch_related("versions", "events")}
+    traffic = versions_seen(scope)
+    skills_by_name = {skill.name: skill for skill in project.skills.prefetch_related("versions", "events")}
     drifts = []
-    for name, versions in seen.items():
-        if skill := registered.get(name):
+    for name, versions in traffic.items():
+        if skill := skills_by_name.get(name):
             drifts += [*_offline_drift(skill, scope, versions), *_version_drift(skill, scope, versions)]
         else:
             total = metrics.combine(versions.values())
             counts = total.calls, total.succeeded
             drifts.append(Drift(Kind.UNREGISTERED, name, *counts, most_called(versions), adoptable=True))
     for edge in edges.result():
-        caller = registered.get(edge.source)
+        caller = skills_by_name.get(edge.source)
         if caller and edge.target != edge.source and edge.target not in declared_dependencies(caller):
             counts = edge.calls, edge.calls - edge.failed
             drifts.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
-    return sorted(drifts, key=lambda one: (list(Kind).index(one.kind), -one.calls, one.skill, one.version))
+    return sorted(drifts, key=lambda row: (list(Kind).index(row.kind), -row.calls, row.skill, row.version))
 
 
 def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:
     """The traffic by skill and version, with only `calls` and `succeeded` counted."""
-    seen: dict[str, dict[str, Stats]] = {}
+    traffic: dict[str, dict[str, Stats]] = {}
     grouped = metrics.grouped(scope, ["skill", "version"], counts=["calls", "succeeded"], percentiles=False)
     for (name, version), stats in grouped.items():
-        seen.setdefault(name, {})[version] = stats
-    return seen
+        traffic.setdefault(name, {})[version] = stats
+    return traffic
 
 
 def already_running(project: Project, skill_names: Collection[str]) -> set[str]:
-    """The unregistered skills among these that have recently succeeded in production.
+    """Return the unregistered skills among `skill_names` that have recently succeeded in production.
 
-    If the traffic cannot be read, this returns all the unregistered ones. Wrongly leaving one out would stop
-    a working agent, while wrongly including one only lets the agent keep its own default version.
+    If the traffic cannot be read, return every unregistered skill. Wrongly omitting a skill would stop a
+    working agent, while wrongly including a skill only lets the agent keep its own default version.
     """
     if not (unregistered := set(skill_names) - set(project.skills.values_list("name", flat=True))):
         return set()
     now_us = times.to_us(clock.now())
-    scope = Scope(project.pk, now_us - RUNNING_WITHIN, now_us + times.HOUR, production_only=True)
+    scope = Scope(project.pk, now_us - RUNNING_WITHIN_US, now_us + times.HOUR, production_only=True)
     try:
         grouped = metrics.grouped(scope, ["skill"], counts=["calls", "succeeded"], percentiles=False)
     except Unavailable:
@@ -112,17 +111,17 @@ def already_running(project: Project, skill_names: Collection[str]) -> set[str]:
 
 
 def most_called(versions: Mapping[str, Stats]) -> str:
-    """The version with the most calls. Calls without a version come last."""
+    """The version with the most calls. It is "" only if no call has a version."""
     return max(versions, key=lambda version: (bool(version), versions[version].calls, version))
 
 
 def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     if skill.release.state != State.OFFLINE or skill.release.uses_default:
         return
-    earlier = ((event.at, event.releases[0]) for event in skill.events.all())
-    live_before = [at for at, release in earlier if release.state != State.OFFLINE or release.uses_default]
-    if live_before:
-        yield from _drift_since(Kind.OFFLINE_CALLED, skill, scope, live_before[-1])
+    history = ((event.at, event.releases[0]) for event in skill.events.all())
+    live_until = [at for at, release in history if release.state != State.OFFLINE or release.uses_default]
+    if live_until:
+        yield from _drift_since(Kind.OFFLINE_CALLED, skill, scope, live_until[-1])
     else:
         total = metrics.combine(versions.values())
         yield Drift(Kind.OFFLINE_CALLED, skill.name, total.calls, total.succeeded)
@@ -131,13 +130,13 @@ def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) ->
 def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     release = skill.release
     not_live = versions.keys() - {""} - release.live
-    released, known = skills.ever_released(skill), {row.label for row in skill.versions.all()}
+    released, labels = skills.ever_released(skill), {row.label for row in skill.versions.all()}
     for version in not_live - released:
         counts = versions[version].calls, versions[version].succeeded
-        yield Drift(Kind.UNAPPROVED_VERSION, skill.name, *counts, version, adoptable=version not in known)
-    dropped = skills.rollback_times(skill)
-    for version in not_live & dropped.keys():
-        since = dropped[version] + ROLLBACK_GRACE
+        yield Drift(Kind.UNAPPROVED_VERSION, skill.name, *counts, version, adoptable=version not in labels)
+    rolled_back_at = skills.rollback_times(skill)
+    for version in not_live & rolled_back_at.keys():
+        since = rolled_back_at[version] + ROLLBACK_GRACE
         yield from _drift_since(Kind.ROLLED_BACK_VERSION, skill, scope, since, version)
 
 
@@ -147,13 +146,13 @@ def _drift_since(
     """Yield a drift if there were any calls from `since` on."""
     start_us = max(scope.start_us, times.to_us(since))
     if start_us < scope.end_us:
-        later = scope.replace(skill=skill.name, start_us=start_us, version=version or scope.version)
-        if (stats := metrics.total(later, ["calls", "succeeded"])).calls:
+        later_scope = scope.replace(skill=skill.name, start_us=start_us, version=version or scope.version)
+        if (stats := metrics.total(later_scope, ["calls", "succeeded"])).calls:
             yield Drift(kind, skill.name, stats.calls, stats.succeeded, version, since=since)
 
 
 def declared_dependencies(skill: Skill) -> set[str]:
-    """The skills that its live versions depend on or, if none is live, its latest version."""
+    """The dependencies of the skill's live versions or, if no version is live, of its latest version."""
     release, versions = skill.release, list(skill.versions.all())
-    live = [version for version in versions if version.label in release.live]
-    return {name for version in live or versions[-1:] for name in version.behaviour.depends_on}
+    live_versions = [version for version in versions if version.label in release.live]
+    return {name for version in live_versions or versions[-1:] for name in version.behaviour.depends_on}

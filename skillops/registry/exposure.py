@@ -9,16 +9,16 @@ from skillops.definitions.risk import Risk
 from skillops.registry.release import Limits, Release
 from skillops.registry.transitions import Risks
 
-SWITCHES = ("switched_off", "paused", "whitelist_off")
+SWITCHES = ("switched_off", "paused", "whitelist_off")  # fields of `Release`; True means turned off
 
 
 def governing_risk(release: Release, risks: Risks) -> str:
-    """The highest of the skill's rating and the risks of the live versions that it does not override."""
-    return risk.highest([release.risk, *_declared(release.live - release.rated, risks)])
+    """The highest of the skill's rating and its live versions' risks, unless the rating overrides those."""
+    return risk.highest([release.risk, *_declared_risks(release.live - release.rated, risks)])
 
 
-def _declared(versions: Iterable[str], risks: Risks) -> list[str]:
-    """The risks that these versions declare. One that declares none inherits the skill's rating."""
+def _declared_risks(versions: Iterable[str], risks: Risks) -> list[str]:
+    """The risks that these versions declare. A version that declares no risk is left out."""
     return [risks[version] for version in versions if risks[version] != Risk.UNRATED]
 
 
@@ -37,10 +37,10 @@ def is_high_risk(release: Release, risks: Risks) -> bool:
 
 def risk_of_change(before: Release, after: Release, risks: Risks) -> str:
     """The highest of the risk before, the risk after, and that of any version that a new rating overrides."""
-    overruled = _declared(after.rated - before.rated, risks)
-    unconfirmed = [Risk.UNRATED.value] if confirms_rating(before, after) else []
-    governing = [governing_risk(before, risks), governing_risk(after, risks)]
-    return risk.highest([*governing, *overruled, *unconfirmed])
+    overridden_risks = _declared_risks(after.rated - before.rated, risks)
+    unconfirmed_risks = [Risk.UNRATED.value] if confirms_rating(before, after) else []
+    governing_risks = [governing_risk(before, risks), governing_risk(after, risks)]
+    return risk.highest([*governing_risks, *overridden_risks, *unconfirmed_risks])
 
 
 def needs_approval(before: Release, after: Release, risks: Risks) -> bool:
@@ -59,7 +59,7 @@ def widens_ignoring_switches(before: Release, after: Release) -> bool:
         return True
     if _lowers_risk(before, after) or confirms_rating(before, after):
         return True
-    if any(loosens(before.limits_of(one), after.limits_of(one)) for one in before.live & after.live):
+    if any(loosens(before.limits_of(label), after.limits_of(label)) for label in before.live & after.live):
         return True
     return after.step is not None and (after.plan not in ((), before.plan) or names_more_users(before, after))
 
@@ -75,10 +75,10 @@ def loosens(before: Limits, after: Limits) -> bool:
 
 
 def tightest(first: Limits, second: Limits) -> Limits:
-    def lower(*multiples: float | None) -> float | None:
+    def lowest(*multiples: float | None) -> float | None:
         return min((multiple for multiple in multiples if multiple is not None), default=None)
 
-    return Limits(latency=lower(first.latency, second.latency), cost=lower(first.cost, second.cost))
+    return Limits(latency=lowest(first.latency, second.latency), cost=lowest(first.cost, second.cost))
 
 
 def _lowers_risk(before: Release, after: Release) -> bool:

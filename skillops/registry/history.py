@@ -38,20 +38,20 @@ class Rollout:
 
 
 def rollouts(skill: Skill) -> list[Rollout]:
-    """The skill's rollouts, oldest first. One that reached everyone goes on while its version is stable."""
+    """The skill's rollouts, oldest first. A rollout to everyone lasts while its version is stable."""
     history: list[Rollout] = []
     for event in skill.events.filter(action__in=VERSION_ACTIONS):
         before, after = event.releases
-        running = {rollout.version: rollout for rollout in history if rollout.ended_at is None}
-        for rollout in running.values():
+        ongoing = {rollout.version: rollout for rollout in history if rollout.ended_at is None}
+        for rollout in ongoing.values():
             if rollout.version not in after.live:
                 rollout.ended_at, rollout.periods[-1].end = event.at, event.at
         if event.action == Action.ROLL_BACK or not (after.candidate or after.stable != before.stable):
             continue
         version, step = after.newest, after.step or Step(Stage.FULL)
-        if version not in running:
+        if version not in ongoing:
             history.append(Rollout(version, before.stable, event.pk, [StepPeriod(step, event.at)]))
-        elif (periods := running[version].periods)[-1].step != step:
+        elif (periods := ongoing[version].periods)[-1].step != step:
             periods[-1].end = event.at
             periods.append(StepPeriod(step, event.at))
     return history

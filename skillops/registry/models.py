@@ -19,7 +19,7 @@ class Catalogue(models.Model):
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="catalogue")
     # Raised by any change that may affect an assignment, so that it can key caches and ETags.
     revision = models.PositiveBigIntegerField(default=0)
-    baseline_at = models.DateTimeField(null=True)
+    baseline_at = models.DateTimeField(null=True)  # when the baseline was recorded
 
     def __str__(self) -> str:
         return f"{self.project} at {self.revision}"
@@ -30,13 +30,13 @@ class Skill(models.Model):
     name = models.CharField(max_length=names.MAX_LENGTH)
     display_name = models.CharField(max_length=200, blank=True)
     owner = models.CharField(max_length=200, blank=True)
-    systems = models.JSONField(default=list)
+    systems = models.JSONField(default=list)  # names of the backend systems that the skill uses
     launch_date = models.DateField(null=True)
     created_at = models.DateTimeField(default=clock.now)
-    # Only `rollouts.store` changes these three.
+    # Only `rollouts.store` changes the next three fields.
     stored_release = models.JSONField(default=dict)
-    revision = models.PositiveIntegerField(default=0)
-    # Who turned each switch off: {switch: {"user": id, "at": time}}.
+    revision = models.PositiveIntegerField(default=0)  # raised by each change to the release
+    # Who turned each switch off, and so may undo that without approval: {switch: {"user": id, "at": time}}.
     restorable = models.JSONField(default=dict)
 
     class Meta:
@@ -69,13 +69,13 @@ class Version(models.Model):
 
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="versions")
     label = models.CharField(max_length=names.MAX_LENGTH)
-    digest = models.CharField(max_length=64)
+    digest = models.CharField(max_length=64)  # SHA-256 of the definition
     risk = models.CharField(max_length=16)
-    # Text, because PostgreSQL's JSON would reorder a schema's properties, which a model reads in order.
+    # A `Behaviour` as JSON text. PostgreSQL's JSON type would reorder properties, which models read in order.
     definition = models.TextField()
-    source = models.TextField(blank=True)
+    source = models.TextField(blank=True)  # the file or route that it came from, or ADOPTED
     registered_by = models.ForeignKey(User, models.PROTECT, related_name="+")
-    author = models.CharField(max_length=254, blank=True)  # the person that a push from CI names
+    author = models.CharField(max_length=254, blank=True)  # who wrote it, as named by a push from CI
     created_at = models.DateTimeField(default=clock.now)
     completed_at = models.DateTimeField(null=True)  # when a definition replaced what was adopted from traffic
 

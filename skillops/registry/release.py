@@ -17,7 +17,7 @@ INTERNAL_GROUP = "internal"
 
 
 class Stage(models.TextChoices):
-    """The stages of a rollout, in order. Each includes the users of those before it."""
+    """The stages of a rollout, in order. Each stage includes the users of the earlier stages."""
 
     INTERNAL = "internal", _("Internal users")
     WHITELIST = "whitelist", _("Whitelist")
@@ -27,7 +27,7 @@ class Stage(models.TextChoices):
 
 class State(models.TextChoices):
     ONLINE = "online", pgettext_lazy("state", "Online")
-    GREY = "grey", pgettext_lazy("state", "Grey")
+    GREY = "grey", pgettext_lazy("state", "Grey")  # a rollout is in progress
     OFFLINE = "offline", pgettext_lazy("state", "Offline")
 
 
@@ -53,24 +53,23 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     risk: str = Risk.UNRATED.value
     rated_by_hand: bool = False  # a member rated it, so promoting a version does not change `risk`
-    # The versions whose declared risk is overridden by the skill's rating.
-    rated: frozenset[str] = frozenset()
-    # A low or medium risk that is only its author's claim so far: see `first_ratings`.
+    rated: frozenset[str] = frozenset()  # the versions whose declared risk the skill's rating overrides
+    # A low or medium risk that is still only its author's claim: see `rollouts.approvals.first_ratings`.
     risk_unconfirmed: bool = False
 
-    # It served traffic before it was registered. Until a version is stable, agents keep running their own.
+    # The skill had traffic before it was registered, so agents keep their default until a version is stable.
     already_running: bool = False
     stable: str = ""
     earlier: tuple[str, ...] = ()  # former stable versions, oldest first; a rollback restores the last
     candidate: str = ""
     step: Step | None = None  # set while there is a candidate
     plan: tuple[Step, ...] = ()  # further steps, approved with this one
-    limits: Limits = Limits()  # the candidate's, or with no candidate the stable version's
-    # The stable version's, while there is a candidate: the guard watches a version for a day after `full`.
+    limits: Limits = Limits()  # for the candidate or, if there is none, for the stable version
+    # The stable version's limits while there is a candidate. The guard watches it for a day after promotion.
     stable_limits: Limits = Limits()
 
-    internal_group: str = INTERNAL_GROUP
-    whitelist: frozenset[str] = frozenset()
+    internal_group: str = INTERNAL_GROUP  # the group that gets the candidate at the first stage
+    whitelist: frozenset[str] = frozenset()  # end users' ids
     groups: frozenset[str] = frozenset()  # shared groups that are part of the whitelist
 
     switched_off: bool = False
@@ -95,7 +94,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def previous(self) -> str:
-        """The version that was stable before this one, if any."""
+        """The version that was stable before the current stable version, if any."""
         return self.earlier[-1] if self.earlier else ""
 
     @property
@@ -123,7 +122,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.stable_limits if version == self.stable else Limits()
 
     def reaches(self, stage: str) -> bool:
-        """Whether a rollout is in progress, at this stage or a later one."""
+        """Whether a rollout is in progress, and is at this stage or a later stage."""
         return self.step is not None and self.step.width >= Step(stage).width
 
 

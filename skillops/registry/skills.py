@@ -32,8 +32,8 @@ def named(project: Project, name: str) -> Skill:
 
 
 def version(skill: Skill, label: str) -> Version:
-    if "\0" not in label and (found := skill.versions.filter(label=label).first()):
-        return found
+    if "\0" not in label and (match := skill.versions.filter(label=label).first()):
+        return match
     text = _("%(skill)s has no version %(version)s. Register it first.")
     raise NotFound(text % {"skill": skill, "version": label[:200]}, field="version")
 
@@ -52,9 +52,9 @@ def ever_released(skill: Skill) -> set[str]:
 def rollback_times(skill: Skill) -> dict[str, datetime]:
     """When each version was last rolled back, unless it later became stable and was then replaced."""
     rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
-    dropped = {event.releases[0].newest: event.at for event in rollbacks}
-    earlier = skill.release.earlier
-    return {label: at for label, at in dropped.items() if label not in earlier}
+    times = {event.releases[0].newest: event.at for event in rollbacks}
+    former_stable = skill.release.earlier
+    return {label: at for label, at in times.items() if label not in former_stable}
 
 
 def catalogue(project: Project) -> Catalogue:
@@ -75,11 +75,11 @@ def update_details(
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     skill = named(actor.project, name)
-    given = {field: value for field, value in msgspec.structs.asdict(details).items() if value is not None}
+    values = {field: value for field, value in msgspec.structs.asdict(details).items() if value is not None}
     if clear_launch_date:
-        given["launch_date"] = None
-    if changes := audit.changes(audit.snapshot(skill, given), given):
-        Skill.objects.filter(pk=skill.pk).update(**given)
+        values["launch_date"] = None
+    if changes := audit.changes(audit.snapshot(skill, values), values):
+        Skill.objects.filter(pk=skill.pk).update(**values)
         audit.record(actor.project, actor.user, RegistryAudit.SKILL_DESCRIBED, skill.subject, changes, reason)
     return bool(changes)
 
@@ -88,10 +88,10 @@ def versions_to_compare(skill: Skill, old: str = "", new: str = "") -> tuple[Ver
     """By default, `new` is the candidate or the latest, and `old` the stable version or the one before."""
     release = skill.release
     new = new or release.candidate
-    after = version(skill, new) if new else skill.versions.latest("id")
-    if old := old or ("" if release.stable == after.label else release.stable):
-        return version(skill, old), after
-    return skill.versions.filter(id__lt=after.pk).last(), after
+    newer = version(skill, new) if new else skill.versions.latest("id")
+    if old := old or ("" if release.stable == newer.label else release.stable):
+        return version(skill, old), newer
+    return skill.versions.filter(id__lt=newer.pk).last(), newer
 
 
 def declared_risks(skill: Skill) -> dict[str, str]:
@@ -105,29 +105,29 @@ def manifest_of(skill: Skill, version: Version) -> Manifest:
 
 
 def live_manifests(project: Project, user_id: str = "", members: Members | None = None) -> list[Manifest]:
-    """The stable versions by name or, given an end user and the groups' `members`, the versions they get."""
-    by_id = {skill.pk: skill for skill in project.skills.all()}
+    """The stable versions, sorted by skill. Given a `user_id` and groups' `members`, that user's versions."""
+    skills_by_id = {skill.pk: skill for skill in project.skills.all()}
     labels = {
         skill.pk: assignment.assign(skill.name, skill.release, members or {}, user_id).version
-        for skill in by_id.values()
+        for skill in skills_by_id.values()
     }
     versions = Version.objects.filter(skill__project=project, label__in=set(labels.values()))
-    live = (version for version in versions if labels.get(version.skill_id) == version.label)
-    manifests = [manifest_of(by_id[version.skill_id], version) for version in live]
+    assigned = (version for version in versions if labels.get(version.skill_id) == version.label)
+    manifests = [manifest_of(skills_by_id[version.skill_id], version) for version in assigned]
     return sorted(manifests, key=lambda manifest: manifest.name)
 
 
 def match_live_version(skill: Skill, manifest: Manifest) -> Manifest:
     """Return the live version that a tool list's entry describes, or else `manifest` unchanged.
 
-    A tool list holds only part of a definition. If that part is the same, it must not make a new version.
+    A tool list holds only part of a definition. If that part is unchanged, a push must not add a version.
     """
     if manifest.declared_version or not formats.is_tool_list(manifest.source):
         return manifest
     release, digest = skill.release, manifest.behaviour.digest
     labels = [label for label in (release.stable, release.candidate) if label]
     for label in [] if manifest.version in labels else labels:
-        live = manifest_of(skill, version(skill, label))
-        if any(listed.behaviour.digest == digest for listed in formats.round_trips(live)):
-            return replace(manifest, behaviour=live.behaviour, declared_version=label)
+        live_manifest = manifest_of(skill, version(skill, label))
+        if any(copy.behaviour.digest == digest for copy in formats.round_trips(live_manifest)):
+            return replace(manifest, behaviour=live_manifest.behaviour, declared_version=label)
     return manifest

@@ -11,7 +11,7 @@ from skillops.definitions import risk
 from skillops.definitions.risk import Risk
 from skillops.registry.release import Limits, Release, Stage, Step
 
-Risks = Mapping[str, str]  # the risk that each version's definition declares
+Risks = Mapping[str, str]  # by version label: the risk that the version's definition declares
 
 
 def roll_out(
@@ -40,7 +40,7 @@ def roll_out(
     if plan is None:
         is_next_step = release.plan[:1] == (step,)
         plan = release.plan if step == release.step else release.plan[1:] if is_next_step else ()
-    if any(first.width >= second.width for first, second in pairwise([step, *plan])):
+    if any(earlier.width >= later.width for earlier, later in pairwise([step, *plan])):
         raise InvalidRequest(_("Each step of a plan must be wider than the one before it."), field="plan")
     if step.stage == Stage.FULL:
         return _promote(release, risks[version])
@@ -95,5 +95,5 @@ def rate(release: Release, level: str, versions: Collection[str]) -> Release:
 
 
 def raise_risk(release: Release, level: str) -> Release:
-    """Also drops a plan that was made at a lower risk, since nobody approved it."""
+    """Raise the risk. A plan that was made when the skill needed no approval is dropped."""
     return replace(release, risk=level, plan=release.plan if risk.needs_approval(release.risk) else ())

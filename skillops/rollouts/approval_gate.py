@@ -22,7 +22,7 @@ from skillops.registry.transitions import Risks
 from skillops.rollouts import lookups, store
 from skillops.rollouts.models import Change
 
-RESTORE_WITHIN = timedelta(hours=1)
+RESTORE_WITHIN = timedelta(hours=1)  # how long whoever turned a switch off may turn it on without approval
 
 
 @dataclass(frozen=True)
@@ -74,22 +74,22 @@ def submit(request: ActionRequest, skill: Skill, action: Action, after: Release)
 
 
 def voided_among(requests: Iterable[Change]) -> list[Change]:
-    """Those of these requests that are now void. One that was fulfilled has a comment, and is left out."""
+    """The requests that have since become void. Those with a comment were fulfilled, and are left out."""
     ids = [change.pk for change in requests]
     return list(Change.objects.filter(pk__in=ids, state=Change.State.VOID, comment="").order_by("id"))
 
 
 def restorable_until(skill: Skill, switch: str, actor: Actor) -> datetime | None:
-    """Until when this member may undo their own switch without approval, if they may."""
-    undoer = skill.restorable.get(switch)
-    if undoer is None or undoer["user"] != actor.user.pk:
+    """Until when this member may turn the switch back on without approval. None if they may not."""
+    turned_off = skill.restorable.get(switch)
+    if turned_off is None or turned_off["user"] != actor.user.pk:
         return None
-    until = datetime.fromisoformat(undoer["at"]) + RESTORE_WITHIN
+    until = datetime.fromisoformat(turned_off["at"]) + RESTORE_WITHIN
     return until.astimezone(actor.project.zone) if clock.now() <= until else None
 
 
 def _exemption(actor: Actor, skill: Skill, after: Release, risks: Risks) -> str:
-    """Why this change needs no new approval, for the audit log. Empty if it does need one."""
+    """Why this change needs no new approval, for the audit log. Empty if it needs approval."""
     before = skill.release
     if is_confirmation_waived(skill, after, risks, actor.user):
         return "no second approver"
@@ -104,8 +104,8 @@ def is_next_planned_step(before: Release, after: Release, risks: Risks) -> bool:
     # Going to everyone would undo a pause or a whitelist switch, which someone may have set for a reason.
     if not before.plan or before.paused or (before.whitelist_off and not after.candidate):
         return False
-    tightened = replace(before, limits=exposure.tightest(before.limits, after.limits))
-    return after == transitions.next_step(tightened, risks)
+    with_tighter_limits = replace(before, limits=exposure.tightest(before.limits, after.limits))
+    return after == transitions.next_step(with_tighter_limits, risks)
 
 
 def _hold_for_approval(
@@ -113,17 +113,17 @@ def _hold_for_approval(
 ) -> Change:
     """Apply the part of the change that reduces exposure at once, and open a request for the rest."""
     before, user = skill.release, request.actor.user
-    narrower = exposure.narrowing_part(before, after)
-    if narrower != before:
-        only_lists = (narrower.step, narrower.limits) == (before.step, before.limits)
-        immediate_action = Action.SET_WHITELIST if only_lists else Action.ROLL_OUT
-        store.write_release(skill, narrower, immediate_action, user, request.reason)
+    narrowed = exposure.narrowing_part(before, after)
+    if narrowed != before:
+        only_whitelist = (narrowed.step, narrowed.limits) == (before.step, before.limits)
+        immediate_action = Action.SET_WHITELIST if only_whitelist else Action.ROLL_OUT
+        store.write_release(skill, narrowed, immediate_action, user, request.reason)
     change = Change(
         project=skill.project,
         skill=skill,
         action=action,
         risk=exposure.risk_of_change(before, after, risks),
-        before=release.to_stored(narrower),
+        before=release.to_stored(narrowed),
         after=release.to_stored(after),
         reason=request.reason,
         requested_by=user,

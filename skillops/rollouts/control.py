@@ -18,8 +18,7 @@ from skillops.rollouts import approval_gate, lookups, store, summaries
 from skillops.rollouts.approval_gate import ActionRequest, ActionResult
 from skillops.rollouts.whitelists import id_lists
 
-# For each action, the field of `Release` that it sets, and to what.
-SWITCHES = {
+SWITCH_ACTIONS = {  # for each action, the field of `Release` that it sets, and the value
     Action.SWITCH_OFF: ("switched_off", True),
     Action.SWITCH_ON: ("switched_off", False),
     Action.PAUSE: ("paused", True),
@@ -39,7 +38,7 @@ class Audience:
     mode: str = "replace"  # what `whitelist` does to the saved list: one of `id_lists.MODES`
 
 
-UNCHANGED = Audience()
+SAME_AUDIENCE = Audience()
 
 
 def roll_out(
@@ -47,7 +46,7 @@ def roll_out(
     *,
     version: str,
     step: Step,
-    audience: Audience = UNCHANGED,
+    audience: Audience = SAME_AUDIENCE,
     plan: Sequence[Step] | None = None,
     limits: Mapping[str, float | None] | None = None,
 ) -> ActionResult:
@@ -63,7 +62,7 @@ def roll_out(
 def advance(request: ActionRequest, *, to: Step | None = None, version: str = "") -> ActionResult:
     """Take the next step of the plan.
 
-    With `to`, a repeated request does nothing. With `version`, it cannot advance a later rollout by mistake.
+    Naming the step in `to` makes a repeated request harmless. Naming `version` protects a later rollout.
     """
     with release_checks.queue_missing_eval(request.actor.user), transaction.atomic():
         skill = approval_gate.lock_skill(request)
@@ -83,7 +82,7 @@ def advance(request: ActionRequest, *, to: Step | None = None, version: str = ""
 
 
 def _has_reached(skill: Skill, step: Step) -> bool:
-    """False once the rollout is rolled back, so that a pipeline which advances it gets an error."""
+    """Whether the latest rollout is at `step` or wider. False after a rollback, so that `advance` fails."""
     latest = next(reversed(history.rollouts(skill)), None)
     return latest is not None and not latest.ended_at and latest.periods[-1].step.width >= step.width
 
@@ -97,16 +96,16 @@ def set_audience(request: ActionRequest, audience: Audience) -> ActionResult:
 
 @transaction.atomic
 def switch(request: ActionRequest, action: Action) -> ActionResult:
-    """Turn one of SWITCHES on or off."""
+    """Turn a switch on or off. `action` is a key of SWITCH_ACTIONS."""
     skill = approval_gate.lock_skill(request)
-    name, value = SWITCHES[action]
-    if name != "switched_off":
+    field, turns_off = SWITCH_ACTIONS[action]
+    if field != "switched_off":
         _require_candidate(skill.release)
-    if value and skill.restorable.get(name, {}).get("user") not in (None, request.actor.user.pk):
-        # It is off already, but a second member now wants that too, so neither may undo it without approval.
-        del skill.restorable[name]
+    if turns_off and skill.restorable.get(field, {}).get("user") not in (None, request.actor.user.pk):
+        # A second member also wants the switch off, so now neither member may turn it on without approval.
+        del skill.restorable[field]
         store.write_release(skill, skill.release, action, request.actor.user, request.reason)
-    return approval_gate.submit(request, skill, action, replace(skill.release, **{name: value}))
+    return approval_gate.submit(request, skill, action, replace(skill.release, **{field: turns_off}))
 
 
 @transaction.atomic
@@ -126,7 +125,7 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
     skill = approval_gate.lock_skill(dataclasses.replace(request, revision=None))
     release = skill.release
     if version and skills.version(skill, version).label not in release.live:
-        return _answer_not_live(skill, version)
+        return _result_for_inactive_version(skill, version)
     approval_gate.check_revision(request, skill)
     if not (version or release.candidate) and request.revision is None and release.earlier:
         text = _("There is no candidate to drop. To withdraw the stable version, send `version`: %s.")
@@ -134,7 +133,7 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
     pending, risks = lookups.pending_for_skill(skill), skills.declared_risks(skill)
     releases, note = [transitions.roll_back(release, risks)], ""
     if version == release.stable != "" and release.candidate:
-        # The candidate was approved and is assessed against the stable version, so it goes too.
+        # The candidate was approved and is assessed against the stable version, so it is dropped too.
         releases.append(transitions.roll_back(releases[0], risks))
         note = summaries.also_dropped(release.candidate, version)
     for after in releases:
@@ -142,12 +141,12 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
     return ActionResult(applied=True, voided=approval_gate.voided_among(pending), note=note)
 
 
-def _answer_not_live(skill: Skill, version: str) -> ActionResult:
+def _result_for_inactive_version(skill: Skill, version: str) -> ActionResult:
     """Answer a request to roll back a version that is neither stable nor the candidate."""
-    last = skill.events.filter(action=Action.ROLL_BACK).last()
-    just_dropped = last is not None and last.releases[0].candidate == version
+    last_rollback = skill.events.filter(action=Action.ROLL_BACK).last()
+    just_dropped = last_rollback is not None and last_rollback.releases[0].candidate == version
     if version in skill.release.earlier and not just_dropped:
-        # Its sender most likely wants to return to this version, and must not believe that they have.
+        # The sender probably meant to return to this version, so a quiet success would mislead them.
         text = _("%(version)s is an earlier version. Name the one to withdraw, such as %(live)s.")
         raise Conflict(text % {"version": version, "live": skill.release.newest}, field="version")
     return ActionResult(applied=False, note=_("Version %s is not live, so nothing was changed.") % version)
@@ -167,6 +166,6 @@ def _with_audience(project: Project, release: Release, audience: Audience) -> Re
     if audience.groups is not None:
         after = replace(after, groups=frozenset(audience.groups))
     new_groups = after.named_groups - release.named_groups - {INTERNAL_GROUP}
-    if unknown := new_groups - lookups.group_members(project, new_groups).keys():
-        raise NotFound(_("There is no group named %s.") % min(unknown), field="groups")
+    if missing := new_groups - lookups.group_members(project, new_groups).keys():
+        raise NotFound(_("There is no group named %s.") % min(missing), field="groups")
     return after

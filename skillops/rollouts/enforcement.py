@@ -17,8 +17,8 @@ from skillops.registry.release import Action
 from skillops.rollouts.models import Event, Fetch, RolloutAudit
 from skillops.rollouts.rule_sets import CacheKey, RuleSet
 
-RECORD_EVERY = timedelta(minutes=1)
-LAPSES_AFTER = timedelta(days=1)
+RECORD_EVERY = timedelta(minutes=1)  # how often a process records fetches of an unchanged rule set
+LAPSES_AFTER = timedelta(days=1)  # with no fetch for this long, a skill is no longer enforced
 
 
 class Status(models.TextChoices):
@@ -30,7 +30,7 @@ class Status(models.TextChoices):
 @dataclass(frozen=True)
 class Enforcement:
     changed_at: datetime  # when the skill's rule last changed
-    fetch: Fetch | None  # the last one that included the skill
+    fetch: Fetch | None  # the last fetch that included the skill
 
     @property
     def up_to_date(self) -> bool:
@@ -43,12 +43,12 @@ class Enforcement:
         return Status.ENFORCED if self.up_to_date else Status.BEHIND
 
 
-# By project and skill: what this process last wrote, and when.
+# By project and skill: the rule set whose fetch this process last recorded, and when.
 _last_recorded: dict[tuple[int, str], tuple[CacheKey, datetime]] = {}
 
 
 def record_fetch(actor: Actor, rule_set: RuleSet, how: Fetch.How, skill: str = "") -> None:
-    """Record a runtime's fetch. Each process writes the first one after a change, and then one a minute."""
+    """Record a runtime's fetch. A process saves the first fetch after a change, then one a minute."""
     key, now = (actor.project.pk, skill), clock.now()
     last = _last_recorded.get(key)
     if last and last[0] == rule_set.cache_key and abs(now - last[1]) < RECORD_EVERY:
@@ -76,16 +76,16 @@ def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforceme
     fetches = {fetch.skill: fetch for fetch in project.fetches.all()}
     events = Event.objects.filter(skill__in=list(subjects))
     last_event_at = dict(events.values_list("skill").annotate(Max("at")).order_by())
-    entries = project.audit_entries.filter(
+    audit_entries = project.audit_entries.filter(
         subject__in={subject for group_subjects in subjects.values() for subject in group_subjects},
         action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
     )
-    group_changed_at = dict(entries.values_list("subject").annotate(Max("at")).order_by())
+    group_changed_at = dict(audit_entries.values_list("subject").annotate(Max("at")).order_by())
     by_name = {}
     for skill, group_subjects in subjects.items():
-        changes = [skill.created_at, last_event_at.get(skill.pk), *map(group_changed_at.get, group_subjects)]
-        covering = [fetches[name] for name in ("", skill.name) if name in fetches]
-        since_registered = [fetch for fetch in covering if fetch.at >= skill.created_at]
-        last = max(since_registered, key=lambda fetch: fetch.at, default=None)
-        by_name[skill.name] = Enforcement(max(filter(None, changes)), last)
+        times = [skill.created_at, last_event_at.get(skill.pk), *map(group_changed_at.get, group_subjects)]
+        skill_fetches = [fetches[name] for name in ("", skill.name) if name in fetches]  # "" is all skills
+        since_registered = [fetch for fetch in skill_fetches if fetch.at >= skill.created_at]
+        last_fetch = max(since_registered, key=lambda fetch: fetch.at, default=None)
+        by_name[skill.name] = Enforcement(max(filter(None, times)), last_fetch)
     return by_name

@@ -14,8 +14,8 @@ from skillops.rollouts import lookups
 @dataclass(frozen=True, kw_only=True)
 class Explanation(Assignment):
     user_id: str
-    bucket: int | None
-    threshold: int
+    bucket: int | None  # the user's hash, from `assignment.bucket`; None without a user id
+    threshold: int  # buckets below this get the candidate
     sentence: str
 
 
@@ -24,7 +24,7 @@ def explain(skill: Skill, user_id: str) -> Explanation:
     members = lookups.group_members(skill.project, release.named_groups)
     assigned = assignment.assign(skill.name, release, members, user_id)
     bucket = assignment.bucket(skill.name, user_id) if user_id else None
-    parts = {
+    values = {
         "skill": skill.name,
         "user": user_id,
         "version": assigned.version,
@@ -32,12 +32,12 @@ def explain(skill: Skill, user_id: str) -> Explanation:
         "bucket": f"{100 * (bucket or 0) / assignment.BUCKETS:.2f}",
         "percent": f"{release.percent:g}%",
     }
-    sentences = [_outcome(release, assigned), *_reasons(release, members, assigned, user_id)]
-    text, threshold = " ".join(one % parts for one in sentences), assignment.threshold(release.percent)
+    sentences = [_version_sentence(release, assigned), *_reasons(release, members, assigned, user_id)]
+    text, threshold = " ".join(line % values for line in sentences), assignment.threshold(release.percent)
     return Explanation(**vars(assigned), user_id=user_id, bucket=bucket, threshold=threshold, sentence=text)
 
 
-def _outcome(release: Release, assigned: Assignment) -> str:
+def _version_sentence(release: Release, assigned: Assignment) -> str:
     if assigned.uses_default:
         return _("This user keeps the version of %(skill)s that the agent runs by default.")
     if not assigned.version:
@@ -61,8 +61,8 @@ def _reasons(release: Release, members: Members, assigned: Assignment, user_id: 
     }
     if assigned.why in simple_reasons:
         return [simple_reasons[assigned.why]]
-    lists = [release.whitelist, *(members.get(group, ()) for group in release.groups)]
-    is_whitelisted = any(user_id in users for users in lists)
+    user_lists = [release.whitelist, *(members.get(group, ()) for group in release.groups)]
+    is_whitelisted = any(user_id in users for users in user_lists)
     if not release.reaches(Stage.WHITELIST):
         if is_whitelisted:
             return [_("They are on the whitelist, but the rollout has only reached internal users.")]

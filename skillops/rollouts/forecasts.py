@@ -1,7 +1,7 @@
 """What an action on a release or a group would do, so that a page can say so before the click.
 
 Nothing here changes anything: `approval_gate` still decides when the action is sent. Throughout, `pending`
-is the pending change requests, and `voids` is those of them that the action would make void.
+is the pending change requests, and `voids` is the requests that the action would make void.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -33,8 +33,8 @@ class Switch:
 
     off: bool
     is_high_risk: bool
-    restorable_until: datetime | None  # until then, whoever switched it off may undo that alone
-    voids: list[Change]  # if it were switched off
+    restorable_until: datetime | None  # until then, whoever switched it off needs no approval to undo that
+    voids: list[Change]  # the requests that switching it off would void
 
     @property
     def undo_needs_approval(self) -> bool:
@@ -79,10 +79,10 @@ def rollback(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[
         effect = _("The stable version %(stable)s is withdrawn. Everyone gets %(earlier)s again.")
     else:
         return None
-    parts = {"candidate": release.candidate, "stable": release.stable, "earlier": release.previous}
+    versions = {"candidate": release.candidate, "stable": release.stable, "earlier": release.previous}
     return {
         "version": release.newest,
-        "effects": [effect % parts, *([_("The skill stays offline.")] if release.switched_off else [])],
+        "effects": [effect % versions, *([_("The skill stays offline.")] if release.switched_off else [])],
         "voids": rebasing.voided_by(transitions.roll_back(release, risks), pending, risks),
     }
 
@@ -116,25 +116,25 @@ def roll_out(
     plan: Sequence[Step] | None,
     limits: Mapping[str, float | None] | None,
 ) -> dict[str, object]:
-    """What `control.roll_out` would do with these arguments. Raises the errors that it would."""
+    """What `control.roll_out` would do with these arguments. Raises the same errors as it does."""
     before, risks = skill.release, skills.declared_risks(skill)
     version = skills.version(skill, version or before.candidate).label
-    regrouped = replace(before, internal_group=audience.internal_group or before.internal_group)
-    after = transitions.roll_out(regrouped, version, step, plan, risks, limits)
+    with_group = replace(before, internal_group=audience.internal_group or before.internal_group)
+    after = transitions.roll_out(with_group, version, step, plan, risks, limits)
     is_waived = approval_gate.is_confirmation_waived(skill, after, risks, actor.user)
-    waits = _needs_approval(before, after, risks) and not is_waived
+    must_wait = _needs_approval(before, after, risks) and not is_waived
     # The part that reduces exposure takes effect even if the rest waits for approval.
-    immediate = exposure.narrowing_part(before, after)
+    narrowed = exposure.narrowing_part(before, after)
     pending = lookups.pending_for_skill(skill)
-    voids = rebasing.voided_by(immediate if waits else after, pending, risks)
-    # A member's new request replaces their earlier one.
-    own = [other for other in pending if (other.requested_by, other.action) == (actor.user, Action.ROLL_OUT)]
+    voids = rebasing.voided_by(narrowed if must_wait else after, pending, risks)
+    # A member's new request replaces their earlier request.
+    replaced = [old for old in pending if (old.requested_by, old.action) == (actor.user, Action.ROLL_OUT)]
     return {
         "unchanged": after == before,
-        "needs_approval": waits,
-        "narrows_stage": immediate.step != before.step,
-        "tightens_limits": immediate.limits != before.limits,
-        "voids": [other for other in pending if other in voids or (waits and other in own)],
+        "needs_approval": must_wait,
+        "narrows_stage": narrowed.step != before.step,
+        "tightens_limits": narrowed.limits != before.limits,
+        "voids": [change for change in pending if change in voids or (must_wait and change in replaced)],
         "plan": after.plan,
         "dropped": before.candidate if before.candidate != version else "",
         "promoted": version if after.stable != before.stable else "",
@@ -161,60 +161,60 @@ class ListPreview:
     revision: int
 
 
-def whitelist_edit(skill: Skill, given: IdList, mode: str, named_groups: Iterable[str] | None) -> ListPreview:
+def whitelist_edit(skill: Skill, edit: IdList, mode: str, named_groups: Iterable[str] | None) -> ListPreview:
     before, pending = skill.release, lookups.pending_for_skill(skill)
-    requested = {user_id for change in pending for user_id in change.releases[1].whitelist}
-    edited = _apply_edit(before.whitelist, given, mode, requested - before.whitelist)
+    pending_ids = {user_id for change in pending for user_id in change.releases[1].whitelist}
+    new_list = _apply_edit(before.whitelist, edit, mode, pending_ids - before.whitelist)
     new_groups = before.groups if named_groups is None else frozenset(named_groups)
-    after = replace(before, whitelist=frozenset(edited.ids), groups=new_groups)
+    after = replace(before, whitelist=frozenset(new_list.ids), groups=new_groups)
     needs_approval = exposure.needs_approval(before, after, skills.declared_risks(skill))
     if not needs_approval and not (after.whitelist <= before.whitelist and after.groups <= before.groups):
-        edited.notes.extend(_joins_request_note(change) for change in pending if _starts_rollout(change))
-    return _preview(skill.project, edited, before.whitelist, needs_approval, skill.revision)
+        new_list.notes.extend(_added_to_request_note(change) for change in pending if _starts_rollout(change))
+    return _preview(skill.project, new_list, before.whitelist, needs_approval, skill.revision)
 
 
-def group_edit(project: Project, name: str, given: IdList, mode: str) -> ListPreview:
+def group_edit(project: Project, name: str, edit: IdList, mode: str) -> ListPreview:
     group = groups.get_or_empty(project, names.validate(name, "group"))
-    current, pending = frozenset(group.members), list(lookups.pending_requests(project))
-    requested = {user_id for change in pending if change.group == group.name for user_id in change.after}
-    edited = _apply_edit(current, given, mode, requested - current)
-    grows = not current.issuperset(edited.ids)
+    saved_ids, pending = frozenset(group.members), list(lookups.pending_requests(project))
+    pending_ids = {user_id for change in pending if change.group == group.name for user_id in change.after}
+    new_list = _apply_edit(saved_ids, edit, mode, pending_ids - saved_ids)
+    grows = not saved_ids.issuperset(new_list.ids)
     needs_approval = grows and bool(lookups.high_risk_rollouts_using(project, group.name))
     if grows and not needs_approval:
         for change in filter(_starts_rollout, pending):
             if group.name in change.releases[1].named_groups:
-                edited.notes.append(_joins_request_note(change))
-    return _preview(project, edited, current, needs_approval, group.revision)
+                new_list.notes.append(_added_to_request_note(change))
+    return _preview(project, new_list, saved_ids, needs_approval, group.revision)
 
 
 def _starts_rollout(change: Change) -> bool:
     return change.action == Action.ROLL_OUT and bool(change.releases[1].candidate)
 
 
-def _joins_request_note(change: Change) -> str:
+def _added_to_request_note(change: Change) -> str:
     return _("The added users become part of %s, which stays open.") % summaries.mention(change)
 
 
 def _preview(
-    project: Project, edited: IdList, current: frozenset[str], needs_approval: bool, revision: int
+    project: Project, new_list: IdList, saved_ids: frozenset[str], needs_approval: bool, revision: int
 ) -> ListPreview:
     try:
-        seen = sessions.seen_users(project.pk, edited.ids)
-        never_seen = [user_id for user_id in edited.ids if user_id not in seen]
+        seen_ids = sessions.seen_users(project.pk, new_list.ids)
+        never_seen = [user_id for user_id in new_list.ids if user_id not in seen_ids]
     except Unavailable:
         never_seen = None
-    added = [user_id for user_id in edited.ids if user_id not in current]
-    removed = sorted(current.difference(edited.ids))
-    return ListPreview(edited.ids, added, removed, never_seen, edited.notes, needs_approval, revision)
+    added = [user_id for user_id in new_list.ids if user_id not in saved_ids]
+    removed = sorted(saved_ids.difference(new_list.ids))
+    return ListPreview(new_list.ids, added, removed, never_seen, new_list.notes, needs_approval, revision)
 
 
-def _apply_edit(saved: Collection[str], given: IdList, mode: str, pending_ids: Collection[str]) -> IdList:
+def _apply_edit(old_ids: Collection[str], edit: IdList, mode: str, pending_ids: Collection[str]) -> IdList:
     """Apply the edit, with notes about it. `pending_ids` are the ids that pending requests would add."""
     notes = []
     if mode == "remove":
-        if absent := set(given.ids).difference(map(trimmed, saved)):
-            notes.append(_("Not on the list, so not removed: %(count)d") % {"count": len(absent)})
-        if count := len(absent.intersection(pending_ids)):
+        if unlisted := set(edit.ids).difference(map(trimmed, old_ids)):
+            notes.append(_("Not on the list, so not removed: %(count)d") % {"count": len(unlisted)})
+        if count := len(unlisted.intersection(pending_ids)):
             text = _(
                 "Of those, a pending request would add %(count)d. Withdraw or reject it to keep them out."
             )
@@ -224,4 +224,4 @@ def _apply_edit(saved: Collection[str], given: IdList, mode: str, pending_ids: C
             "Users who already await approval for this list: %(count)d. Saving leaves that request open."
         )
         notes.append(text % {"count": len(pending_ids)})
-    return IdList(apply_edit(saved, given.ids, mode), [*given.notes, *notes])
+    return IdList(apply_edit(old_ids, edit.ids, mode), [*edit.notes, *notes])

@@ -1,4 +1,4 @@
-"""Edits groups. Adding users to one adds exposure to every rollout that names it, so it may need approval."""
+"""Edits groups. Adding users to a group exposes them to every rollout that uses it, so may need approval."""
 
 from collections.abc import Collection
 
@@ -48,23 +48,23 @@ def set_members(
     group = get_or_empty(project, name)
     if revision not in (None, group.revision):
         raise Conflict(_("Someone has changed %s since you read it. Look again, then retry.") % name)
-    current = set(group.members)
-    wanted = set(id_lists.apply_edit(current, members, mode))
-    high_risk = lookups.high_risk_rollouts_using(project, name)
-    allowed = wanted & current if high_risk else wanted
-    applied = group.pk is None or allowed != current
+    old_ids = set(group.members)
+    requested_ids = set(id_lists.apply_edit(old_ids, members, mode))
+    risky_skills = lookups.high_risk_rollouts_using(project, name)
+    immediate_ids = requested_ids & old_ids if risky_skills else requested_ids
+    applied = group.pk is None or immediate_ids != old_ids
     if applied:
-        store.write_group(project, name, allowed, actor.user, reason)
-    if allowed == wanted:
+        store.write_group(project, name, immediate_ids, actor.user, reason)
+    if immediate_ids == requested_ids:
         return ActionResult(applied)
-    levels = [exposure.governing_risk(skill.release, skills.declared_risks(skill)) for skill in high_risk]
+    levels = [exposure.governing_risk(skill.release, skills.declared_risks(skill)) for skill in risky_skills]
     change = Change(
         project=project,
         group=name,
         action=Action.SET_GROUP,
         risk=risk.highest(levels),
-        before=sorted(allowed),
-        after=sorted(wanted),
+        before=sorted(immediate_ids),
+        after=sorted(requested_ids),
         reason=reason,
         requested_by=actor.user,
     )
@@ -76,9 +76,9 @@ def remove(*, actor: Actor, name: str, reason: str = "") -> None:
     actor.require(Right.EDIT)
     project = projects.lock(actor.project)
     group = named(project, name)
-    using_group = [skill.name for skill in project.skills.all() if name in skill.release.named_groups]
-    if using_group and name != INTERNAL_GROUP:
-        raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(using_group))
+    skill_names = [skill.name for skill in project.skills.all() if name in skill.release.named_groups]
+    if skill_names and name != INTERNAL_GROUP:
+        raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(skill_names))
     for change in lookups.pending_requests(project) if name != INTERNAL_GROUP else ():
         if change.group == name or (change.skill and name in change.releases[1].named_groups):
             text = _("The group is needed by %s. Withdraw or reject it first.")

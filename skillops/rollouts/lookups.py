@@ -31,17 +31,17 @@ def pending_for_skill(skill: Skill) -> list[Change]:
 
 def rollouts_using(project: Project, group: str) -> list[Skill]:
     """The skills with a rollout in progress that names this group."""
-    in_rollout = project.skills.filter(stored_release__has_key="candidate")
-    return [skill for skill in in_rollout if group in skill.release.named_groups]
+    skills = project.skills.filter(stored_release__has_key="candidate")
+    return [skill for skill in skills if group in skill.release.named_groups]
 
 
 def high_risk_rollouts_using(project: Project, group: str) -> list[Skill]:
-    using_group = rollouts_using(project, group)
-    return [skill for skill in using_group if exposure.is_high_risk(skill.release, declared_risks(skill))]
+    skills = rollouts_using(project, group)
+    return [skill for skill in skills if exposure.is_high_risk(skill.release, declared_risks(skill))]
 
 
 def precondition_digest(change: Change) -> str:
-    """Hash the state that a request depends on. Rebasing renews it, and approval refuses a stale one."""
+    """Hash the state that a request depends on. Rebasing renews the hash, and approval checks it."""
     project, state = change.project, list[object]()
     if change.skill_id:
         after = change.releases[1]
@@ -49,13 +49,13 @@ def precondition_digest(change: Change) -> str:
         state.append(group_members(project, after.named_groups if after.candidate else ()))
     else:
         state.append(group_members(project, [change.group]).get(change.group, []))
-        affected = high_risk_rollouts_using(project, change.group)
-        state.append({skill.name: skill.release.candidate for skill in affected})
+        skills = high_risk_rollouts_using(project, change.group)
+        state.append({skill.name: skill.release.candidate for skill in skills})
     return hashlib.sha256(msgspec.json.encode(state, order="sorted")).hexdigest()
 
 
 def approvers(project: Project) -> list[User]:
-    """The active members with the right to approve. The first admin counts only once someone claims it."""
+    """The active members who may approve. The initial admin account counts once someone can sign in to it."""
     return [
         user
         for user, role in users.members(project)

@@ -17,7 +17,7 @@ class Group(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="user_groups")
     name = models.CharField(max_length=names.MAX_LENGTH)
-    members = models.JSONField(default=list)  # sorted
+    members = models.JSONField(default=list)  # end users' ids, sorted
     revision = models.PositiveIntegerField(default=1)
 
     class Meta:
@@ -56,24 +56,23 @@ class Change(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="changes")
     skill = models.ForeignKey(Skill, models.CASCADE, null=True, related_name="changes")
-    group = models.CharField(max_length=names.MAX_LENGTH, blank=True)
+    group = models.CharField(max_length=names.MAX_LENGTH, blank=True)  # its name; set if `skill` is null
     action = models.CharField(max_length=32, choices=Action)
-    risk = models.CharField(max_length=16)
+    risk = models.CharField(max_length=16)  # the highest risk level that the change involves
     # Each is a stored release or a group's members. Approval applies `after` exactly. While the request is
     # pending, `store` rebases both on other changes.
     before = models.JSONField()
     after = models.JSONField()
-    base = models.CharField(max_length=64)  # see `lookups.precondition_digest`
+    base = models.CharField(max_length=64)  # `lookups.precondition_digest` of the state it rests on
     stored_updates = models.JSONField(default=list)  # of `Update`s
-    # By approver's id: how many updates the request had when they last read it.
-    read_by = models.JSONField(default=dict)
+    read_by = models.JSONField(default=dict)  # by approver's id: the number of updates at their last read
     reason = models.TextField(blank=True)
     requested_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     requested_at = models.DateTimeField(default=clock.now)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     closed_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     closed_at = models.DateTimeField(null=True)
-    comment = models.TextField(blank=True)
+    comment = models.TextField(blank=True)  # given when the request was closed
 
     class Meta:
         ordering = ["-id"]
@@ -102,16 +101,15 @@ class Change(models.Model):
 
 
 class Event(models.Model):
-    """A change to a skill's release that took effect. Its audit entry says who made it, and why."""
+    """A release event: a change to a skill's release that took effect. Its audit entry says who and why."""
 
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="events")
     entry = models.OneToOneField(AuditEntry, models.PROTECT, related_name="+")
-    change = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")
+    change = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")  # the approved request
     at = models.DateTimeField()
     action = models.CharField(max_length=32, choices=Action)
-    # Stored releases, with their whitelists left out.
-    before = models.JSONField()
-    after = models.JSONField()
+    before = models.JSONField()  # the stored release, without its whitelist
+    after = models.JSONField()  # likewise
 
     class Meta:
         ordering = ["id"]
@@ -133,13 +131,13 @@ class Fetch(models.Model):
 
     class How(models.TextChoices):
         RULE_SET = "rule_set", _("Whole rule set")
-        OFREP_BULK = "ofrep_bulk", _("OFREP, all skills")
+        OFREP_BULK = "ofrep_bulk", _("OFREP, all skills")  # OpenFeature's remote evaluation protocol
         OFREP_FLAG = "ofrep_flag", _("OFREP, this skill")
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="fetches")
-    skill = models.CharField(max_length=names.MAX_LENGTH, blank=True)  # empty for all
+    skill = models.CharField(max_length=names.MAX_LENGTH, blank=True)  # empty for all skills
     how = models.CharField(max_length=16, choices=How)
-    by = models.CharField(max_length=150)
+    by = models.CharField(max_length=150)  # the username of the runtime's account
     at = models.DateTimeField()
 
     class Meta:

@@ -16,9 +16,9 @@ from skillops.registry.models import Catalogue
 from skillops.registry.release import Release, Stage
 from skillops.rollouts import lookups
 
-FORMAT = 1
+FORMAT = 1  # the version of the rule set's JSON format
 
-# The project's creation time and its revision. Its id would not do, since ids repeat after a restore.
+# The project's creation time and revision. The time identifies the project, as ids repeat after a restore.
 CacheKey = tuple[datetime, int]
 
 
@@ -26,7 +26,7 @@ CacheKey = tuple[datetime, int]
 class RuleSet:
     cache_key: CacheKey
     releases: Mapping[str, Release]
-    members: Mapping[str, frozenset[str]]
+    members: Mapping[str, frozenset[str]]  # user ids by group name
 
     def assign(self, skill: str, user_id: str) -> assignment.Assignment:
         return assignment.assign(skill, self.releases[skill], self.members, user_id)
@@ -40,8 +40,8 @@ class RuleSet:
             for name, release in self.releases.items()
             if release.candidate or not release.uses_default
         }
-        used = {group for rule in skills.values() for group in (rule["internal_group"], *rule["groups"])}
-        groups = {name: sorted(self.members.get(name, ())) for name in sorted(used - {None})}
+        names = {group for rule in skills.values() for group in (rule["internal_group"], *rule["groups"])}
+        groups = {name: sorted(self.members.get(name, ())) for name in sorted(names - {None})}
         return msgspec.json.encode({"format": FORMAT, "skills": skills, "groups": groups})
 
     @cached_property
@@ -92,8 +92,8 @@ def _cache_key(project: Project) -> CacheKey:
 
 
 def _load(project: Project, cache_key: CacheKey) -> RuleSet:
-    stored = project.skills.values_list("name", "stored_release")
-    releases = {name: msgspec.convert(release, Release) for name, release in stored}
-    used = {group for release in releases.values() if release.candidate for group in release.named_groups}
-    members = {name: frozenset(ids) for name, ids in lookups.group_members(project, used).items()}
+    rows = project.skills.values_list("name", "stored_release")
+    releases = {name: msgspec.convert(release, Release) for name, release in rows}
+    names = {group for release in releases.values() if release.candidate for group in release.named_groups}
+    members = {name: frozenset(ids) for name, ids in lookups.group_members(project, names).items()}
     return RuleSet(cache_key, releases, members)

@@ -21,8 +21,8 @@ class SkillEntry:
     skill: Skill
     release: Release
     version: Version  # as `skills.current_version` chooses it
-    labels: list[str]  # of all its versions, newest first
-    pending_changes: list[int]
+    labels: list[str]  # the labels of all the skill's versions, newest first
+    pending_changes: list[int]  # the ids of its pending change requests
     enforcement: Enforcement
 
     @cached_property
@@ -52,17 +52,17 @@ def entries(project: Project, skills: Iterable[Skill]) -> list[SkillEntry]:
     for skill, release in releases.items():
         ids = version_ids[skill.pk]
         current_ids[skill] = ids.get(release.stable or release.candidate) or max(ids.values())
-    # A definition may be large, so only one is read for each skill.
+    # A definition may be large, so only each skill's current version is read.
     current_versions = Version.objects.in_bulk(current_ids.values())
-    pending = defaultdict[int | None, list[int]](list)
+    pending_ids = defaultdict[int | None, list[int]](list)
     for change_skill_id, pk in project.changes.filter(state=Change.State.PENDING).values_list("skill", "pk"):
-        pending[change_skill_id].append(pk)
-    enforced = enforcement.for_skills(project, releases)
-    listed = []
+        pending_ids[change_skill_id].append(pk)
+    by_name = enforcement.for_skills(project, releases)
+    rows = []
     for skill, release in releases.items():
         version, labels = current_versions[current_ids[skill]], list(version_ids[skill.pk])
-        listed.append(SkillEntry(skill, release, version, labels, pending[skill.pk], enforced[skill.name]))
-    return listed
+        rows.append(SkillEntry(skill, release, version, labels, pending_ids[skill.pk], by_name[skill.name]))
+    return rows
 
 
 def entry(skill: Skill) -> SkillEntry:

@@ -52,16 +52,16 @@ def write_release(
 def _restorable(skill: Skill, before: Release, after: Release, by: audit.By) -> dict[str, object]:
     """Return who may undo each switch without approval: the member who turned it off.
 
-    Nobody may once the release has changed so that undoing it would expose more than it hid.
+    That right ends when the release widens, since turning the switch on would then expose more than before.
     """
     is_riskier = risk.rank(after.risk) > risk.rank(before.risk)
     if is_riskier or after.candidate != before.candidate or exposure.widens_ignoring_switches(before, after):
         return {}
-    undoers = {switch: undoer for switch, undoer in skill.restorable.items() if getattr(after, switch)}
+    turned_off_by = {switch: who for switch, who in skill.restorable.items() if getattr(after, switch)}
     for switch in exposure.SWITCHES:
         if isinstance(by, User) and getattr(after, switch) and not getattr(before, switch):
-            undoers[switch] = {"user": by.pk, "at": clock.now().isoformat()}
-    return undoers
+            turned_off_by[switch] = {"user": by.pk, "at": clock.now().isoformat()}
+    return turned_off_by
 
 
 def write_group(
@@ -85,15 +85,15 @@ def remove_group(group: Group, *, by: audit.By, reason: str = "") -> None:
 
 
 def open_request(change: Change) -> Change:
-    """Save a change request, or return the requester's identical pending one.
+    """Save a change request, or return the requester's identical pending request.
 
-    Requests that add users to a list are pending side by side. Any other request voids its requester's
-    earlier one of the same kind.
+    Several requests that add users to a list may be pending at once. Any other request voids its requester's
+    earlier request for the same action.
     """
-    own = change.project.changes.filter(state=Change.State.PENDING, requested_by=change.requested_by)
-    for earlier in own.filter(skill=change.skill, group=change.group, action=change.action):
+    own_requests = change.project.changes.filter(state=Change.State.PENDING, requested_by=change.requested_by)
+    for earlier in own_requests.filter(skill=change.skill, group=change.group, action=change.action):
         is_same = earlier.after == change.after
-        # If others added users to it, a new request makes those users the requester's own.
+        # If others added users to the earlier request, replace it, so that the requester vouches for them.
         if is_same and earlier.reason == change.reason and not earlier.contributor_ids:
             return earlier
         if is_same or change.action not in (Action.SET_WHITELIST, Action.SET_GROUP):
@@ -145,17 +145,17 @@ def _rebase_on_release(skill: Skill, before: Release, cause: _Cause) -> None:
     current, risks = skill.release, skills.declared_risks(skill)
     pending = lookups.pending_requests(skill.project)
     for change in pending.filter(skill=skill):
-        asked, after = change.releases[1], rebasing.rebased(change, current, risks)
+        goal, after = change.releases[1], rebasing.rebased(change, current, risks)
         if after is None or after == current:
             _void(change, fulfilled=after is not None)
             continue
         # A request to add to the whitelist exposes only the users that it names, and a rating exposes none.
         counting_users = change.action != Action.SET_WHITELIST
-        # A write that changes nothing records that a second person wants a switch to stay off.
+        # `current == before` means that a second person wants a switch to stay off: see `control.switch`.
         if change.action != Action.RATE and (
-            current == before or rebasing.is_broader(asked, after, counting_users=counting_users)
+            current == before or rebasing.is_broader(goal, after, counting_users=counting_users)
         ):
-            _add_update(change, cause, adds_users=counting_users and exposure.names_more_users(asked, after))
+            _add_update(change, cause, adds_users=counting_users and exposure.names_more_users(goal, after))
         change.risk = risk.highest([change.risk, exposure.risk_of_change(current, after, risks)])
         _save_rebased(change, release.to_stored(current), release.to_stored(after))
     is_broader = current.candidate and rebasing.is_broader(before, current, counting_users=False)
@@ -175,7 +175,7 @@ def _rebase_on_group(project: Project, members: Collection[str], cause: _Cause, 
                 _void(change, fulfilled=after is not None)
             else:
                 _save_rebased(change, sorted(members), sorted(after))
-        elif change.skill and cause.target in (asked := change.releases[1]).named_groups and asked.candidate:
+        elif change.skill and cause.target in (goal := change.releases[1]).named_groups and goal.candidate:
             if grew and _exposes_group(change, cause.target):
                 _add_update(change, cause, adds_users=True)
             _save_rebased(change, change.before, change.after)
@@ -191,7 +191,7 @@ def _exposes_group(change: Change, group: str) -> bool:
 def _add_update(change: Change, cause: _Cause, *, adds_users: bool) -> None:
     """Record that the request now covers more.
 
-    Approvers who have read it must read it again, except the one who made or approved the change.
+    Approvers must then read the request again, except the member who made or approved `cause`.
     """
     entry, count = cause.entry, len(change.stored_updates)
     update = Update(
@@ -203,9 +203,9 @@ def _add_update(change: Change, cause: _Cause, *, adds_users: bool) -> None:
         contributor_id=entry.user_id if adds_users and cause.approved is None else None,
     )
     change.stored_updates.append(msgspec.to_builtins(update))
-    informed_id = str(cause.approved.closed_by_id if cause.approved else entry.user_id)
-    if change.read_by.get(informed_id) == count:
-        change.read_by[informed_id] = count + 1
+    author_id = str(cause.approved.closed_by_id if cause.approved else entry.user_id)
+    if change.read_by.get(author_id) == count:
+        change.read_by[author_id] = count + 1
 
 
 def _save_rebased(change: Change, before: object, after: object) -> None:

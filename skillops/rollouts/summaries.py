@@ -23,7 +23,7 @@ def step(rollout_step: Step) -> str:
 
 
 def current_audience(release: Release) -> str:
-    """Everyone who gets the candidate while all switches are on. A stage includes those before it."""
+    """Everyone who gets the candidate while all switches are on. A stage includes earlier stages."""
     if release.stage == Stage.PERCENT:
         return _("Internal users, the whitelist and %s of all users") % f"{release.percent:g}%"
     if release.stage == Stage.WHITELIST:
@@ -31,8 +31,8 @@ def current_audience(release: Release) -> str:
     return _("Internal users") if release.step else ""
 
 
-def limits(given: Limits) -> str:
-    latency, cost = (_("no limit") if cap is None else f"{cap:g}×" for cap in (given.latency, given.cost))
+def limits(caps: Limits) -> str:
+    latency, cost = (_("no limit") if cap is None else f"{cap:g}×" for cap in (caps.latency, caps.cost))
     return _("latency %(latency)s, cost %(cost)s") % {"latency": latency, "cost": cost}
 
 
@@ -44,12 +44,12 @@ def new_limits(before: Release, after: Release) -> str:
 
 
 def _changes_only_limits(before: Release, after: Release) -> bool:
-    unmoved = (before.stable, before.candidate, before.step) == (after.stable, after.candidate, after.step)
-    return unmoved and after.limits != before.limits and after.plan == before.plan
+    same_step = (before.stable, before.candidate, before.step) == (after.stable, after.candidate, after.step)
+    return same_step and after.limits != before.limits and after.plan == before.plan
 
 
 def remaining_plan(change: Change) -> str:
-    """Describe the further steps that approving a rollout also covers. `request` leaves them out."""
+    """Describe the further steps that approving a rollout also covers. `request()` omits them."""
     plan = change.releases[1].plan if change.action == Action.ROLL_OUT else ()
     return _("Then, with no further approval: %s") % " → ".join(map(step, plan)) if plan else ""
 
@@ -89,14 +89,14 @@ def notice_body(change: Change) -> str:
 
 
 def mention(change: Change) -> str:
-    """Name a change request within another sentence."""
-    parts = {"id": change.pk, "user": change.requested_by, "summary": request(change)}
-    return _("request %(id)d by %(user)s (%(summary)s)") % parts
+    """A request's number, requester and summary, as a phrase for use within another sentence."""
+    values = {"id": change.pk, "user": change.requested_by, "summary": request(change)}
+    return _("request %(id)d by %(user)s (%(summary)s)") % values
 
 
 def update(cause: Update) -> str:
-    parts = {"what": Action(cause.action).label, "target": cause.target, "user": cause.actor}
-    return _("Since it was requested: %(what)s (%(target)s), by %(user)s.") % parts
+    values = {"what": Action(cause.action).label, "target": cause.target, "user": cause.actor}
+    return _("Since it was requested: %(what)s (%(target)s), by %(user)s.") % values
 
 
 def event(release_event: Event) -> str:
@@ -146,5 +146,5 @@ def release_details(before: Release, after: Release) -> dict[str, object]:
 
 def list_details(before: Collection[str], after: Collection[str], noun: str) -> dict[str, object]:
     """Audit details for a changed list: `NOUN_added` and `NOUN_removed`, where there are any."""
-    both = {f"{noun}_added": set(after) - set(before), f"{noun}_removed": set(before) - set(after)}
-    return {name: sorted(items) for name, items in both.items() if items}
+    differences = {f"{noun}_added": set(after) - set(before), f"{noun}_removed": set(before) - set(after)}
+    return {name: sorted(items) for name, items in differences.items() if items}

@@ -35,29 +35,29 @@ def find(project: Project, change_id: int) -> Change:
     raise NotFound(_("This project has no such change."))
 
 
-def record_read(actor: Actor, shown: Iterable[Change]) -> None:
+def record_read(actor: Actor, requests: Iterable[Change]) -> None:
     """Record which updates an approver has seen, so that they cannot approve a request that grew since."""
-    reader = str(actor.user.pk)
+    reader_id = str(actor.user.pk)
     counts = {
         change.pk: len(change.stored_updates)
-        for change in shown
-        if change.state == State.PENDING and change.read_by.get(reader) != len(change.stored_updates)
+        for change in requests
+        if change.state == State.PENDING and change.read_by.get(reader_id) != len(change.stored_updates)
     }
     if counts and actor.may(Right.APPROVE):
         with transaction.atomic():
             projects.lock(actor.project)
             for change in actor.project.changes.filter(pk__in=counts).only("read_by"):
-                change.read_by[reader] = counts[change.pk]
+                change.read_by[reader_id] = counts[change.pk]
                 change.save(update_fields=["read_by"])
 
 
 def notices(change: Change) -> list[str]:
-    """What has happened to a pending request since it was made, and which others its approval would void."""
+    """What has happened to a request since it was made, and which requests its approval would void."""
     sentences = [summaries.update(update) for update in change.updates[-MAX_UPDATES_SHOWN:]]
     if change.skill:
-        others = [other for other in lookups.pending_for_skill(change.skill) if other != change]
-        for other in rebasing.voided_by(change.releases[1], others, skills.declared_risks(change.skill)):
-            sentences.append(_("Approving this voids %s.") % summaries.mention(other))
+        rivals = [rival for rival in lookups.pending_for_skill(change.skill) if rival != change]
+        for rival in rebasing.voided_by(change.releases[1], rivals, skills.declared_risks(change.skill)):
+            sentences.append(_("Approving this voids %s.") % summaries.mention(rival))
     return sentences
 
 
@@ -88,18 +88,18 @@ def is_named(user: User, name: str) -> bool:
 def _versions_exposed(change: Change) -> list[Version]:
     """The versions that approval would expose, or that a lower rating would let anyone release."""
     if change.skill is None:
-        affected = lookups.high_risk_rollouts_using(change.project, change.group)
-        return [skills.version(skill, skill.release.candidate) for skill in affected]
+        risky_skills = lookups.high_risk_rollouts_using(change.project, change.group)
+        return [skills.version(skill, skill.release.candidate) for skill in risky_skills]
     after = change.releases[1]
-    covered = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
-    return list(change.skill.versions.filter(label__in=covered | {after.newest}))
+    rated_labels = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
+    return list(change.skill.versions.filter(label__in=rated_labels | {after.newest}))
 
 
 def approve(*, actor: Actor, change_id: int, comment: str = "", updates_read: int | None = None) -> Change:
     """Approve a request and apply it.
 
-    `updates_read` is how many updates the approver's copy of the request had. Without it, their last recorded
-    read counts, which may have been another tab's or a script's.
+    `updates_read` is how many updates the approver's copy of the request had. It defaults to the count at
+    their last recorded read, which may have been in another tab or a script.
     """
     actor.require(Right.APPROVE)
     with release_checks.queue_missing_eval(actor.user), transaction.atomic():
@@ -113,21 +113,21 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
         raise Conflict(_("It was edited, or what it was based on has changed."))
     if updates_read is None:
         updates_read = change.read_by.get(str(actor.user.pk), len(change.updates))
-    if unread := change.updates[updates_read:]:
+    if unread_updates := change.updates[updates_read:]:
         text = _("This request covers more than when you read it. Read it again before you approve it.")
-        raise Conflict(f"{text} {summaries.update(unread[-1])}")
+        raise Conflict(f"{text} {summaries.update(unread_updates[-1])}")
     role = role_of(change.requested_by, change.project)
     if role is None or Right.EDIT not in RIGHTS[role]:
         text = _("%s may no longer make changes. Reject this, or ask for it anew.")
         raise Conflict(text % change.requested_by)
-    override = {}
+    eval_details = {}
     if change.skill and change.action == Action.ROLL_OUT:
-        override = release_checks.check(change.skill, *change.releases, actor.user)
+        eval_details = release_checks.check(change.skill, *change.releases, actor.user)
     store.close_request(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
     if change.skill:
         action, after = Action(change.action), change.releases[1]
-        store.write_release(change.skill, after, action, by, reason, change=change, details=override)
+        store.write_release(change.skill, after, action, by, reason, change=change, details=eval_details)
     else:
         store.write_group(change.project, change.group, change.after, by, reason, change=change)
     return change

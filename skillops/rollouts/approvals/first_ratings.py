@@ -1,4 +1,4 @@
-"""Confirms skills' first risk ratings, which takes a second person if the project has one.
+"""Confirms skills' first risk ratings, which takes a second approver where the project has two.
 
 Until then a low or medium risk is only its author's claim, and the release is marked `risk_unconfirmed`.
 """
@@ -38,16 +38,16 @@ def waiting(actor: Actor) -> list[FirstRating]:
         return []  # with only one editor, ratings need no confirmation
     open_requests = lookups.pending_requests(project).filter(action=Action.RATE, risk=Risk.UNRATED)
     requests = {change.skill_id: change for change in open_requests}
-    unconfirmed = [
+    unconfirmed_skills = [
         skill
         for skill in project.skills.all()
         if skill.pk in requests or exposure.awaits_confirmation(skill.release)
     ]
-    baselined = Event.objects.filter(skill__in=unconfirmed, action=Action.BASELINE)
-    baseline_admins = dict(baselined.values_list("skill", "entry__actor"))
+    baseline_events = Event.objects.filter(skill__in=unconfirmed_skills, action=Action.BASELINE)
+    baseline_admins = dict(baseline_events.values_list("skill", "entry__actor"))
     is_only_approver = not lookups.has_second_approver(project, actor.user)
     ratings = []
-    for entry in skill_list.entries(project, unconfirmed):
+    for entry in skill_list.entries(project, unconfirmed_skills):
         if request := requests.get(entry.skill.pk):
             level, proposer = request.releases[1].risk, request.requested_by.username
             objection = change_requests.why_cannot_approve(request, actor)
@@ -61,7 +61,7 @@ def waiting(actor: Actor) -> list[FirstRating]:
 
 
 def _rating_authors(entry: SkillEntry) -> list[str]:
-    """Who wrote and who pushed the definition that gave the rating. Later versions only inherit it."""
+    """Who wrote and who pushed the definition that gave the rating. Later versions inherit the rating."""
     version = entry.skill.versions.filter(risk=entry.release.risk).first() or entry.version
     return [version.author, version.registered_by.username]
 
@@ -76,12 +76,12 @@ def _why_cannot_confirm(actor: Actor, proposers: list[str]) -> str:
 
 @transaction.atomic
 def confirm(*, actor: Actor, ratings: Mapping[str, str], comment: str = "") -> None:
-    """Confirm all of them, or none. `ratings` gives each skill's level as the approver saw it."""
+    """Confirm all the ratings, or none. `ratings` gives each skill's level as the approver saw it."""
     actor.require(Right.APPROVE)
     projects.lock(actor.project)
     if not ratings:
         raise InvalidRequest(_("Choose at least one rating to confirm."), field="skills")
-    by_name = {first.entry.skill.name: first for first in waiting(actor)}
+    by_name = {rating.entry.skill.name: rating for rating in waiting(actor)}
     for name, level in ratings.items():
         skill = skills.named(actor.project, name)
         rating = by_name.get(skill.name)

@@ -10,11 +10,11 @@ from skillops.core.ids import INVISIBLE, MAX_LENGTH
 from skillops.core.tables import SPREADSHEET_DIGITS
 
 MAX_IDS = 100_000
-MAX_VALUES = 250_000  # with repeats
+MAX_VALUES = 250_000  # values in one list, counting repeated ids
 
 SEPARATOR = re.compile("[,，、;；\t\u3000\r\n]|。$")
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
-_EMPHASIZED = re.compile(r"`([^`]+)`|\*\*([^*]+)\*\*")
+_MARKDOWN_EMPHASIS = re.compile(r"`([^`]+)`|\*\*([^*]+)\*\*")
 # "a", 'a', their typographic forms, and the spreadsheet's ="a" and 'a.
 _QUOTED = re.compile(r"""=?"((?>[^"]++|"")*+)"|'([^']*)'|“([^“”]*)”|‘([^‘’]*)’|'([^']*)""")
 # What a spreadsheet makes of a numeric id: 1.23E+17, 1042.0 or 1,042.
@@ -29,22 +29,22 @@ class Cell(NamedTuple):
     text: str
     is_literal: bool = False  # quoted or stored as text, so no spreadsheet has made a number of it
     problem: str = ""  # a message for `refuse`, raised only if this cell is used as an id
-    below_header: bool = False  # so it cannot be a header itself
+    below_header: bool = False  # a header was found above it, so it cannot be a header itself
 
 
 Row = list[Cell]
 
 
 def without_invisible(text: str) -> str:
-    while found := _INVISIBLE.search(text):  # `re.sub` would hold an object for each of millions of matches
-        text = text.replace(found[0], "")
+    while match := _INVISIBLE.search(text):  # `re.sub` would hold an object for each of millions of matches
+        text = text.replace(match[0], "")
     return text
 
 
 def clean(line: int, text: str, *, is_literal: bool = False) -> Cell:
     """Make a cell of `text`, without the spaces, quotes and spreadsheet or Markdown marks around it."""
     text = without_invisible(text).strip()
-    if emphasized := _EMPHASIZED.fullmatch(text):
+    if emphasized := _MARKDOWN_EMPHASIS.fullmatch(text):
         text = (emphasized[1] or emphasized[2]).strip()
     for _layer in range(2):  # a CSV file puts its own quotes around ="007"
         if quoted := _QUOTED.fullmatch(text):
@@ -54,8 +54,8 @@ def clean(line: int, text: str, *, is_literal: bool = False) -> Cell:
 
 def refuse(cell: Cell, message: str) -> NoReturn:
     """Raise `message`, filled in with the cell's line and value."""
-    shown = cell.text[:40] + "…" * (len(cell.text) > 40)
-    raise InvalidRequest(message % {"line": cell.line, "value": repr(shown), "most": MAX_LENGTH})
+    excerpt = cell.text[:40] + "…" * (len(cell.text) > 40)
+    raise InvalidRequest(message % {"line": cell.line, "value": repr(excerpt), "most": MAX_LENGTH})
 
 
 def too_many() -> TooLarge:
@@ -100,12 +100,12 @@ def _problem(text: str, is_literal: bool) -> str:
 def check_rounding(cells: list[Cell]) -> Cell | None:
     """Return the first long number that ends in zeros, which a spreadsheet may have rounded.
 
-    One number in ten ends in a zero by chance, so the list is refused only if most of them do.
+    One number in ten ends in a zero by chance, so the list is refused only if most long numbers do.
     """
     numbers = (cell for cell in cells if cell.text.isdecimal() and not cell.is_literal)
     long_numbers = [cell for cell in numbers if len(cell.text) > SPREADSHEET_DIGITS]
-    zeroed = [cell for cell in long_numbers if not cell.text[SPREADSHEET_DIGITS:].strip("0")]
-    zeros = sum(len(cell.text) - SPREADSHEET_DIGITS for cell in zeroed)
-    if zeros >= 2 and 2 * len(zeroed) > len(long_numbers):
-        refuse(zeroed[0], lost_digits_message())
-    return zeroed[0] if zeroed else None
+    rounded = [cell for cell in long_numbers if not cell.text[SPREADSHEET_DIGITS:].strip("0")]
+    zero_count = sum(len(cell.text) - SPREADSHEET_DIGITS for cell in rounded)
+    if zero_count >= 2 and 2 * len(rounded) > len(long_numbers):
+        refuse(rounded[0], lost_digits_message())
+    return rounded[0] if rounded else None

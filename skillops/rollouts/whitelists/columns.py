@@ -16,12 +16,12 @@ from skillops.rollouts.whitelists.cells import Cell, Row
 from skillops.rollouts.whitelists.labels import ID_HEADERS, normalise_header
 
 ALL_COLUMNS = "*"
-# Marks a title; a Chinese name has under five characters.
-_PROSE = re.compile(r"[\s:：]|^#|[\u4e00-\u9fff]{5}")
+# Marks text as a title and not an id: a space, a colon, a leading #, or more Chinese than a name would have.
+_TITLE_SIGN = re.compile(r"[\s:：]|^#|[\u4e00-\u9fff]{5}")
 
 
 def id_columns(row: Row, column: str) -> list[int]:
-    """The indexes of the cells that are the header `column` or, by default, the likeliest id header."""
+    """The indexes of the row's cells that match `column` or, by default, the likeliest id header."""
     names = [normalise_header(cell.text) for cell in row]
     if column and not column.isdecimal():
         return [index for index, name in enumerate(names) if name and name == normalise_header(column)]
@@ -39,12 +39,12 @@ def find_header(rows: Sequence[Row], column: str) -> int | None:
     """The index of the header row, if there is one."""
     candidates = [index for index, row in enumerate(rows[:MAX_HEADER_ROW]) if id_columns(row, column)]
     # A title may be a word such as "Whitelist", with the real header below it.
-    if wide := [index for index in candidates if count_filled(rows[index]) > 1]:
-        return wide[0]
+    if wide_rows := [index for index in candidates if count_filled(rows[index]) > 1]:
+        return wide_rows[0]
     # "Beta users" may be a title too, above the header "Email" or above a table with no known header.
     for index in candidates:
-        below = rows[index + 1] if index + 1 < len(rows) else []
-        if column or not any(labels.is_header(cell.text) for cell in below if cell.text):
+        next_row = rows[index + 1] if index + 1 < len(rows) else []
+        if column or not any(labels.is_header(cell.text) for cell in next_row if cell.text):
             return index
     return None
 
@@ -60,27 +60,27 @@ def count_regular_rows(rows: Sequence[Row]) -> int:
 
 
 def without_totals(rows: list[Row], notes: list[str]) -> list[Row]:
-    skipped, kept = labels.SkipNotes(notes), []
+    skip_notes, data_rows = labels.SkipNotes(notes), []
     for row in rows:
         if labels.is_total_row(row):
-            skipped.add(*row)
+            skip_notes.add(*row)
         else:
-            kept.append(row)
-    return kept
+            data_rows.append(row)
+    return data_rows
 
 
 def take_column(
     rows: list[Row], column: str, notes: list[str], header_index: int | None = None
 ) -> list[Cell]:
-    """Return the cells of the id column. `header_index` is given where the markup shows the header."""
-    is_marked = header_index is not None
-    header_index = header_index if is_marked else find_header(rows, column)
+    """Return the cells of the id column. Pass `header_index` if Markdown marks the header row."""
+    has_markup = header_index is not None
+    header_index = header_index if has_markup else find_header(rows, column)
     header = rows[header_index or 0]
     if column.isdecimal():
         indexes = [int(column) - 1] if 0 < int(column) <= max(map(len, rows)) else []
     else:
         indexes = id_columns(header, column)
-        if is_marked and not column and count_filled(header) == 1:
+        if has_markup and not column and count_filled(header) == 1:
             indexes = [position for position, cell in enumerate(header) if cell.text]
     if len(indexes) != 1:
         raise ambiguous_column(rows[header_index:], column)
@@ -92,8 +92,8 @@ def take_column(
     note = _("Line %(line)d is a header. The ids are those under %(name)s.")
     notes.append(note % {"line": header[0].line, "name": title})
     body = [row for row in rows[header_index + 1 :] if index >= len(row) or row[index].text != title]
-    if repeats := len(rows) - header_index - 1 - len(body):
-        notes.append(_("Repeats of the header, skipped: %(count)d") % {"count": repeats})
+    if repeat_count := len(rows) - header_index - 1 - len(body):
+        notes.append(_("Repeats of the header, skipped: %(count)d") % {"count": repeat_count})
     body = without_totals(body, notes)
     if not body and count_filled(header) > 1:
         message = _("Line %(line)d is a header with no rows below it. If it holds ids, set the column to *.")
@@ -102,33 +102,33 @@ def take_column(
         if index and count_filled(row[len(header) :]):
             message = _("Line %(line)d has more values than the header. Quote any that holds a separator.")
             cells.refuse(row[0], message)
-    taken = [row[index]._replace(below_header=True) for row in body if index < len(row) and row[index].text]
-    if len(taken) < len(body):
-        notes.append(_("Rows without an id, skipped: %(count)d") % {"count": len(body) - len(taken)})
-    return taken
+    ids = [row[index]._replace(below_header=True) for row in body if index < len(row) and row[index].text]
+    if len(ids) < len(body):
+        notes.append(_("Rows without an id, skipped: %(count)d") % {"count": len(body) - len(ids)})
+    return ids
 
 
-def _check_rows_above(above: list[Row], header: Row, notes: list[str]) -> None:
+def _check_rows_above(rows: list[Row], header: Row, notes: list[str]) -> None:
     """Note the titles above the header as skipped, and refuse a row there that may hold ids."""
     # A weak header such as `user` may itself be an id.
     is_strong_header = not ID_HEADERS[-1].fullmatch(normalise_header(header[0].text))
-    for row in above:
+    for row in rows:
         first = next(cell for cell in row if cell.text)
-        is_title = labels.is_header(first.text) or (is_strong_header and _PROSE.search(first.text))
+        is_title = labels.is_header(first.text) or (is_strong_header and _TITLE_SIGN.search(first.text))
         if count_filled(row) >= count_filled(header) and not is_title:
             message = _(
                 "Line %(line)d: %(value)s stands above a header. Remove one of them, "
                 "or set the column to * to take every value."
             )
             cells.refuse(first, message)
-    if above:
-        notes.append(_("Lines above the header, skipped: %(count)d") % {"count": len(above)})
+    if rows:
+        notes.append(_("Lines above the header, skipped: %(count)d") % {"count": len(rows)})
 
 
 def ambiguous_column(rows: Sequence[Row], column: str) -> InvalidRequest:
     """The error that lists the columns, and asks the user to choose one."""
     widest = max(rows[:MAX_HEADER_ROW], key=count_filled)[:20]
-    listed = ", ".join(f"{index} ({cell.text[:30]})" for index, cell in enumerate(widest, 1) if cell.text)
+    choices = ", ".join(f"{index} ({cell.text[:30]})" for index, cell in enumerate(widest, 1) if cell.text)
     if column:
         message = _("No single column is called %(column)s. Give a header or a number: %(columns)s.")
     else:
@@ -136,4 +136,4 @@ def ambiguous_column(rows: Sequence[Row], column: str) -> InvalidRequest:
             "This may be a table. Set the column to the header or number of the one with the user ids: "
             "%(columns)s. If every value is an id, set the column to *."
         )
-    return InvalidRequest(message % {"column": column, "columns": listed}, field="column")
+    return InvalidRequest(message % {"column": column, "columns": choices}, field="column")

@@ -25,26 +25,26 @@ class IdList:
     notes: list[str]  # what was skipped or assumed
 
 
-def parse(given: Any, *, column: str = "", field: str = "whitelist") -> IdList:
-    """`column` picks a table's column, as `columns` describes. Errors name the form field `field`."""
+def parse(source: Any, *, column: str = "", field: str = "whitelist") -> IdList:
+    """Read the ids in `source`. For `column`, see the module `columns`. Errors are reported on `field`."""
     notes: list[str] = []
     try:
-        if isinstance(given, list):
-            with_repeats = _from_list(given)
-        elif isinstance(given, str):
-            with_repeats = _from_text(given, column.strip(), notes)
-        elif isinstance(given, File):
-            with_repeats = _from_file(given, column.strip(), notes)
+        if isinstance(source, list):
+            all_ids = _from_list(source)
+        elif isinstance(source, str):
+            all_ids = _from_text(source, column.strip(), notes)
+        elif isinstance(source, File):
+            all_ids = _from_file(source, column.strip(), notes)
         else:
             raise InvalidRequest(_("Give the user ids as a list, as text or as a file."))
-        ids = list(dict.fromkeys(with_repeats))
+        ids = list(dict.fromkeys(all_ids))
         if len(ids) > MAX_IDS:
             raise cells.too_many()
     except InvalidRequest as error:
         error.field = error.field or field
         raise
-    if len(ids) < len(with_repeats):
-        notes.append(_("Duplicates, dropped: %(count)d") % {"count": len(with_repeats) - len(ids)})
+    if len(ids) < len(all_ids):
+        notes.append(_("Duplicates, dropped: %(count)d") % {"count": len(all_ids) - len(ids)})
     return IdList(ids, notes)
 
 
@@ -76,15 +76,15 @@ def _from_file(upload: File, column: str, notes: list[str]) -> list[str]:
 def _from_workbook(workbook: tables.Sheets, column: str, notes: list[str]) -> list[str]:
     sheets = {}
     for title, sheet in workbook.items():
-        converted = ([_from_sheet_cell(line, cell) for cell in row] for line, row in sheet)
-        if rows := list(filter(columns.count_filled, converted)):
+        sheet_rows = ([_from_sheet_cell(line, cell) for cell in row] for line, row in sheet)
+        if rows := list(filter(columns.count_filled, sheet_rows)):
             sheets[title] = rows
     if not sheets:
         return []
-    with_header = [title for title, rows in sheets.items() if columns.find_header(rows, column) is not None]
-    rows = sheets[tables.choose_sheet(sheets, with_header, notes)]
+    headed_sheets = [title for title, rows in sheets.items() if columns.find_header(rows, column) is not None]
+    rows = sheets[tables.choose_sheet(sheets, headed_sheets, notes)]
     if column != columns.ALL_COLUMNS:
-        if column or with_header:
+        if column or headed_sheets:
             return _checked_ids(columns.take_column(rows, column, notes), notes, column)
         rows = columns.without_totals(rows, notes)
         if len(rows) > 1 and len({index for row in rows for index, cell in enumerate(row) if cell.text}) > 1:
@@ -140,48 +140,48 @@ def _from_json(text: str, notes: list[str]) -> list[str]:
 
 def _checked_ids(values: Iterable[Cell], notes: list[str], column: str = "") -> list[str]:
     """Check each cell as an id, and the list as a whole for rounding and for an unrecognised header."""
-    taken, distinct = [], set()
+    id_cells, distinct_ids = [], set()
     for cell in values:
         if cell.text:
-            taken.append(cell)
-            distinct.add(cells.user_id(cell))
-            if len(distinct) > MAX_IDS or len(taken) > MAX_VALUES:
+            id_cells.append(cell)
+            distinct_ids.add(cells.user_id(cell))
+            if len(distinct_ids) > MAX_IDS or len(id_cells) > MAX_VALUES:
                 raise cells.too_many()
-    if rounded := cells.check_rounding(taken):
+    if rounded_cell := cells.check_rounding(id_cells):
         note = _("Line %(line)d: %(value)s ends in zeros. Check that no spreadsheet has rounded it.")
-        notes.append(note % {"line": rounded.line, "value": rounded.text})
+        notes.append(note % {"line": rounded_cell.line, "value": rounded_cell.text})
     # Below a header, or with every value asked for, the first value is an id like any other.
-    if taken and column != columns.ALL_COLUMNS and not taken[0].below_header:
-        taken = _without_header(taken, notes)
-    return [cell.text for cell in taken]
+    if id_cells and column != columns.ALL_COLUMNS and not id_cells[0].below_header:
+        id_cells = _without_header(id_cells, notes)
+    return [cell.text for cell in id_cells]
 
 
-def _without_header(taken: list[Cell], notes: list[str]) -> list[Cell]:
-    """Drop the first value if it is a known header. Refuse or note it if it only looks like one."""
-    first, others = taken[0], taken[1 : pasted_text.SAMPLE_ROWS]
-    if not others or (first.is_literal and not others[0].is_literal):
-        return taken
-    if labels.is_header(first.text):
-        labels.SkipNotes(notes).add(first)
-        return taken[1:]
-    if len(others) > 1 and not labels.LIKE_AN_ID.search(first.text):
-        patterns = {_id_pattern(cell.text) for cell in others}
-        others_are_alike = len(patterns) == 1 and "" not in patterns
+def _without_header(id_cells: list[Cell], notes: list[str]) -> list[Cell]:
+    """Drop the first value if it is a known header. Refuse or note a value that only looks like a header."""
+    top, later = id_cells[0], id_cells[1 : pasted_text.SAMPLE_ROWS]
+    if not later or (top.is_literal and not later[0].is_literal):
+        return id_cells
+    if labels.is_header(top.text):
+        labels.SkipNotes(notes).add(top)
+        return id_cells[1:]
+    if len(later) > 1 and not labels.LIKE_AN_ID.search(top.text):
+        shapes = {_id_pattern(cell.text) for cell in later}
+        share_pattern = len(shapes) == 1 and "" not in shapes
         # People write `admin` in lower case, and a header with a capital or in Chinese.
-        if others_are_alike and not first.text.islower() and first.line < others[0].line:
+        if share_pattern and not top.text.islower() and top.line < later[0].line:
             text = _(
                 "Line %(line)d: %(value)s is unlike the ids below it, so it may be a header. "
                 "Remove it, or set the column to * if it is an id."
             )
-            cells.refuse(first, text)
-        if all(labels.LIKE_AN_ID.search(cell.text) for cell in others):
+            cells.refuse(top, text)
+        if all(labels.LIKE_AN_ID.search(cell.text) for cell in later):
             text = _("%(value)s is taken as an id. If it is a header, give it as the column.")
-            notes.append(text % {"value": first.text})
-    return taken
+            notes.append(text % {"value": top.text})
+    return id_cells
 
 
 def _id_pattern(text: str) -> str:
-    """What ids of one kind share: an @, or the letters before the first digit. Empty for a word."""
+    """The id's shape: "@" for an address, else its prefix before the first digit and a 0. "" for a word."""
     if "@" in text:
         return "@"
     if re.fullmatch(r"[0-9a-fA-F-]{16,}", text):
@@ -190,15 +190,15 @@ def _id_pattern(text: str) -> str:
     return text[: digit.start()] + "0" if digit else ""
 
 
-def apply_edit(saved: Collection[str], given: Collection[str], mode: str) -> list[str]:
+def apply_edit(saved_ids: Collection[str], given_ids: Collection[str], mode: str) -> list[str]:
     """Return the list that results from one of MODES, with the given ids first."""
     if mode == "replace":
-        return list(given)
-    named = set(given)
+        return list(given_ids)
+    given_set = set(given_ids)
     if mode == "remove":
-        # Given ids are trimmed, so this is the only way to name one that was saved with a space around it.
-        return [user_id for user_id in sorted(saved) if trimmed(user_id) not in named]
-    ids = [*given, *sorted(set(saved) - named)]
+        # Trim the saved ids, as given ids are, or an id saved with a space around it could never be removed.
+        return [user_id for user_id in sorted(saved_ids) if trimmed(user_id) not in given_set]
+    ids = [*given_ids, *sorted(set(saved_ids) - given_set)]
     if len(ids) > cells.MAX_IDS:
         raise cells.too_many()
     return ids

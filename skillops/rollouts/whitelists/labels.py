@@ -31,7 +31,7 @@ _QUALIFIERS = (
     "end|work|primary|full|first|last|display|nick|principal|staff|union|open|device|cell|no|code|white|allow"
     "|企业|工作|电子|联系|登录|注册|地址|方式|白|名|号"
 )
-# These are also how test accounts are named: "Test users" is a header, but `test_user` is an id.
+# Words that occur in both headers and test accounts' ids: "Test users" is a header, but `test_user` is an id.
 _TEST_WORDS = "tester|test|beta|pilot|vip|internal|external|内测|测试|灰度|内部|外部"
 _HEADER_WORD = re.compile(f"{_PEOPLE}|{_IDENTIFIERS}")
 _HEADER = re.compile(f"(?:{_PEOPLE}|{_IDENTIFIERS}|{_QUALIFIERS}|{_TEST_WORDS}){{1,4}}")
@@ -47,19 +47,19 @@ _TOTAL = re.compile(
 _AMOUNT_CELL = re.compile(rf"\W*+(?:{_AMOUNT}\s*元?\W*)?")
 
 
-def _casefold(text: str) -> str:
+def _normalise_case(text: str) -> str:
     return unicodedata.normalize("NFKC", text[:200]).casefold()
 
 
 def normalise_header(text: str) -> str:
     """A header without its case and punctuation."""
-    return re.sub(r"[\s_.:*#-]", "", _casefold(text))
+    return re.sub(r"[\s_.:*#-]", "", _normalise_case(text))
 
 
 def is_header(text: str) -> bool:
     if LIKE_AN_ID.search(text):
         return False
-    name = normalise_header(re.sub(r"\(.*\)$", "", _casefold(text)))  # without a remark such as "(required)"
+    name = normalise_header(re.sub(r"\(.*\)$", "", _normalise_case(text)))  # drops "(required)" and the like
     if any(header.fullmatch(name) for header in ID_HEADERS):
         return True
     if not (_HEADER.fullmatch(name) and _HEADER_WORD.search(name)):
@@ -68,21 +68,21 @@ def is_header(text: str) -> bool:
 
 
 def is_total(text: str) -> bool:
-    """Whether it is the label of a total, such as "Total", "Total: 3", "共 3 人" or "(3 rows)"."""
-    return len(text) < 60 and bool(_TOTAL.fullmatch(_casefold(text).strip("* ")))
+    """Whether the text is the label of a total, such as "Total", "Total: 3", "共 3 人" or "(3 rows)"."""
+    return len(text) < 60 and bool(_TOTAL.fullmatch(_normalise_case(text).strip("* ")))
 
 
 def is_total_row(row: Row) -> bool:
-    """Whether it starts with the label of a total, and holds nothing else but amounts."""
-    first, *others = [cell.text for cell in row if cell.text] or [""]
-    return is_total(first) and all(_AMOUNT_CELL.fullmatch(text[:200]) or is_total(text) for text in others)
+    """Whether the row starts with the label of a total, and holds nothing else but amounts."""
+    label, *rest = [cell.text for cell in row if cell.text] or [""]
+    return is_total(label) and all(_AMOUNT_CELL.fullmatch(text[:200]) or is_total(text) for text in rest)
 
 
 def is_title_or_total(row: Row) -> bool:
     """A title introduces a list, like "Hi, please add these users:" or a Markdown heading."""
-    *before, last = [cell.text for cell in row if cell.text] or [""]
-    introduces = last.endswith((":", "：")) or re.match(r"#{1,6} \S", last)
-    return (bool(introduces) and not any(map(LIKE_AN_ID.search, before))) or is_total_row(row)
+    *leading, last = [cell.text for cell in row if cell.text] or [""]
+    is_title = last.endswith((":", "：")) or re.match(r"#{1,6} \S", last)
+    return (bool(is_title) and not any(map(LIKE_AN_ID.search, leading))) or is_total_row(row)
 
 
 class SkipNotes:
@@ -94,9 +94,9 @@ class SkipNotes:
     def add(self, *cells: Cell) -> None:
         self.count += 1
         if self.count <= MAX_NOTES:
-            shown = " ".join(cell.text for cell in cells if cell.text)[:60]
+            excerpt = " ".join(cell.text for cell in cells if cell.text)[:60]
             text = _("Line %(line)d: left out “%(value)s”, which is a header, a title or a total.")
-            self.notes.append(text % {"line": cells[0].line, "value": shown})
+            self.notes.append(text % {"line": cells[0].line, "value": excerpt})
             return
         if self.count == MAX_NOTES + 1:
             self.summary_index = len(self.notes)

@@ -11,7 +11,7 @@ from skillops.rollouts.whitelists import cells, columns, labels
 from skillops.rollouts.whitelists.cells import MAX_VALUES, Cell, Row
 
 DELIMITERS = "\t,;，；、|\u3000 "
-SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200  # the delimiter and header are detected from this many rows, in SAMPLE_LENGTH characters
 SAMPLE_LENGTH = 50_000
 
 # After an opening fence, only a known language is dropped: any other word there may be the first id.
@@ -21,7 +21,7 @@ _FENCE = re.compile(
 )
 _BULLET = re.compile(r"(?m)^ *+(?:[-*+•·>]|\d{1,6}[.)）]) ++(?:\[[ xX]\] ++)?(?=[^\s|])")
 _UNDERLINE = re.compile(r"(?m)^ *+(?:-{3,}+|={3,}+) *+$")
-_RULE = re.compile(r"[-+|: =]++")
+_TABLE_BORDER = re.compile(r"[-+|: =]++")
 _BAR = re.compile(r"(?<!\\)\|")
 
 
@@ -33,12 +33,12 @@ def normalise(text: str, notes: list[str]) -> str:
     if text.count("\n") > MAX_VALUES:
         raise cells.too_many()
     text = re.sub(r'\A"?sep=.?"?(?=\n)', "", text)  # Excel's hint of the delimiter
-    text, fences = _FENCE.subn("", text)
-    if fences:
+    text, fence_count = _FENCE.subn("", text)
+    if fence_count:
         notes.append(_("The marks of a code block were left out."))
-    text, bullets = _BULLET.subn("", text)
-    if bullets:
-        notes.append(_("Bullets or list numbers, left out: %(count)d") % {"count": bullets})
+    text, bullet_count = _BULLET.subn("", text)
+    if bullet_count:
+        notes.append(_("Bullets or list numbers, left out: %(count)d") % {"count": bullet_count})
     return _UNDERLINE.sub("", text)
 
 
@@ -58,7 +58,7 @@ def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Itera
         for delimiter in DELIMITERS
         if delimiter in head or delimiter == ","
     }
-    delimiter = max(samples, key=lambda tried: _delimiter_score(samples[tried], tried, column))
+    delimiter = max(samples, key=lambda option: _delimiter_score(samples[option], option, column))
     sample = samples[delimiter]
     if not sample:
         return split_values(text, notes)
@@ -86,19 +86,19 @@ def _table_as_tsv(text: str) -> tuple[str, int] | None:
     if text.count("|") > tables.MAX_CELLS:
         raise cells.too_many()
     lines = [line.strip() for line in text.split("\n")]
-    rules = {index for index, line in enumerate(lines) if _is_rule(line)}
-    with_bars = [index for index, line in enumerate(lines) if "|" in line and index not in rules]
-    # An id such as `auth0|a1` holds a bar too, so it takes a rule or an outer border to make a table.
-    if not with_bars or not (rules or all(lines[index][0] == lines[index][-1] == "|" for index in with_bars)):
+    borders = {i for i, line in enumerate(lines) if _is_border(line)}
+    bar_lines = [i for i, line in enumerate(lines) if "|" in line and i not in borders]
+    # An id such as `auth0|a1` holds a bar too, so a table needs a border line, or bars at both ends.
+    if not bar_lines or not (borders or all(lines[i][0] == lines[i][-1] == "|" for i in bar_lines)):
         return None
-    first = with_bars[0]
-    has_header = first + 1 in rules and len(with_bars) > 1
-    rows = ["" if index in rules else _tsv_line(line) for index, line in enumerate(lines)]
-    return "\n".join(rows), first + 1 if has_header else 0
+    top = bar_lines[0]
+    has_header = top + 1 in borders and len(bar_lines) > 1
+    rows = ["" if i in borders else _tsv_line(line) for i, line in enumerate(lines)]
+    return "\n".join(rows), top + 1 if has_header else 0
 
 
-def _is_rule(line: str) -> bool:
-    return "-" in line and ("|" in line or "+" in line) and bool(_RULE.fullmatch(line))
+def _is_border(line: str) -> bool:
+    return "-" in line and ("|" in line or "+" in line) and bool(_TABLE_BORDER.fullmatch(line))
 
 
 def _tsv_line(line: str) -> str:
@@ -108,12 +108,12 @@ def _tsv_line(line: str) -> str:
 
 
 def _find_header(rows: list[Row], delimiter: str, column: str) -> int | None:
-    """Never splits a header at spaces, since "User ID" is not two columns."""
+    """Like `columns.find_header`, but finds none for a space delimiter: "User ID" is not two columns."""
     return None if delimiter == " " else columns.find_header(rows, column)
 
 
 def _delimiter_score(rows: list[Row], delimiter: str, column: str) -> tuple[bool, bool, int]:
-    """Rank how well a delimiter fits. A bar counts only with a header, since ids like `auth0|a1` hold one."""
+    """Rank how well a delimiter fits. A bar counts only with a header, since ids may hold bars too."""
     header_index = _find_header(rows, delimiter, column)
     has_wide_header = header_index is not None and len(rows[header_index]) > 1
     regular_rows = columns.count_regular_rows(rows) if has_wide_header or delimiter != "|" else -1
@@ -131,39 +131,39 @@ def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
 def split_values(text: str, notes: list[str], *, take_all: bool = False, header: str = "") -> Iterator[Cell]:
     """Split a plain list into ids. Headers, titles and totals are skipped, unless `take_all` is set."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    has_noted, budget = take_all or len(lines) == 1, MAX_VALUES
-    skipped, after_quoted = labels.SkipNotes(notes), False
+    noted_several, values_left = take_all or len(lines) == 1, MAX_VALUES
+    skip_notes, prev_quoted = labels.SkipNotes(notes), False
     for number, line in lines:
         parts = cells.SEPARATOR.split(line, MAX_VALUES)
-        if (budget := budget - len(parts)) < 0:
+        if (values_left := values_left - len(parts)) < 0:
             raise cells.too_many()
         row = [cell for part in parts if part and (cell := cells.clean(number, part)).text]
         # Quotes say that a word such as "Total" is an id, unless every value has them.
-        is_data = take_all or not row or (row[0].is_literal and not after_quoted)
+        is_data = take_all or not row or (row[0].is_literal and not prev_quoted)
         if not is_data and len(lines) > 1 and labels.is_title_or_total(row):
-            skipped.add(*row)
+            skip_notes.add(*row)
             continue
         ids = []
         for cell in row:
             is_label = cell.text == header or labels.is_total(cell.text) or _is_later_header(cell.text)
-            if is_label and not take_all and (after_quoted or not cell.is_literal):
-                skipped.add(cell)
+            if is_label and not take_all and (prev_quoted or not cell.is_literal):
+                skip_notes.add(cell)
             else:
                 ids += _split_on_spaces(cell, take_all, bool(header))
-            after_quoted = cell.is_literal
-        if len(ids) > 1 and not has_noted:
+            prev_quoted = cell.is_literal
+        if len(ids) > 1 and not noted_several:
             notes.append(_("Line %(line)d has several values. Each is taken as an id.") % {"line": number})
-            has_noted = True
+            noted_several = True
         yield from ids
 
 
 def _is_later_header(text: str) -> bool:
-    """Whether it is the header of a second list, pasted below the first. A word like `mail` is an id."""
+    """Whether the text is the header of a second list, pasted below. A word like `mail` is an id."""
     return labels.is_header(text) and not re.fullmatch("[a-z]+", text)
 
 
 def _split_on_spaces(cell: Cell, take_all: bool, below_header: bool) -> list[Cell]:
-    """Split `u1 u2` in two. `Ann Lee` or `138 0013 8000` is one id below a header, and else refused."""
+    """Split `u1 u2` in two. `Ann Lee` or `138 0013 8000` is one id below a header, and refused elsewhere."""
     words = cell.text.split(maxsplit=MAX_VALUES)
     if len(words) > MAX_VALUES:
         raise cells.too_many()

@@ -1,4 +1,7 @@
-"""The guard's assessments, and what it does about them."""
+"""The guard's assessments, and what it does about them.
+
+Times are minutes from the start of the rollout. `calls(minute, version, successes, failures)` makes calls.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -23,7 +26,7 @@ from tests.support.guard import (
 from tests.support.server import wait_until
 
 
-def numbered(nth):
+def numbered_user(nth):
     return f"u{nth}"
 
 
@@ -40,11 +43,14 @@ def test_the_report_compares_the_candidate_with_the_stable_version(admin, refund
     admin.send(*calls(1, "1", 196, 4, duration_ms=100), *calls(1, "2", 10, duration_ms=300))
     assert refund.check(2) == not_enough_data("few_users")
 
-    failed = calls(2, "2", 0, 1, duration_ms=300)
+    failed_calls = calls(2, "2", 0, 1, duration_ms=300)
     retry = calls(2, "2", 1, fallback="retry", fallback_of="s1", span_id="s2", duration_ms=300)[0]
-    paid = calls(2, "2", 39, duration_ms=300, **costing(0.51))
+    costly_calls = calls(2, "2", 39, duration_ms=300, **costing(0.51))
     admin.send(
-        *failed, retry | {"trace_id": failed[0]["trace_id"]}, *paid, *calls(2, "1", 100, **costing(0.9))
+        *failed_calls,
+        retry | {"trace_id": failed_calls[0]["trace_id"]},
+        *costly_calls,
+        *calls(2, "1", 100, **costing(0.9)),
     )
 
     assert refund.check(3) == HEALTHY
@@ -68,7 +74,7 @@ def test_the_report_compares_the_candidate_with_the_stable_version(admin, refund
         100,
     ]
     assert report["left_out"]["candidate"]["retries"] == 1
-    assert report["example_traces"] == [failed[0]["trace_id"]]
+    assert report["example_traces"] == [failed_calls[0]["trace_id"]]
     assert datetime.fromisoformat(report["looked_at"]) == minute(3)
     assert refund.check(20) == not_enough_data("stopped")
     refund.act(3, "pause")
@@ -77,8 +83,8 @@ def test_the_report_compares_the_candidate_with_the_stable_version(admin, refund
 
 def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
     refund.roll_out(0)
-    bad = calls(1, "2", 0, 10)
-    admin.send(*calls(1, "1", 196, 4), *calls(1, "2", 10), *bad)
+    failed_calls = calls(1, "2", 0, 10)
+    admin.send(*calls(1, "1", 196, 4), *calls(1, "2", 10), *failed_calls)
 
     assert refund.check(1) == not_enough_data("no_traffic")  # a replay sees only what had happened by then
     assert refund.check(2) == refund.check(3) == ROLLED_BACK
@@ -91,7 +97,7 @@ def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
     )
     evidence = entry.details["guard"]
     assert (evidence["candidate"]["failed_users"], evidence["stable"]["calls"]) == (10, 200)
-    assert len(set(evidence["example_traces"]) & {call["trace_id"] for call in bad}) == 5
+    assert len(set(evidence["example_traces"]) & {call["trace_id"] for call in failed_calls}) == 5
     (message,) = Delivery.objects.all()
     assert message.title.endswith("Rolled back automatically: refund 2")
     assert message.body.startswith(entry.reason)
@@ -156,8 +162,8 @@ def test_cancelled_calls_do_not_raise_the_failure_rate_of_the_rest(admin, refund
 
 def test_more_business_failures_than_the_stable_version_are_worse(admin, refund):
     refund.roll_out(0)
-    declined = calls(1, "2", 0, 60, error_class="business")
-    admin.send(*calls(1, "1", 200), *calls(1, "2", 20), *declined)
+    declined_calls = calls(1, "2", 0, 60, error_class="business")
+    admin.send(*calls(1, "1", 200), *calls(1, "2", 20), *declined_calls)
     assert refund.check(2) == ROLLED_BACK
     report = refund.report(2)
     assert report["reason"] == (
@@ -165,7 +171,7 @@ def test_more_business_failures_than_the_stable_version_are_worse(admin, refund)
         "and version 1 for 0% of 200 at the same time."
     )
     assert [report["candidate"][name] for name in ("failed_users", "business_failed_users")] == [0, 60]
-    assert len(set(report["example_traces"]) & {call["trace_id"] for call in declined}) == 5
+    assert len(set(report["example_traces"]) & {call["trace_id"] for call in declined_calls}) == 5
 
 
 @pytest.mark.parametrize("stable_class", ["business", "unknown"])
@@ -185,7 +191,7 @@ def test_a_version_is_not_healthy_when_nearly_all_calls_fail_on_both(admin, refu
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "expected"),
+    ("past_percent", "candidate_percent", "expected"),
     [
         (0, 75, ROLLED_BACK),
         (0, 33, not_enough_data("suspect_business")),
@@ -195,10 +201,16 @@ def test_a_version_is_not_healthy_when_nearly_all_calls_fail_on_both(admin, refu
         (None, 100, ROLLED_BACK),
     ],
 )
-def test_business_failures_when_the_stable_version_has_no_traffic(admin, refund, before, after, expected):
+def test_business_failures_when_the_stable_version_has_no_traffic(
+    admin, refund, past_percent, candidate_percent, expected
+):
     refund.roll_out(0, stage="full")
-    past = [] if before is None else calls(-100, "1", 100 - before, before, error_class="business")
-    admin.send(*past, *calls(1, "2", 100 - after, after, error_class="business"))
+    past = (
+        []
+        if past_percent is None
+        else calls(-100, "1", 100 - past_percent, past_percent, error_class="business")
+    )
+    admin.send(*past, *calls(1, "2", 100 - candidate_percent, candidate_percent, error_class="business"))
     assert refund.check(2) == expected
 
 
@@ -226,8 +238,8 @@ def test_what_is_left_out_does_not_decide_and_is_shown(admin, refund):
     assert (report["left_out"]["stable"]["other_environments"], report["left_out"]["no_version"]) == (2, 7)
     with clock.at(minute(2)):
         panel = admin.page("rollouts/refund", part="guard")
-    for words in ("35 outside production", "40 paused", "30 cancelled", "4 unpriced", "7 with no version"):
-        assert words in panel
+    for phrase in ("35 outside production", "40 paused", "30 cancelled", "4 unpriced", "7 with no version"):
+        assert phrase in panel
 
 
 def test_staging_calls_neither_make_a_version_healthy_nor_count_as_recent_traffic(admin, refund):
@@ -277,12 +289,12 @@ def test_heavy_users_who_fail_as_often_as_anyone_are_not_worse(admin, refund):
     assert refund.check(2) == not_enough_data("few_users")
 
 
-def test_a_version_that_fails_after_a_long_success_with_the_same_users(admin, refund):
+def test_a_long_healthy_past_does_not_hide_a_new_fault(admin, refund):
     refund.roll_out(0)
     for at in (1, 60, 120):
         admin.send(*calls(at, "1", 196, 4), *calls(at, "2", 300, user=lambda nth: f"u{nth % 50}"))
     assert refund.check(121) == HEALTHY
-    admin.send(*calls(200, "1", 196, 4), *calls(200, "2", 0, 20, user=numbered))
+    admin.send(*calls(200, "1", 196, 4), *calls(200, "2", 0, 20, user=numbered_user))
     assert refund.check(201) == ROLLED_BACK
 
 
@@ -295,14 +307,16 @@ def test_a_version_that_fails_after_a_long_success_with_the_same_users(admin, re
         (1, 0, not_enough_data("suspect")),
     ],
 )
-def test_a_small_whitelist_whose_every_call_fails(admin, refund, users, stable, expected):
+def test_a_whitelist_whose_every_call_fails_is_rolled_back_from_three_users(
+    admin, refund, users, stable, expected
+):
     refund.roll_out(0, stage="whitelist", whitelist=["u0", "u1", "u2"])
     admin.send(*calls(1, "1", stable), *calls(1, "2", 0, 30, user=lambda nth: f"u{nth % users}"))
     assert refund.check(2) == expected
     assert ("fewer than three users" in refund.report(2)["reason"]) == (users < 3)
 
 
-@pytest.mark.parametrize(("before", "beside"), [("0.9", "0.9"), (None, None), (None, "0.9")])
+@pytest.mark.parametrize(("version_before", "version_during"), [("0.9", "0.9"), (None, None), (None, "0.9")])
 @pytest.mark.parametrize(
     ("default", "candidate", "expected"),
     [
@@ -314,16 +328,16 @@ def test_a_small_whitelist_whose_every_call_fails(admin, refund, users, stable, 
     ids=["slow", "declining", "as flaky as ever", "outage"],
 )
 def test_a_running_tools_first_rollout_is_compared_with_the_agents_default(
-    admin, before, beside, default, candidate, expected
+    admin, version_before, version_during, default, candidate, expected
 ):
-    admin.send(*calls(-100, before, 5))
+    admin.send(*calls(-100, version_before, 5))
     with clock.at(minute(-1)):
         refund = GuardedSkill(admin, stable="")
     refund.roll_out(0, percent=50)
-    admin.send(*calls(1, beside, **default), *calls(1, "2", **candidate))
+    admin.send(*calls(1, version_during, **default), *calls(1, "2", **candidate))
 
     assert refund.check(2) == expected
-    assert refund.report(2)["stable"]["version"] == (beside or "(default)")
+    assert refund.report(2)["stable"]["version"] == (version_during or "(default)")
     assert refund.read()["uses_default"]
 
 
@@ -338,7 +352,7 @@ def test_releasing_the_default_itself_compares_it_with_no_older_version(admin):
     assert refund.report(2)["stable"] is None
 
 
-def test_a_shared_outage_just_as_the_share_rises(admin, refund):
+def test_a_shared_outage_just_as_the_share_rises_causes_no_rollback(admin, refund):
     refund.roll_out(0, percent=5)
     admin.send(*calls(1, "1", 380), *calls(1, "2", 20))
     refund.roll_out(2, percent=90)
@@ -349,14 +363,14 @@ def test_a_shared_outage_just_as_the_share_rises(admin, refund):
 
 
 def test_with_no_stable_version_the_limit_is_absolute(admin):
-    new = GuardedSkill(admin, stable="")
-    new.roll_out(0)
+    new_skill = GuardedSkill(admin, stable="")
+    new_skill.roll_out(0)
     admin.send(*calls(1, "2", 95, 5))
-    assert new.check(2) == ("healthy", "within_limit")
-    assert [new.report(2)[name] for name in ("stable", "failure_limit")] == [None, 0.1]
+    assert new_skill.check(2) == ("healthy", "within_limit")
+    assert [new_skill.report(2)[name] for name in ("stable", "failure_limit")] == [None, 0.1]
     admin.send(*calls(2, "2", 60, 40))
-    assert new.check(3) == ROLLED_BACK
-    assert new.versions() == ("", "")
+    assert new_skill.check(3) == ROLLED_BACK
+    assert new_skill.versions() == ("", "")
 
 
 @pytest.mark.parametrize(("at", "expected"), [(DAY - 2, ("1", "")), (DAY, ("2", ""))])
@@ -380,23 +394,31 @@ def test_after_full_an_outage_shows_in_skills_that_share_a_system(admin, refund)
 
 
 def test_with_nothing_to_return_to_it_warns_once_and_stays_online(admin, refund):
-    new = GuardedSkill(admin, "new", stable="")
-    new.roll_out(0, stage="full")
+    new_skill = GuardedSkill(admin, "new", stable="")
+    new_skill.roll_out(0, stage="full")
     admin.send(*calls(1, "2", 0, 20, skill="new"))
-    assert new.check(2) == new.check(3) == ("worse", "over_limit")
-    assert new.read()["state"] == "online"
-    assert [entry.action for entry in new.entries()] == ["skill.found_worse"]
+    assert new_skill.check(2) == new_skill.check(3) == ("worse", "over_limit")
+    assert new_skill.read()["state"] == "online"
+    assert [entry.action for entry in new_skill.entries()] == ["skill.found_worse"]
     assert ["off switch" in message.body for message in Delivery.objects.all()] == [True]
 
 
-@pytest.mark.parametrize(("bad", "left", "entries"), [("2", ("1", ""), 2), ("3", ("2", ""), 1)])
-def test_a_candidate_on_top_of_a_watched_version(admin, refund, bad, left, entries):
+@pytest.mark.parametrize(
+    ("bad_version", "remaining_versions", "entry_count"), [("2", ("1", ""), 2), ("3", ("2", ""), 1)]
+)
+def test_the_bad_one_of_a_just_promoted_version_and_its_successor_is_rolled_back(
+    admin, refund, bad_version, remaining_versions, entry_count
+):
     refund.roll_out(0, stage="full")
     refund.roll_out(1, "3")
     assert (refund.report(2)["version"], refund.report(2)["previous"]["version"]) == ("3", "2")
-    admin.send(*calls(2, bad, 0, 60), *calls(2, "3" if bad == "2" else "2", 60))
+    admin.send(*calls(2, bad_version, 0, 60), *calls(2, "3" if bad_version == "2" else "2", 60))
     assert refund.check(3) == refund.check(4) == ROLLED_BACK
-    assert (refund.versions(), len(refund.entries()), refund.report(4)["version"]) == (left, entries, bad)
+    assert (refund.versions(), len(refund.entries()), refund.report(4)["version"]) == (
+        remaining_versions,
+        entry_count,
+        bad_version,
+    )
 
 
 def test_an_outage_that_hits_a_watched_version_and_its_successor_blames_neither(admin, refund):
@@ -419,12 +441,14 @@ def test_traffic_without_versions_is_unguarded_before_and_during(admin, refund):
     assert outlook(101) == [False, "versioned"]
 
 
-@pytest.mark.parametrize(("bare_failures", "expected"), [(0, ROLLED_BACK), (100, not_enough_data("outage"))])
+@pytest.mark.parametrize(
+    ("unversioned_failures", "expected"), [(0, ROLLED_BACK), (100, not_enough_data("outage"))]
+)
 def test_if_only_the_candidate_reports_its_version_other_calls_count_as_stable(
-    admin, refund, bare_failures, expected
+    admin, refund, unversioned_failures, expected
 ):
     refund.roll_out(0)
-    admin.send(*calls(1, None, 100 - bare_failures, bare_failures), *calls(1, "2", 0, 10))
+    admin.send(*calls(1, None, 100 - unversioned_failures, unversioned_failures), *calls(1, "2", 0, 10))
     assert refund.check(2) == expected
     assert refund.report(2)["stable"]["calls"] == 100
 
@@ -451,7 +475,7 @@ def test_a_lagging_queue_a_parked_batch_or_storage_down_is_never_healthy(admin, 
 
 
 def test_an_active_rollout_is_checked_often_and_any_at_least_once_a_minute(refund, django_assert_num_queries):
-    def looked(at):
+    def is_checked_at(at):
         with clock.at(minute(at)):
             scheduler.check_due()
         return Look.objects.get().at == minute(at)
@@ -459,9 +483,9 @@ def test_an_active_rollout_is_checked_often_and_any_at_least_once_a_minute(refun
     with django_assert_num_queries(1):
         scheduler.check_due()
     refund.roll_out(0)
-    assert [looked(at) for at in (1, 1.01, 30, 30.5, 31)] == [True, False, True, False, True]
+    assert [is_checked_at(at) for at in (1, 1.01, 30, 30.5, 31)] == [True, False, True, False, True]
     refund.roll_out(31.1, percent=20)
-    assert looked(31.2)
+    assert is_checked_at(31.2)
     assert Look.objects.get().next_at < minute(31.2) + timedelta(seconds=scheduler.MAX_WAIT_S)
 
 
@@ -471,15 +495,17 @@ def test_the_real_server_rolls_back_by_itself(server):
         manifest = {"version": version, "description": "Refunds an order", "risk": "low"}
         api.post("/api/v1/skills/refund/versions", json=manifest).raise_for_status()
         api.post("/api/v1/skills/refund/rollout", json={"version": version, **step}).raise_for_status()
-    stamp = {"start_time": (datetime.now(UTC) - timedelta(seconds=30)).isoformat()}
-    api.post("/api/v1/events", json=[call | stamp for call in calls(0, "1", 100) + calls(0, "2", 5, 15)])
+    recent_start = {"start_time": (datetime.now(UTC) - timedelta(seconds=30)).isoformat()}
+    api.post(
+        "/api/v1/events", json=[call | recent_start for call in calls(0, "1", 100) + calls(0, "2", 5, 15)]
+    )
 
     wait_until(lambda: not api.read("skills/refund")["candidate_version"])
     assert api.read("skills/refund")["stable_version"] == "1"
     assert api.read("skills/refund/guard")["verdict"] == "worse"
 
 
-def test_pages_tell_a_rollback_from_the_version_that_stays(admin):
+def test_pages_show_the_rollback_apart_from_the_remaining_versions_assessment(admin):
     skill = GuardedSkill(admin, stable="")
     skill.roll_out(-30, "1", "full")
     skill.roll_out(0)
@@ -497,14 +523,14 @@ def test_pages_tell_a_rollback_from_the_version_that_stays(admin):
 
 
 def test_a_rollback_recorded_before_there_were_limits_still_opens(admin, refund, monkeypatch):
-    def as_then(watch, analysis, of=figures.build):
-        shown = of(watch, analysis)
+    def build_old_figures(watch, analysis, build=figures.build):
+        current_figures = build(watch, analysis)
         for side in ("candidate", "stable"):
-            del shown[side]["business_failed_users"]
-        added = ("business_limit", "limits", "left_out", "examples_of")
-        return {name: value for name, value in shown.items() if name not in added}
+            del current_figures[side]["business_failed_users"]
+        newer_keys = ("business_limit", "limits", "left_out", "examples_of")
+        return {name: value for name, value in current_figures.items() if name not in newer_keys}
 
-    monkeypatch.setattr(figures, "build", as_then)
+    monkeypatch.setattr(figures, "build", build_old_figures)
     refund.roll_out(0)
     admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))
     assert refund.check(2) == ROLLED_BACK

@@ -1,4 +1,7 @@
-"""The guard's limits on latency and cost, and calls that are cancelled."""
+"""The guard's limits on latency and cost, and calls that are cancelled.
+
+Times are minutes from the start of the rollout. `calls(minute, version, successes, failures)` makes calls.
+"""
 
 import pytest
 
@@ -15,15 +18,15 @@ def refund(admin):
     return GuardedSkill(admin)
 
 
-def taking(ms):
+def lasting_ms(ms):
     return {"duration_ms": ms}
 
 
 def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
     admin.post("destinations", {"name": "Team", "url": "json://127.0.0.1", "topics": ["rollouts"]})
     refund.roll_out(0)
-    slow = calls(1, "2", 20, **taking(4000))
-    admin.send(*calls(1, "1", 200, **taking(100)), *slow, *calls(1, "2", 5, 1, **taking(100)))
+    slow_calls = calls(1, "2", 20, **lasting_ms(4000))
+    admin.send(*calls(1, "1", 200, **lasting_ms(100)), *slow_calls, *calls(1, "2", 5, 1, **lasting_ms(100)))
 
     assert refund.check(2) == ROLLED_BACK
     report, (entry,) = refund.report(2), refund.entries()
@@ -37,7 +40,7 @@ def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
         **{"candidate": 4000, "stable": 100, "stable_from_past": False},
     }
     assert report["evidence"] >= report["evidence_needed"] == 900
-    assert len(set(report["example_traces"]) & {call["trace_id"] for call in slow}) == 5
+    assert len(set(report["example_traces"]) & {call["trace_id"] for call in slow_calls}) == 5
     page = admin.page("rollouts/refund")
     assert "p50 is 4 s, compared with 100 ms" in page
     assert "Slow traces" in page
@@ -46,13 +49,13 @@ def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
 @pytest.mark.parametrize(
     ("stable", "candidate", "expected", "measure", "status"),
     [
-        (taking(1000), taking(2500), HEALTHY, "latency", "within"),
-        (taking(2), taking(80), HEALTHY, "latency", "trivial"),
+        (lasting_ms(1000), lasting_ms(2500), HEALTHY, "latency", "within"),
+        (lasting_ms(2), lasting_ms(80), HEALTHY, "latency", "trivial"),
         (costing(0.01), costing(0.04), ROLLED_BACK, "cost", "over"),
         (costing(0), costing(0.04), ROLLED_BACK, "cost", "over"),
         (costing(0.00001), costing(0.0004), HEALTHY, "cost", "trivial"),
-        (taking(100), {}, not_enough_data("latency_unknown"), "latency", "unknown"),
-        ({}, taking(4000), not_enough_data("latency_unknown"), "latency", "no_baseline"),
+        (lasting_ms(100), {}, not_enough_data("latency_unknown"), "latency", "unknown"),
+        ({}, lasting_ms(4000), not_enough_data("latency_unknown"), "latency", "no_baseline"),
         (costing(0.01), UNPRICED, not_enough_data("cost_unknown"), "cost", "unknown"),
         (UNPRICED, costing(0.01), not_enough_data("cost_unknown"), "cost", "no_baseline"),
         (costing(0.01), {}, HEALTHY, "cost", "unknown"),
@@ -72,13 +75,13 @@ def test_a_rollout_is_held_to_its_own_limits_also_under_a_newer_candidate(admin,
     refund.roll_out(0, stage="full", limits={"latency": None, "cost": 20})
     refund.roll_out(1, "3")
     admin.send(
-        *calls(-100, "1", 100, **taking(100), **costing(0.01)),
-        *calls(2, "2", 60, **taking(4000), **costing(0.1)),
+        *calls(-100, "1", 100, **lasting_ms(100), **costing(0.01)),
+        *calls(2, "2", 60, **lasting_ms(4000), **costing(0.1)),
     )
     refund.check(3)
-    watched = refund.report(3)["previous"]
-    assert (watched["verdict"], refund.versions()) == ("healthy", ("2", "3"))
-    assert watched["reason"].endswith("Its latency is not checked.")
+    stable_report = refund.report(3)["previous"]
+    assert (stable_report["verdict"], refund.versions()) == ("healthy", ("2", "3"))
+    assert stable_report["reason"].endswith("Its latency is not checked.")
 
 
 def test_a_slow_tail_and_a_rise_in_how_often_calls_cost_are_found(admin, refund):
@@ -86,9 +89,9 @@ def test_a_slow_tail_and_a_rise_in_how_often_calls_cost_are_found(admin, refund)
     refund.roll_out(0)
     pay.roll_out(0)
     admin.send(
-        *calls(1, "1", 200, **taking(100)),
-        *calls(1, "2", 40, **taking(100)),
-        *calls(1, "2", 10, **taking(4000)),
+        *calls(1, "1", 200, **lasting_ms(100)),
+        *calls(1, "2", 40, **lasting_ms(100)),
+        *calls(1, "2", 10, **lasting_ms(4000)),
         *calls(1, "1", 10, skill="pay", **costing(0.1)),
         *calls(1, "1", 190, skill="pay"),
         *calls(1, "2", 70, skill="pay", **costing(0.1)),
@@ -102,10 +105,11 @@ def test_a_slow_tail_and_a_rise_in_how_often_calls_cost_are_found(admin, refund)
 def test_one_slow_user_proves_nothing_but_is_not_healthy_when_alone(admin, refund):
     refund.roll_out(0)
     admin.send(
-        *calls(1, "1", 100, **taking(100)), *calls(1, "2", 100, user=lambda nth: "far", **taking(4000))
+        *calls(1, "1", 100, **lasting_ms(100)),
+        *calls(1, "2", 100, user=lambda nth: "far", **lasting_ms(4000)),
     )
     assert refund.check(2) == not_enough_data("suspect_latency")
-    admin.send(*calls(1, "2", 60, **taking(100)))
+    admin.send(*calls(1, "2", 60, **lasting_ms(100)))
     assert refund.check(2) == HEALTHY
 
 
@@ -118,31 +122,31 @@ def test_one_very_expensive_call_is_not_proof_and_not_healthy(admin, refund):
 
 def test_fixing_a_version_that_fails_at_once_is_not_a_slowdown(admin, refund):
     refund.roll_out(0)
-    admin.send(*calls(1, "1", 0, 200, **taking(5)), *calls(1, "1", 8, **taking(900)))
-    admin.send(*calls(1, "2", 60, **taking(900)))
+    admin.send(*calls(1, "1", 0, 200, **lasting_ms(5)), *calls(1, "1", 8, **lasting_ms(900)))
+    admin.send(*calls(1, "2", 60, **lasting_ms(900)))
     assert refund.check(2) == HEALTHY
 
 
-def test_a_shared_slowdown_just_as_the_share_rises(admin, refund):
+def test_a_shared_slowdown_just_as_the_share_rises_causes_no_rollback(admin, refund):
     refund.roll_out(0, percent=5)
     refund.roll_out(2, percent=90)
-    admin.send(*calls(1, "1", 380, **taking(100)), *calls(1, "2", 20, **taking(100)))
-    admin.send(*calls(2, "1", 10, **taking(4000)), *calls(2, "2", 90, **taking(4000)))
+    admin.send(*calls(1, "1", 380, **lasting_ms(100)), *calls(1, "2", 20, **lasting_ms(100)))
+    admin.send(*calls(2, "1", 10, **lasting_ms(4000)), *calls(2, "2", 90, **lasting_ms(4000)))
     assert refund.check(3) == not_enough_data("suspect_latency")
 
 
 @pytest.mark.parametrize(
-    ("after", "expected"),
+    ("call_fields", "expected"),
     [
-        (taking(4000) | costing(0.01), ROLLED_BACK),
-        (taking(100) | costing(0.1), ROLLED_BACK),
-        (taking(250) | costing(0.02), WITHIN_LIMIT),
-        (taking(30_000) | {"status": "cancelled"}, ROLLED_BACK),
+        (lasting_ms(4000) | costing(0.01), ROLLED_BACK),
+        (lasting_ms(100) | costing(0.1), ROLLED_BACK),
+        (lasting_ms(250) | costing(0.02), WITHIN_LIMIT),
+        (lasting_ms(30_000) | {"status": "cancelled"}, ROLLED_BACK),
     ],
 )
-def test_after_full_the_limits_are_on_the_stable_versions_past(admin, refund, after, expected):
+def test_after_full_the_limits_are_on_the_stable_versions_past(admin, refund, call_fields, expected):
     refund.roll_out(0, stage="full")
-    admin.send(*calls(-30, "1", 100, **taking(100), **costing(0.01)), *calls(1, "2", 50, **after))
+    admin.send(*calls(-30, "1", 100, **lasting_ms(100), **costing(0.01)), *calls(1, "2", 50, **call_fields))
     assert refund.check(2) == expected
     assert refund.report(2)["limits"]["latency"]["stable_from_past"]
 
@@ -151,39 +155,41 @@ def test_after_full_a_slowdown_shows_in_skills_that_share_a_system(admin, refund
     for skill in (refund, GuardedSkill(admin, "pay")):
         assert admin.post(f"skills/{skill.name}", {"systems": ["bank"]}, "patch").status_code == 200
     refund.roll_out(0, stage="full")
-    admin.send(*calls(-100, "1", 100, **taking(100)), *calls(-100, "1", 20, skill="pay", **taking(50)))
-    admin.send(*calls(1, "2", 30, **taking(4000)), *calls(1, "1", 5, skill="pay", **taking(2000)))
+    admin.send(
+        *calls(-100, "1", 100, **lasting_ms(100)), *calls(-100, "1", 20, skill="pay", **lasting_ms(50))
+    )
+    admin.send(*calls(1, "2", 30, **lasting_ms(4000)), *calls(1, "1", 5, skill="pay", **lasting_ms(2000)))
     assert refund.check(2) == not_enough_data("suspect_latency")
-    admin.send(*calls(6, "2", 30, **taking(4000)), *calls(6, "1", 5, skill="pay", **taking(50)))
+    admin.send(*calls(6, "2", 30, **lasting_ms(4000)), *calls(6, "1", 5, skill="pay", **lasting_ms(50)))
     assert refund.check(7) == ROLLED_BACK
 
 
 def test_after_full_a_few_slow_minutes_do_not_undo_a_good_hour(admin, refund):
     refund.roll_out(0, stage="full")
-    admin.send(*calls(-100, "1", 100, **taking(100)), *calls(30, "2", 400, **taking(100)))
-    admin.send(*calls(60, "2", 30, **taking(4000)))
+    admin.send(*calls(-100, "1", 100, **lasting_ms(100)), *calls(30, "2", 400, **lasting_ms(100)))
+    admin.send(*calls(60, "2", 30, **lasting_ms(4000)))
     assert refund.check(61) == not_enough_data("suspect_latency")
-    admin.send(*calls(70, "2", 100, **taking(4000)))
+    admin.send(*calls(70, "2", 100, **lasting_ms(4000)))
     assert refund.check(71) == ROLLED_BACK
 
 
 @pytest.mark.parametrize(
-    ("finished", "cancelled", "after", "expected"),
+    ("finished", "cancelled", "call_fields", "expected"),
     [
-        (60, 30, taking(500), HEALTHY),  # users left during calls of the usual length
-        (0, 30, taking(30_000), ROLLED_BACK),
-        (60, 30, taking(2000), not_enough_data("often_cancelled")),  # callers gave up before the limit
+        (60, 30, lasting_ms(500), HEALTHY),  # users left during calls of the usual length
+        (0, 30, lasting_ms(30_000), ROLLED_BACK),
+        (60, 30, lasting_ms(2000), not_enough_data("often_cancelled")),  # callers gave up before the limit
         (0, 30, {}, not_enough_data("often_cancelled")),
     ],
 )
 def test_cancelled_calls_are_not_failures_but_a_hang_shows(
-    admin, refund, finished, cancelled, after, expected
+    admin, refund, finished, cancelled, call_fields, expected
 ):
     refund.roll_out(0)
     admin.send(
-        *calls(1, "1", 100, **taking(1000)),
-        *calls(1, "2", finished, **taking(1000)),
-        *calls(1, "2", cancelled, status="cancelled", **after),
+        *calls(1, "1", 100, **lasting_ms(1000)),
+        *calls(1, "2", finished, **lasting_ms(1000)),
+        *calls(1, "2", cancelled, status="cancelled", **call_fields),
     )
     assert refund.check(2) == expected
     assert refund.report(2)["candidate"]["failed_users"] == 0

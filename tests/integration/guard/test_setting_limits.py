@@ -5,7 +5,7 @@ import pytest
 from skillops.registry.release import Limits
 from tests.support.governance import GovernedSkill
 
-DEFAULTS = {"latency": 3, "cost": 3}
+DEFAULT_LIMITS = {"latency": 3, "cost": 3}
 
 
 @pytest.fixture
@@ -18,21 +18,24 @@ def search(admin):
 
 
 def test_limits_stay_with_their_version(search):
-    def limits(action, **body):
+    def limits_after(action, **body):
         return search.do(action, **body)["limits"]
 
-    loose = {"latency": 5, "cost": None}
-    assert limits("rollout", version="2", stage="internal", limits={"latency": 5}) == {
+    loose_limits = {"latency": 5, "cost": None}
+    assert limits_after("rollout", version="2", stage="internal", limits={"latency": 5}) == {
         "latency": 5,
         "cost": 3,
     }
-    assert limits("rollout", stage="whitelist", limits={"cost": None}, plan=[{"stage": "full"}]) == loose
-    assert limits("advance") == loose
-    assert limits("rollout", version="3", stage="internal") == DEFAULTS
+    assert (
+        limits_after("rollout", stage="whitelist", limits={"cost": None}, plan=[{"stage": "full"}])
+        == loose_limits
+    )
+    assert limits_after("advance") == loose_limits
+    assert limits_after("rollout", version="3", stage="internal") == DEFAULT_LIMITS
     assert search.member.project.skills.get().release.limits_of("2") == Limits(latency=5, cost=None)
-    assert limits("rollback") == loose
-    assert limits("rollback", version="2") == DEFAULTS
-    assert limits("rollout", version="2", stage="internal") == DEFAULTS
+    assert limits_after("rollback") == loose_limits
+    assert limits_after("rollback", version="2") == DEFAULT_LIMITS
+    assert limits_after("rollout", version="2", stage="internal") == DEFAULT_LIMITS
 
 
 def test_history_and_audit_show_a_change_of_limits_also_after_full(search):
@@ -41,10 +44,10 @@ def test_history_and_audit_show_a_change_of_limits_also_after_full(search):
 
     search.do("rollout", version="2", stage="full", limits={"latency": None})
 
-    later, first = search.member.get("skills/search/history")["results"][:2]
-    assert first["details"]["latency_limit"] == {"from": 3, "to": 5}
-    assert later["details"] == {"latency_limit": {"from": 5, "to": None}}
-    assert later["summary"] == "Limits of version 2 changed"
+    second_event, first_event = search.member.get("skills/search/history")["results"][:2]
+    assert first_event["details"]["latency_limit"] == {"from": 3, "to": 5}
+    assert second_event["details"] == {"latency_limit": {"from": 5, "to": None}}
+    assert second_event["summary"] == "Limits of version 2 changed"
     assert "Guard limits: latency no limit, cost 3×" in search.member.page("rollouts/search")
 
 

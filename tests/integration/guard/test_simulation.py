@@ -1,4 +1,4 @@
-"""A short run of benchmarks/guard.py, and the proof that it counts as ClickHouse does."""
+"""A short run of benchmarks/guard.py, and a check that its simulated queries match ClickHouse's."""
 
 import os
 import subprocess
@@ -64,35 +64,38 @@ def test_the_simulation_counts_as_clickhouse_does(admin):
     assert calls.tries[: calls.row_count].max() == 4
     admin.send(*events(calls))
 
-    for first, last in [(-60, 60), (0, 3.5), (5, 6.7)]:
-        window = [to_us(T0) + int(at * MINUTE) for at in (first, last)]
+    for from_minute, to_minute in [(-60, 60), (0, 3.5), (5, 6.7)]:
+        window = [to_us(T0) + int(at * MINUTE) for at in (from_minute, to_minute)]
         scope = Scope(admin.project.id, *window, "refund")
         for threshold in (None, Threshold("latency", 900, 300), Threshold("cost", 0.01, 0.01, True)):
             stored = queries.slices(scope, "2", "1", calls.cuts, threshold)
             simulated = traffic.slices(*window, threshold)
-            assert [one.at_us for one in stored] == [one.at_us for one in simulated] != []
-            assert np.array([one[1:] for one in stored]) == pytest.approx(
-                np.array([one[1:] for one in simulated])
+            assert [part.at_us for part in stored] == [part.at_us for part in simulated] != []
+            assert np.array([part[1:] for part in stored]) == pytest.approx(
+                np.array([part[1:] for part in simulated])
             )
-        profiles = queries.profiles(scope, "2", "1")
-        for stored, simulated in zip(profiles, traffic.profiles(*window), strict=True):
+        measurements = queries.measurements(scope, "2", "1")
+        for stored, simulated in zip(measurements, traffic.measurements(*window), strict=True):
             assert (*stored[:4], *stored.latency, *stored.cost) == pytest.approx(
                 (*simulated[:4], *simulated.latency, *simulated.cost), rel=2**-12
             )
 
 
-def rollbacks(scenario, runs):
+def count_rollbacks(scenario, runs):
     return sum(outcome(scenario, seed)[0] == "worse" for seed in range(runs))
 
 
 @pytest.mark.slow
 def test_harmless_rollouts_are_left_alone():
-    counts = {name: rollbacks(replace(one, candidate_calls=300), 15) for name, one in HARMLESS.items()}
+    counts = {
+        name: count_rollbacks(replace(scenario, candidate_calls=300), 15)
+        for name, scenario in HARMLESS.items()
+    }
     assert sum(counts.values()) <= 0.02 * 15 * len(HARMLESS), counts
 
 
-def test_a_fall_is_caught():
-    assert rollbacks(WORSE["fall"], 100) >= 90
+def test_a_fall_in_the_success_rate_is_caught():
+    assert count_rollbacks(WORSE["fall"], 100) >= 90
 
 
 @pytest.mark.parametrize("name", WORSE)
@@ -112,13 +115,13 @@ def test_a_version_that_stays_just_over_a_limit_is_not_healthy():
 
 
 def test_a_window_with_too_many_calls_to_read_leaves_the_narrower_ones():
-    class Heavy(Traffic):
-        def profiles(self, start_us, end_us):
+    class TooHeavyTraffic(Traffic):
+        def measurements(self, start_us, end_us):
             if end_us - start_us > 15 * MINUTE:
                 raise QueryTooHeavy("The query ran out of memory.")
-            return super().profiles(start_us, end_us)
+            return super().measurements(start_us, end_us)
 
-    traffic = Heavy(Calls(replace(WORSE["crash"], per_minute=50), seed=0))
+    traffic = TooHeavyTraffic(Calls(replace(WORSE["crash"], per_minute=50), seed=0))
     now_us = traffic.looks()[-1]
     assert now_us - traffic.calls.start_us > 30 * MINUTE
     assert analyse(traffic.trial(now_us), traffic, now_us).assessment == "worse"

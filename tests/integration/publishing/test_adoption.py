@@ -11,23 +11,25 @@ from tests.support.enforcing import EVALUATOR, evaluate, poll, run
 from tests.support.governance import GovernedSkill, upgrade_from_release
 from tests.support.members import event
 
-DEFAULT = "the agent's own"
+AGENT_DEFAULT = "the agent's own"
 
 
-def runs(member, user="u42", skill="天气"):
-    """What an obeying agent runs, which must be the same however it asks."""
-    single, rule_set = evaluate(member, skill, user), poll(member)
+def version_run(member, user="u42", skill="天气"):
+    """The version that an agent would run. Checks that every way of asking gives the same answer."""
+    flag_response, rule_set = evaluate(member, skill, user), poll(member)
     flags = {flag["key"]: flag["value"] for flag in evaluate(member, user=user).json()["flags"]}
     rule = rollouts.parse(rule_set.content).get(skill)
     answers = [
-        DEFAULT if single.json().get("errorCode") == "FLAG_NOT_FOUND" else single.json()["value"],
-        flags.get(skill, DEFAULT),
-        run(EVALUATOR)["version_for"](rule_set.json(), skill, user, DEFAULT),
-        rule.version_for(user, DEFAULT) if rule else DEFAULT,
+        AGENT_DEFAULT
+        if flag_response.json().get("errorCode") == "FLAG_NOT_FOUND"
+        else flag_response.json()["value"],
+        flags.get(skill, AGENT_DEFAULT),
+        run(EVALUATOR)["version_for"](rule_set.json(), skill, user, AGENT_DEFAULT),
+        rule.version_for(user, AGENT_DEFAULT) if rule else AGENT_DEFAULT,
     ]
     if member.project.skills.filter(name=skill).exists():
-        said = member.get(f"skills/{skill}/decision", user_id=user)
-        answers.append(DEFAULT if said["uses_default"] else said["version"] or "")
+        explanation = member.get(f"skills/{skill}/decision", user_id=user)
+        answers.append(AGENT_DEFAULT if explanation["uses_default"] else explanation["version"] or "")
     assert len(set(answers)) == 1, answers
     return answers[0]
 
@@ -60,9 +62,13 @@ def test_agents_keep_their_default_however_the_tool_is_registered(admin, weather
 
     register(admin)
 
-    assert (runs(admin), poll(admin).content, weather.read()["uses_default"]) == (DEFAULT, before, True)
+    assert (version_run(admin), poll(admin).content, weather.read()["uses_default"]) == (
+        AGENT_DEFAULT,
+        before,
+        True,
+    )
     assert "Agent&#x27;s default" in admin.page("registry")
-    assert "offline_called" not in {one["kind"] for one in admin.get("registry/drift")["results"]}
+    assert "offline_called" not in {row["kind"] for row in admin.get("registry/drift")["results"]}
 
 
 def test_a_first_rollout_changes_only_what_its_audience_runs(admin, weather):
@@ -70,28 +76,28 @@ def test_a_first_rollout_changes_only_what_its_audience_runs(admin, weather):
     weather.register("4", "low")
 
     weather.do("rollout", version="4", stage="whitelist", whitelist=["007"])
-    assert [runs(admin, user) for user in ("007", "u42", "")] == ["4", DEFAULT, DEFAULT]
-    for action, undo, listed, others in [
-        ("pause", "resume", DEFAULT, DEFAULT),
-        ("whitelist/off", "whitelist/on", DEFAULT, DEFAULT),
+    assert [version_run(admin, user) for user in ("007", "u42", "")] == ["4", AGENT_DEFAULT, AGENT_DEFAULT]
+    for action, undo, whitelisted_version, others_version in [
+        ("pause", "resume", AGENT_DEFAULT, AGENT_DEFAULT),
+        ("whitelist/off", "whitelist/on", AGENT_DEFAULT, AGENT_DEFAULT),
         ("offline", "online", "", ""),
     ]:
         weather.do(action)
-        assert (runs(admin, "007"), runs(admin)) == (listed, others)
+        assert (version_run(admin, "007"), version_run(admin)) == (whitelisted_version, others_version)
         weather.do(undo)
     weather.do("rollback")
-    assert runs(admin, "007") == DEFAULT
+    assert version_run(admin, "007") == AGENT_DEFAULT
     weather.do("rollout", version="4", stage="full")
-    assert runs(admin) == "4"
+    assert version_run(admin) == "4"
 
 
 def test_the_off_switch_stops_an_adopted_tool(admin, weather):
     adopt(admin)
 
     weather.do("offline")
-    assert runs(admin) == ""
+    assert version_run(admin) == ""
     weather.do("online")
-    assert runs(admin) == DEFAULT
+    assert version_run(admin) == AGENT_DEFAULT
 
 
 @pytest.mark.parametrize("calls", [[], [{"status": "failed"}], [{"environment": "staging"}]])
@@ -100,24 +106,24 @@ def test_a_tool_that_never_worked_in_production_runs_for_nobody_until_it_is_rele
 
     push(admin)
 
-    assert runs(admin) == ""
+    assert version_run(admin) == ""
 
 
 def test_a_first_push_changes_nothing_while_traffic_cannot_be_read(admin, weather, clickhouse):
     clickhouse.stop()
     try:
         push(admin)
-        assert runs(admin) == DEFAULT
+        assert version_run(admin) == AGENT_DEFAULT
     finally:
         clickhouse.start_and_wait()
 
 
-@pytest.mark.parametrize(("chosen", "live"), [("", "2"), ("1", "1"), ("3", "3")])
-def test_any_version_in_the_traffic_can_be_the_live_one(admin, weather, chosen, live):
+@pytest.mark.parametrize(("chosen", "live_version"), [("", "2"), ("1", "1"), ("3", "3")])
+def test_any_version_in_the_traffic_can_be_the_live_one(admin, weather, chosen, live_version):
     adopt(admin)
 
     assert record_baseline(admin, version=chosen).status_code == 200
-    assert runs(admin) == live
+    assert version_run(admin) == live_version
 
 
 def test_the_baseline_adopts_a_version_that_only_the_traffic_knows(admin, weather):
@@ -126,7 +132,7 @@ def test_the_baseline_adopts_a_version_that_only_the_traffic_knows(admin, weathe
     assert '<option value="2" selected>' in admin.page("baseline")
     assert record_baseline(admin, version="5").status_code == 404
     assert record_baseline(admin, version="3").status_code == 200
-    assert (runs(admin), weather.read()["versions"]) == ("3", ["3", "4"])
+    assert (version_run(admin), weather.read()["versions"]) == ("3", ["3", "4"])
 
 
 def test_adopting_again_adds_the_versions_that_have_appeared(admin, weather):
@@ -134,9 +140,9 @@ def test_adopting_again_adds_the_versions_that_have_appeared(admin, weather):
     record_baseline(admin, risk="low")
     admin.send(event("later", "天气", version="9"), event("odd", "天气", version="a/b"))
 
-    assert (adopt(admin), adopt(admin), runs(admin)) == (["天气"], [], "2")
+    assert (adopt(admin), adopt(admin), version_run(admin)) == (["天气"], [], "2")
     weather.do("rollout", version="9", stage="full")
-    assert runs(admin) == "9"
+    assert version_run(admin) == "9"
 
 
 def test_a_push_completes_an_adopted_version_once_and_keeps_the_others(admin, weather):
@@ -148,21 +154,25 @@ def test_a_push_completes_an_adopted_version_once_and_keeps_the_others(admin, we
         "unchanged",
     ]
 
-    found = weather.read()
-    assert (found["description"], found["risk"], found["versions"]) == ("查天气", "low", ["2", "3", "1"])
+    details = weather.read()
+    assert (details["description"], details["risk"], details["versions"]) == (
+        "查天气",
+        "low",
+        ["2", "3", "1"],
+    )
     assert "Give it a new version" in push(admin, version="2", description="Something else")["detail"]
 
 
-def test_a_definition_without_a_version_completes_traffic_without_one(admin):
+def test_an_unlabelled_definition_completes_a_version_adopted_from_unversioned_traffic(admin):
     admin.send(event("a", "天气"))
     adopt(admin)
     record_baseline(admin, risk="low")
-    live = runs(admin)
+    live_version = version_run(admin)
 
     pushes = [push(admin)["results"][0] for _ in range(2)]
 
-    assert [(one["version"], one["stable"]) for one in pushes] == [(live, True)] * 2
-    assert (runs(admin), admin.get("skills/天气")["description"]) == (live, "查天气")
+    assert [(row["version"], row["stable"]) for row in pushes] == [(live_version, True)] * 2
+    assert (version_run(admin), admin.get("skills/天气")["description"]) == (live_version, "查天气")
     assert not push(admin, description="Something else")["results"][0]["stable"]
 
 
@@ -175,8 +185,8 @@ def test_a_description_draft_is_a_new_version_and_completes_nothing(admin):
         actor=Actor(admin.user, admin.project, "admin"), name="天气", description="查天气"
     )
 
-    found = admin.get("skills/天气")
-    assert (found["description"], len(found["versions"])) == ("", 2)
+    details = admin.get("skills/天气")
+    assert (details["description"], len(details["versions"])) == ("", 2)
 
 
 def test_completing_can_raise_the_risk_of_a_live_skill_but_not_lower_it(admin, weather):
@@ -197,7 +207,7 @@ def test_nobody_approves_a_definition_that_was_replaced_after_the_request(admin,
 
     assert member("approver").post(f"changes/{change}/approve").status_code == 409
     assert "completed the definition of 2" in admin.get(f"changes/{change}")["comment"]
-    assert runs(admin) == DEFAULT
+    assert version_run(admin) == AGENT_DEFAULT
 
 
 def test_upgrading_gives_an_adopted_tool_its_default_back(admin, weather, member):
@@ -207,6 +217,6 @@ def test_upgrading_gives_an_adopted_tool_its_default_back(admin, weather, member
 
     upgrade_from_release(admin.project)
 
-    assert (runs(admin), runs(admin, skill="new")) == (DEFAULT, "")
+    assert (version_run(admin), version_run(admin, skill="new")) == (AGENT_DEFAULT, "")
     assert member("approver").post(f"changes/{change}/approve").status_code == 200
-    assert (runs(admin, "007"), runs(admin)) == ("2", DEFAULT)
+    assert (version_run(admin, "007"), version_run(admin)) == ("2", AGENT_DEFAULT)

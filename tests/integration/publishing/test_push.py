@@ -11,7 +11,7 @@ from skillops.publishing.management.commands import registry
 from tests.support.definitions import PARCEL, WAYBILL
 from tests.support.governance import GovernedSkill
 
-EVERYTHING = f"""{PARCEL}
+YAML_WITH_EVERY_FIELD = f"""{PARCEL}
 risk: low
 display_name: 包裹查询
 systems: [wms]
@@ -26,28 +26,28 @@ tags: [a]
 """
 
 
-def attempt(member, files, **options):
-    listed = [{"path": path, "content": content} for path, content in files.items()]
-    return member.post("registry/push", {"files": listed, **options})
+def try_push(member, files, **options):
+    file_list = [{"path": path, "content": content} for path, content in files.items()]
+    return member.post("registry/push", {"files": file_list, **options})
 
 
 def push(member, files, **options):
-    response = attempt(member, files, **options)
+    response = try_push(member, files, **options)
     assert response.status_code == 200, response.content
     return response.json()
 
 
 def outcomes(answer):
-    return [one["outcome"] for one in answer["results"]]
+    return [item["outcome"] for item in answer["results"]]
 
 
-def tools(*names, **more):
-    return {"tools.json": json.dumps([{"name": name, "inputSchema": WAYBILL, **more} for name in names])}
+def tool_list_file(*names, **fields):
+    return {"tools.json": json.dumps([{"name": name, "inputSchema": WAYBILL, **fields} for name in names])}
 
 
-def exported(member, name, **query):
-    answer = member.get("registry/export", format=name, **query)
-    if name in formats.FOLDER_FORMATS:
+def exported(member, format_name, **query):
+    answer = member.get("registry/export", format=format_name, **query)
+    if format_name in formats.FOLDER_FORMATS:
         return {file["path"]: file["content"] for file in answer["files"]}
     return {"tools.json": json.dumps(answer)}
 
@@ -56,34 +56,34 @@ def test_a_push_exposes_nothing_and_a_repeat_or_a_dry_run_changes_nothing(admin,
     files = {
         "parcel/skill.yaml": PARCEL,
         "LICENSE": "MIT",
-        **tools("find", annotations={"readOnlyHint": True}),
+        **tool_list_file("find", annotations={"readOnlyHint": True}),
     }
-    entries = project.audit_entries.count()
+    entry_count = project.audit_entries.count()
     assert outcomes(push(admin, files, dry_run=True)) == ["new_skill"] * 2
-    assert (project.skills.count(), project.audit_entries.count()) == (0, entries)
+    assert (project.skills.count(), project.audit_entries.count()) == (0, entry_count)
     answer = push(admin, files)
-    assert [one["suggested_risk"] for one in answer["results"]] == ["low", None]
+    assert [item["suggested_risk"] for item in answer["results"]] == ["low", None]
     assert "exposes nothing" in answer["next_steps"][0]
     assert admin.get("skills/find")["state"] == "offline"
-    entries = project.audit_entries.count()
+    entry_count = project.audit_entries.count()
     assert push(admin, files)["detail"].startswith("Nothing changed")
-    assert project.audit_entries.count() == entries
+    assert project.audit_entries.count() == entry_count
 
 
 def test_all_errors_are_listed_and_nothing_is_applied(admin, project):
     push(admin, {"parcel/skill.yaml": PARCEL})
-    response = attempt(
+    response = try_push(
         admin,
         {
             "a/skill.yaml": "riks: high\ntimeout: soon",
             "b/skill.yaml": "name: b\nversion: 1",
             "c/skill.yaml": "name: b\nversion: 1\ndescription: Another",
             "parcel/skill.yaml": PARCEL.replace("3000", "4000"),
-            **tools("pay", inputSchema={"type": "objekt"}),
+            **tool_list_file("pay", inputSchema={"type": "objekt"}),
         },
     )
     assert response.status_code == 400
-    assert [(one["file"], one["field"]) for one in response.json()["problems"]] == [
+    assert [(item["file"], item["field"]) for item in response.json()["problems"]] == [
         ("a/skill.yaml", "riks"),
         ("a/skill.yaml", "timeout"),
         ("c/skill.yaml", "version"),
@@ -102,7 +102,8 @@ def test_several_numbered_versions_of_a_skill_give_no_warning(admin):
 
 def test_one_name_in_several_files_gives_the_same_result_in_any_order(admin):
     files = {
-        f"{n}.json": tools("a", title=f"Title {n}", description=f"{n % 2}")["tools.json"] for n in range(3)
+        f"{n}.json": tool_list_file("a", title=f"Title {n}", description=f"{n % 2}")["tools.json"]
+        for n in range(3)
     }
     answer = push(admin, files)
     assert outcomes(answer) == ["new_skill", "new_version"]
@@ -116,63 +117,67 @@ def test_the_named_author_cannot_approve(member):
     assert push(ci, files, author="nobody", dry_run=True)["warnings"][0]["field"] == "author"
     assert push(ci, files, author="Ann <ann@example.com>")["warnings"] == []
     change = GovernedSkill(ci).ask("rollout", version="1", stage="full")
-    assert [one.post(f"changes/{change}/approve").status_code for one in (ann, bob)] == [403, 200]
+    assert [item.post(f"changes/{change}/approve").status_code for item in (ann, bob)] == [403, 200]
 
 
 def test_a_first_push_records_the_baseline_and_rates_by_pattern(admin, member, project):
     names = [f"pay_{n}" for n in range(14)] + [f"get_{n}" for n in range(45)]
     files = {f"{name}/skill.yaml": "version: 1.0" for name in names} | {"wipe/skill.yaml": "risk: high"}
     options = {"baseline": True, "rate": ["pay_*=high", "*=low"]}
-    assert attempt(member("editor"), files, **options).status_code == 403
-    assert "matches no skill" in attempt(admin, files, baseline=True, rate=["pya_*=high"]).json()["detail"]
+    assert try_push(member("editor"), files, **options).status_code == 403
+    assert "matches no skill" in try_push(admin, files, baseline=True, rate=["pya_*=high"]).json()["detail"]
 
     answer = push(admin, files, **options)
     assert "15 high, 0 medium, 45 low, 0 unrated" in answer["detail"]
     assert answer["next_steps"][-1].endswith(f"http://testserver/p/{project.slug}/settings/members")
-    assert {one["state"] for one in admin.get("skills")["results"]} == {"online"}
+    assert {item["state"] for item in admin.get("skills")["results"]} == {"online"}
     assert project.audit_entries.filter(action="skill.baseline").count() == 60
 
     member("approver")
-    entries = project.audit_entries.count()
-    again = push(admin, files, **options)
-    assert (again["baseline"], again["next_steps"]) == ("unchanged", [])
-    for changed in (
-        attempt(admin, files, baseline=True, rate=["*=low"]),
-        attempt(admin, tools("x"), baseline=True),
+    entry_count = project.audit_entries.count()
+    repeat = push(admin, files, **options)
+    assert (repeat["baseline"], repeat["next_steps"]) == ("unchanged", [])
+    for response in (
+        try_push(admin, files, baseline=True, rate=["*=low"]),
+        try_push(admin, tool_list_file("x"), baseline=True),
     ):
-        assert (changed.status_code, "baseline was recorded on" in changed.json()["detail"]) == (409, True)
-    assert project.audit_entries.count() == entries
+        assert (response.status_code, "baseline was recorded on" in response.json()["detail"]) == (409, True)
+    assert project.audit_entries.count() == entry_count
 
     push(admin, {"pay_0/skill.yaml": "version: 1.1"})
     GovernedSkill(admin, "pay_0").ask("rollout", version="1.1", stage="full")
 
 
 def test_a_baseline_takes_the_highest_version_and_leaves_governed_skills_out(admin):
-    off = GovernedSkill(admin, "off")
-    off.register("1", risk="low")
-    off.do("rollout", version="1", stage="internal")
-    files = {f"{one}.yaml": f"name: a\nversion: {one}" for one in ("1.9", "1.10", "1.10-rc1")}
+    in_rollout = GovernedSkill(admin, "off")
+    in_rollout.register("1", risk="low")
+    in_rollout.do("rollout", version="1", stage="internal")
+    files = {f"{item}.yaml": f"name: a\nversion: {item}" for item in ("1.9", "1.10", "1.10-rc1")}
     answer = push(admin, files | {"off/skill.yaml": "version: 2"}, baseline=True)
-    assert [(one["name"], one["version"]) for one in answer["results"] if one["stable"]] == [("a", "1.10")]
+    assert [(item["name"], item["version"]) for item in answer["results"] if item["stable"]] == [
+        ("a", "1.10")
+    ]
     assert "leaves it out" in answer["warnings"][-1]["message"]
 
 
 def test_export_then_push_changes_nothing_in_any_format(admin, project):
     files = {
-        "parcel/skill.yaml": EVERYTHING,
+        "parcel/skill.yaml": YAML_WITH_EVERY_FIELD,
         "pdf/SKILL.md": "---\ndescription: Fills forms\nlicense: MIT\n---\nRead it first.",
         "bare/skill.yaml": "name: 'a: b?'",
-        **tools("find", title="Find", annotations={"readOnlyHint": True}, outputSchema=WAYBILL),
+        **tool_list_file("find", title="Find", annotations={"readOnlyHint": True}, outputSchema=WAYBILL),
     }
     push(admin, files, baseline=True, rate=["find=suggested"])
-    entries = project.audit_entries.count()
+    entry_count = project.audit_entries.count()
     for name in formats.NAMES:
         assert outcomes(push(admin, exported(admin, name))) == ["unchanged"] * 4, name
-    assert project.audit_entries.count() == entries
+    assert project.audit_entries.count() == entry_count
     assert exported(admin, "skill-md")["pdf/SKILL.md"] == (
         "---\nname: pdf\ndescription: Fills forms\nlicense: MIT\n---\n\nRead it first.\n"
     )
-    assert outcomes(push(admin, tools("find", annotations={"readOnlyHint": False}))) == ["new_version"]
+    assert outcomes(push(admin, tool_list_file("find", annotations={"readOnlyHint": False}))) == [
+        "new_version"
+    ]
 
 
 def test_a_runtime_exports_what_one_user_gets(admin, member):
@@ -182,21 +187,25 @@ def test_a_runtime_exports_what_one_user_gets(admin, member):
         skill.do("rollout", version=version, **step)
     GovernedSkill(admin, "unreleased").register("1")
 
-    def seen(**query):
+    def exported_descriptions(**query):
         return [tool["description"] for tool in runtime.get("registry/export", format="anthropic", **query)]
 
-    assert (seen(), seen(user_id="7"), seen(user_id="007")) == (["v1"], ["v1"], ["v2"])
+    assert (
+        exported_descriptions(),
+        exported_descriptions(user_id="7"),
+        exported_descriptions(user_id="007"),
+    ) == (["v1"], ["v1"], ["v2"])
     skill.do("offline")
-    assert seen() == seen(user_id="007") == []
+    assert exported_descriptions() == exported_descriptions(user_id="007") == []
 
 
 @pytest.mark.slow
 def test_all_the_public_definitions_load_in_one_push(admin, shared_data):
-    found, _left_out = source_files.collect([shared_data / "tool-definitions"])
-    files = {file.path: file.content.decode() for file in found}
+    collected, _skipped = source_files.collect([shared_data / "tool-definitions"])
+    files = {file.path: file.content.decode() for file in collected}
     answer = push(admin, files, baseline=True)
-    assert {one["file"] for one in answer["results"]} <= files.keys()
-    assert len({one["name"] for one in answer["results"]}) == 174 + 26  # tools, and SKILL.md folders
+    assert {item["file"] for item in answer["results"]} <= files.keys()
+    assert len({item["name"] for item in answer["results"]}) == 174 + 26  # tools, and SKILL.md folders
     for name in ("skill-yaml", "mcp"):
         assert set(outcomes(push(admin, exported(admin, name)))) == {"unchanged"}
 
@@ -209,15 +218,17 @@ def test_a_page_uploads_files_with_their_paths(admin):
     answer = upload(
         2, paths=["a/skill.yaml", "b\\skill.yaml"], baseline="on", rate="a=high\r\nb=中\r\n"
     ).json()
-    assert [(one["name"], one["risk"]) for one in answer["results"]] == [("a", "high"), ("b", "medium")]
+    assert [(item["name"], item["risk"]) for item in answer["results"]] == [("a", "high"), ("b", "medium")]
     assert upload(source_files.MAX_FILES + 1).status_code == 413
 
 
-def test_limits(admin, project):
-    assert attempt(admin, tools(*map(str, range(source_files.MAX_DEFINITIONS + 1)))).status_code == 413
-    assert attempt(admin, {"a.json": " " * (source_files.MAX_FILE_BYTES + 1)}).status_code == 413
-    assert "at most 1 MiB" in attempt(admin, tools("a", description="x" * 2**20)).json()["detail"]
-    assert "No definition was found" in attempt(admin, {"package.json": '{"name": "a"}'}).json()["detail"]
+def test_oversized_or_empty_pushes_are_refused(admin, project):
+    assert (
+        try_push(admin, tool_list_file(*map(str, range(source_files.MAX_DEFINITIONS + 1)))).status_code == 413
+    )
+    assert try_push(admin, {"a.json": " " * (source_files.MAX_FILE_BYTES + 1)}).status_code == 413
+    assert "at most 1 MiB" in try_push(admin, tool_list_file("a", description="x" * 2**20)).json()["detail"]
+    assert "No definition was found" in try_push(admin, {"package.json": '{"name": "a"}'}).json()["detail"]
 
 
 def test_the_versions_route_reads_a_manifest(admin):
@@ -236,9 +247,9 @@ def test_a_folder_is_searched_for_definitions_only(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "b" / "loop").symlink_to(tmp_path)
-    files, left_out = source_files.collect([tmp_path, tmp_path / "b"])
+    files, skipped = source_files.collect([tmp_path, tmp_path / "b"])
     assert [file.path for file in files] == [str(tmp_path / names[index]) for index in (0, 2, 5)]
-    assert left_out == [tmp_path / "ci.yaml"]
+    assert skipped == [tmp_path / "ci.yaml"]
     with pytest.raises(InvalidRequest, match="No such file"):
         source_files.collect([tmp_path / "absent"])
     with pytest.raises(InvalidRequest, match="new or empty"):

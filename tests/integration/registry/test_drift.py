@@ -11,7 +11,7 @@ from tests.support.members import T0, event
 
 @pytest.fixture
 def weather(admin):
-    """Low-risk, with version 1 stable since before T0."""
+    """A low-risk skill whose version 1 has been stable since before T0."""
     skill = GovernedSkill(admin, "weather")
     with clock.at(T0 - timedelta(hours=1)):
         skill.register("1", "low", depends_on=["geocode"])
@@ -19,7 +19,7 @@ def weather(admin):
     return skill
 
 
-def drift(member):
+def drift_rows(member):
     rows = member.get("registry/drift")["results"]
     return [(row["kind"], row["skill"], row["version"] or row["depends_on"], row["calls"]) for row in rows]
 
@@ -27,7 +27,7 @@ def drift(member):
 def test_traffic_that_follows_the_registry_has_no_drift(admin, weather):
     admin.send(event("a", version="1"), event("b"))
 
-    assert drift(admin) == []
+    assert drift_rows(admin) == []
 
 
 def test_unknown_skills_versions_and_dependencies_are_listed(admin, weather):
@@ -40,7 +40,7 @@ def test_unknown_skills_versions_and_dependencies_are_listed(admin, weather):
         event("e", "雷达", parent_span_id="b"),
     )
 
-    assert drift(admin) == [
+    assert drift_rows(admin) == [
         ("unapproved_version", "weather", "2", 1),
         ("unapproved_version", "weather", "9", 1),
         ("unregistered", "雷达", "3", 2),
@@ -61,21 +61,21 @@ def test_only_calls_after_the_switch_or_the_rollback_count(admin, weather):
 
     admin.send(*(event(f"s{at}", version="2", at=at * 60) for at in (5, 12, 20, 40)))
 
-    assert drift(admin) == [
+    assert drift_rows(admin) == [
         ("offline_called", "weather", None, 1),
         ("rolled_back_version", "weather", "2", 2),
     ]
 
 
 def test_adopting_takes_what_the_traffic_says_and_exposes_nothing(admin):
-    said = {"gen_ai.tool.description": "查天气", "tool.json_schema": '{"type": "object"}'}
-    admin.send(event("a", version="1.10", attributes=said), event("b", "geocode", parent_span_id="a"))
+    attributes = {"gen_ai.tool.description": "查天气", "tool.json_schema": '{"type": "object"}'}
+    admin.send(event("a", version="1.10", attributes=attributes), event("b", "geocode", parent_span_id="a"))
 
-    for new in (["weather"], []):
-        assert admin.post("registry/adopt", {"skills": ["weather"]}).json() == {"skills": new}
+    for expected_adopted in (["weather"], []):
+        assert admin.post("registry/adopt", {"skills": ["weather"]}).json() == {"skills": expected_adopted}
 
-    found = admin.get("skills/weather")
-    assert (found["risk"], found["state"]) == ("unrated", "offline")
+    details = admin.get("skills/weather")
+    assert (details["risk"], details["state"]) == ("unrated", "offline")
     assert admin.get("skills/weather/versions/1.10")["definition"] == {
         "description": "查天气",
         "parameters": {"type": "object"},
@@ -86,9 +86,12 @@ def test_adopting_takes_what_the_traffic_says_and_exposes_nothing(admin):
 def test_one_skill_that_cannot_be_adopted_stops_them_all(admin):
     admin.send(event("a"), event("b", "a/b"))
 
-    answers = [admin.post("registry/adopt", {"skills": ["weather", other]}) for other in ("a/b", "unseen")]
+    answers = [admin.post("registry/adopt", {"skills": ["weather", name]}) for name in ("a/b", "unseen")]
 
-    assert ([one.status_code for one in answers], admin.get("skills")["results"]) == ([400, 404], [])
+    assert ([response.status_code for response in answers], admin.get("skills")["results"]) == (
+        [400, 404],
+        [],
+    )
 
 
 def test_a_definition_replaces_an_adoption_that_nobody_has_acted_on(admin):
@@ -97,22 +100,22 @@ def test_a_definition_replaces_an_adoption_that_nobody_has_acted_on(admin):
 
     GovernedSkill(admin, "weather").register("1", "low")
 
-    found = admin.get("skills/weather")
-    assert (found["risk"], found["versions"]) == ("low", ["1"])
+    details = admin.get("skills/weather")
+    assert (details["risk"], details["versions"]) == ("low", ["1"])
 
 
 def test_the_baseline_takes_only_skills_that_were_never_released(admin, weather):
     GovernedSkill(admin, "refund").register("1", None)
     assert admin.get("registry/baseline") == {"recorded_at": None, "eligible": ["refund"], "approvers": 1}
 
-    both = admin.post("registry/baseline", {"skills": [{"name": "refund"}, {"name": "weather"}]})
-    assert (both.status_code, admin.get("skills/refund")["state"]) == (409, "offline")
+    response = admin.post("registry/baseline", {"skills": [{"name": "refund"}, {"name": "weather"}]})
+    assert (response.status_code, admin.get("skills/refund")["state"]) == (409, "offline")
 
     assert (
         admin.post("registry/baseline", {"skills": [{"name": "refund", "risk": "high"}]}).status_code == 200
     )
-    found = admin.get("skills/refund")
-    assert (found["state"], found["risk"], admin.get("registry/baseline")["eligible"]) == (
+    details = admin.get("skills/refund")
+    assert (details["state"], details["risk"], admin.get("registry/baseline")["eligible"]) == (
         "online",
         "high",
         [],

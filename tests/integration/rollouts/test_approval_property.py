@@ -1,7 +1,7 @@
 """No sequence of actions exposes a high-risk version without a second person's approval.
 
-Two admins act at random. The oracle knows nothing of the gate: it takes what each request said it would do
-when its approver read it, and after every action asks who is given which version.
+Two admins act at random. The test records what each request showed when its approver read it. After every
+action, it checks that each user gets only a version that an approved request had shown for that user.
 """
 
 import itertools
@@ -31,29 +31,38 @@ STEPS = [
     {"stage": "percent", "percent": 50},
     {"stage": "full"},
 ]
-DECLARED = {"0": "high", "1": "high", "2": None, "3": "low"}  # 0 is the baseline
-SIMPLE = ["advance", "advance", "rollback", "pause", "resume", "online", "whitelist/off", "whitelist/on"]
+RISK_BY_VERSION = {"0": "high", "1": "high", "2": None, "3": "low"}  # 0 is the baseline
+BODYLESS_ACTIONS = [
+    "advance",
+    "advance",
+    "rollback",
+    "pause",
+    "resume",
+    "online",
+    "whitelist/off",
+    "whitelist/on",
+]
 
 
 def audience(step, release, members):
-    """Written from the manual, and not from `assignment`."""
+    """The users whom a step reaches. Written from the manual, to be independent of `assignment`."""
     if step.stage == "full":
         return set(USERS)
-    reached = set(members.get(release.internal_group, ()))
+    users = set(members.get(release.internal_group, ()))
     if step.stage != "internal":
-        reached |= {*release.whitelist, *itertools.chain(*(members.get(name, ()) for name in release.groups))}
-    return reached | {user for user in USERS if assignment.bucket(NAME, user) < step.percent * 100}
+        users |= {*release.whitelist, *itertools.chain(*(members.get(name, ()) for name in release.groups))}
+    return users | {user for user in USERS if assignment.bucket(NAME, user) < step.percent * 100}
 
 
 class RandomActions:
-    def __init__(self, project, people, seed, seen):
-        self.project, self.people, self.rng, self.seen = project, people, Random(seed), seen
+    def __init__(self, project, admins, seed, coverage):
+        self.project, self.admins, self.rng, self.coverage = project, admins, Random(seed), coverage
         self.now, self.log = clock.now(), [f"seed {seed}"]
-        self.allowed = {("0", user) for user in USERS}
-        self.lowered = False  # by an approved change; the promise is about high-risk skills
-        self.requests = {}  # who asked
-        self.shown = {name: {} for name in people}  # for each request read: its release and the groups
-        self.offline = None
+        self.approved_pairs = {("0", user) for user in USERS}  # (version, user)
+        self.risk_was_lowered = False  # by an approved change, which ends the checks
+        self.requester_by_id = {}  # by change request
+        self.last_read = {name: {} for name in admins}  # by admin and request: (release, groups)
+        self.switched_off_by = None  # (username, time) while the skill is off
 
     def run(self, steps):
         self.roll_out("ann", self.rng.choice("123"))
@@ -62,7 +71,7 @@ class RandomActions:
             self.roll_out: 6,
             self.approve: 5,
             self.read: 3,
-            self.act: 4,
+            self.take_bodyless_action: 4,
             self.edit_whitelist: 2,
             self.edit_group: 3,
             self.switch_off_and_on: 1,
@@ -70,124 +79,128 @@ class RandomActions:
             self.register: 0.5,
         }
         for action in self.rng.choices(list(actions), list(actions.values()), k=steps):
-            action(self.someone())
+            action(self.random_admin())
 
-    def someone(self):
-        return self.rng.choice(list(self.people))
+    def random_admin(self):
+        return self.rng.choice(list(self.admins))
 
-    def ids(self):
+    def random_ids(self):
         return self.rng.sample(USERS, self.rng.randrange(4))
 
-    def roll_out(self, who, version=""):
-        first = self.rng.choice([0, 1, 1, 2, 2, 3, 3, 4])
+    def roll_out(self, username, version=""):
+        step_index = self.rng.choice([0, 1, 1, 2, 2, 3, 3, 4])
         body = self.rng.choice(
-            [{}, {}, {"whitelist": self.ids()}, {"groups": ["vips"]}, {"internal_group": "vips"}]
+            [{}, {}, {"whitelist": self.random_ids()}, {"groups": ["vips"]}, {"internal_group": "vips"}]
         )
         if version or self.rng.random() < 0.4:
-            body["version"] = version or self.rng.choice(list(DECLARED))
+            body["version"] = version or self.rng.choice(list(RISK_BY_VERSION))
         if self.rng.random() < 0.3:
-            body["plan"] = STEPS[first + 1 : first + self.rng.randint(2, 4)]
-        self.post(who, f"skills/{NAME}/rollout", body | STEPS[first])
+            body["plan"] = STEPS[step_index + 1 : step_index + self.rng.randint(2, 4)]
+        self.post(username, f"skills/{NAME}/rollout", body | STEPS[step_index])
 
-    def act(self, who):
-        self.post(who, f"skills/{NAME}/{self.rng.choice(SIMPLE)}")
+    def take_bodyless_action(self, username):
+        self.post(username, f"skills/{NAME}/{self.rng.choice(BODYLESS_ACTIONS)}")
 
-    def edit_whitelist(self, who):
+    def edit_whitelist(self, username):
         self.post(
-            who,
+            username,
             f"skills/{NAME}/whitelist",
-            self.rng.choice([{"whitelist": self.ids()}, {"groups": ["vips"]}]),
+            self.rng.choice([{"whitelist": self.random_ids()}, {"groups": ["vips"]}]),
         )
 
-    def edit_group(self, who):
+    def edit_group(self, username):
         name = self.rng.choice(GROUPS)
         if self.rng.random() < 0.2:
-            self.people[who].api.delete(f"/api/v1/groups/{name}")
-        self.post(who, "groups", {"name": name, "members": self.ids()})
+            self.admins[username].api.delete(f"/api/v1/groups/{name}")
+        self.post(username, "groups", {"name": name, "members": self.random_ids()})
 
-    def switch_off_and_on(self, who):
-        self.post(who, f"skills/{NAME}/offline")
+    def switch_off_and_on(self, username):
+        self.post(username, f"skills/{NAME}/offline")
         self.now += timedelta(minutes=self.rng.choice([0, 59, 61]))
-        self.post(self.someone(), f"skills/{NAME}/online")
+        self.post(self.random_admin(), f"skills/{NAME}/online")
 
-    def rate(self, who):
-        self.post(who, f"skills/{NAME}/risk", {"risk": self.rng.choice(["low", "medium", "high"])})
+    def rate(self, username):
+        self.post(username, f"skills/{NAME}/risk", {"risk": self.rng.choice(["low", "medium", "high"])})
 
-    def register(self, who):
+    def register(self, username):
         self.post(
-            who, f"skills/{NAME}/versions", {"description": "Another", "risk": self.rng.choice(["low", None])}
+            username,
+            f"skills/{NAME}/versions",
+            {"description": "Another", "risk": self.rng.choice(["low", None])},
         )
 
-    def read(self, who):
+    def read(self, username):
         release, members = self.project.skills.get().release, lookups.group_members(self.project, GROUPS)
-        for found in self.people[who].get("changes", state="pending")["results"]:
-            change = self.project.changes.get(pk=found["id"])
-            shown = (change.releases[1], members) if change.skill else (release, {change.group: change.after})
-            self.shown[who][change.pk] = shown
+        for summary in self.admins[username].get("changes", state="pending")["results"]:
+            change = self.project.changes.get(pk=summary["id"])
+            last_read = (
+                (change.releases[1], members) if change.skill else (release, {change.group: change.after})
+            )
+            self.last_read[username][change.pk] = last_read
 
-    def approve(self, who):
-        if self.requests:
-            change = self.rng.choice([*self.requests][-2:])
-            if change not in self.shown[who]:
-                self.read(who)
-            self.post(who, f"changes/{change}/approve")
+    def approve(self, username):
+        if self.requester_by_id:
+            change = self.rng.choice([*self.requester_by_id][-2:])
+            if change not in self.last_read[username]:
+                self.read(username)
+            self.post(username, f"changes/{change}/approve")
 
-    def post(self, who, path, body=None):
+    def post(self, username, path, body=None):
         with clock.at(self.now):
-            response = self.people[who].post(path, body)
-        self.log.append((who, path, body, response.status_code))
+            response = self.admins[username].post(path, body)
+        self.log.append((username, path, body, response.status_code))
         assert response.status_code < 500, self.log
         action = path.rpartition("/")[2]
         if response.status_code == 202:
-            self.requests.setdefault(response.json()["change_id"], who)
+            self.requester_by_id.setdefault(response.json()["change_id"], username)
         elif action == "approve" and response.status_code == 200:
-            self.allow(who, self.project.changes.get(pk=response.json()["id"]))
+            self.record_approval(username, self.project.changes.get(pk=response.json()["id"]))
         if response.status_code in (200, 202):
-            self.shown[who].clear()  # people know what they did themselves
-        self.check(who, action)
+            self.last_read[username].clear()  # people know what they did themselves
+        self.assert_only_approved_exposure(username, action)
 
-    def allow(self, approver, change):
-        assert approver != self.requests[change.pk], self.log
-        self.seen["approvals"] += 1
-        release, members = self.shown[approver][change.pk]
-        self.lowered |= release.risk in ("low", "medium")
-        self.allowed |= {(release.stable, user) for user in USERS}
+    def record_approval(self, approver, change):
+        assert approver != self.requester_by_id[change.pk], self.log
+        self.coverage["approvals"] += 1
+        release, members = self.last_read[approver][change.pk]
+        self.risk_was_lowered |= release.risk in ("low", "medium")
+        self.approved_pairs |= {(release.stable, user) for user in USERS}
         for step in filter(None, [release.step, *release.plan]):
-            self.allowed |= {(release.candidate, user) for user in audience(step, release, members)}
-            self.lowered |= step.stage == "full" and DECLARED[release.candidate] == "low"
+            self.approved_pairs |= {(release.candidate, user) for user in audience(step, release, members)}
+            self.risk_was_lowered |= step.stage == "full" and RISK_BY_VERSION[release.candidate] == "low"
 
-    def check(self, who, action):
-        if self.lowered:
+    def assert_only_approved_exposure(self, username, action):
+        if self.risk_was_lowered:
             return
         release, members = self.project.skills.get().release, lookups.group_members(self.project, GROUPS)
-        given = {(assignment.assign(NAME, release, members, user).version, user) for user in USERS}
+        assigned_pairs = {(assignment.assign(NAME, release, members, user).version, user) for user in USERS}
         assert release.risk in ("high", "unrated"), self.log
         if release.switched_off:
-            self.offline = self.offline or (who, self.now)
+            self.switched_off_by = self.switched_off_by or (username, self.now)
             return
-        assert given <= self.allowed, self.log
-        self.seen["new versions given"] += any(version != "0" for version, _user in given)
-        if self.offline:
-            (by, at), self.offline = self.offline, None
-            restored = (who, action) == (by, "online") and self.now - at <= timedelta(hours=1)
+        assert assigned_pairs <= self.approved_pairs, self.log
+        self.coverage["new versions given"] += any(version != "0" for version, _user in assigned_pairs)
+        if self.switched_off_by:
+            (by, at), self.switched_off_by = self.switched_off_by, None
+            restored = (username, action) == (by, "online") and self.now - at <= timedelta(hours=1)
             assert restored or action == "approve", self.log
-            self.seen["restores"] += restored
+            self.coverage["restores"] += restored
 
 
 def test_nothing_high_risk_is_exposed_without_a_second_person(project, member):
-    people, skill = (
+    admins, skill = (
         {name: member("admin", name) for name in ("ann", "bob")},
         GovernedSkill(member("editor"), NAME),
     )
-    for version, risk in DECLARED.items():
+    for version, risk in RISK_BY_VERSION.items():
         skill.register(version, risk)
-    people["ann"].post("groups", {"name": "vips", "members": []})
-    baseline.record(actor=Actor(people["ann"].user, project, "admin"), live=[baseline.LiveVersion(NAME, "0")])
-    seen = Counter()
+    admins["ann"].post("groups", {"name": "vips", "members": []})
+    baseline.record(actor=Actor(admins["ann"].user, project, "admin"), live=[baseline.LiveVersion(NAME, "0")])
+    coverage = Counter()
 
     for seed in range(50):
         savepoint = transaction.savepoint()
-        RandomActions(project, people, seed, seen).run(20)
+        RandomActions(project, admins, seed, coverage).run(20)
         transaction.savepoint_rollback(savepoint)
 
-    assert min(seen[name] for name in ("approvals", "new versions given", "restores")) >= 5, seen
+    assert min(coverage[name] for name in ("approvals", "new versions given", "restores")) >= 5, coverage

@@ -1,4 +1,7 @@
-"""How runtimes get assignments: OFREP, the rule set, and the code in docs/integrate/enforcing.md."""
+"""How runtimes get assignments: OFREP, the rule set, and the code in docs/integrate/enforcing.md.
+
+That page has two code samples: the *recipe* asks through OpenFeature, and the *evaluator* reads a rule set.
+"""
 
 import json
 import random
@@ -42,7 +45,7 @@ def runtime(member):
 
 @pytest.fixture
 def refund(admin):
-    """As in the manual's example."""
+    """The skill in the manual's example: 1.0 is stable, and 2.0 goes to 20% of users and a whitelist."""
     skill = GovernedSkill(admin)
     for version in ("1.0", "2.0"):
         skill.register(version, "low")
@@ -53,51 +56,61 @@ def refund(admin):
     return skill
 
 
-def in_bucket(low, high):
+def user_in_bucket_range(low, high):
     return next(f"u{n}" for n in range(100, 10**6) if low <= assignment.bucket("refund", f"u{n}") <= high)
 
 
 def test_each_kind_of_user_gets_a_version_a_reason_and_a_sentence(refund, runtime):
-    def check(user, value, variant, reason, why, words):
+    def assert_assignment(user, value, variant, reason, why, phrase):
         flag = evaluate(runtime, "refund", user).json()
         assert (flag["value"], flag["variant"], flag["reason"]) == (value, variant, reason)
-        said = refund.member.get("skills/refund/decision", user_id=user or "")
-        assert (said["version"] or "", said["why"], flag["metadata"]["why"]) == (value, why, why)
-        assert words in said["sentence"]
+        explanation = refund.member.get("skills/refund/decision", user_id=user or "")
+        assert (explanation["version"] or "", explanation["why"], flag["metadata"]["why"]) == (
+            value,
+            why,
+            why,
+        )
+        assert phrase in explanation["sentence"]
 
-    check("ann", "2.0", "candidate", "TARGETING_MATCH", "internal", "gets the candidate, 2.0")
-    check("007", "2.0", "candidate", "TARGETING_MATCH", "whitelist", "on the whitelist")
-    check("u8", "2.0", "candidate", "TARGETING_MATCH", "group", "the group beta")
-    check(in_bucket(1999, 1999), "2.0", "candidate", "SPLIT", "percent", "19.99, is below 20%")
-    check(in_bucket(2000, 2000), "1.0", "stable", "SPLIT", "outside", "20.00, is not below 20%")
-    check(None, "1.0", "stable", "STATIC", "anonymous", "without a user id")
+    assert_assignment("ann", "2.0", "candidate", "TARGETING_MATCH", "internal", "gets the candidate, 2.0")
+    assert_assignment("007", "2.0", "candidate", "TARGETING_MATCH", "whitelist", "on the whitelist")
+    assert_assignment("u8", "2.0", "candidate", "TARGETING_MATCH", "group", "the group beta")
+    assert_assignment(
+        user_in_bucket_range(1999, 1999), "2.0", "candidate", "SPLIT", "percent", "19.99, is below 20%"
+    )
+    assert_assignment(
+        user_in_bucket_range(2000, 2000), "1.0", "stable", "SPLIT", "outside", "20.00, is not below 20%"
+    )
+    assert_assignment(None, "1.0", "stable", "STATIC", "anonymous", "without a user id")
     refund.do("rollout", stage="whitelist")
-    check(7, "1.0", "stable", "STATIC", "outside", "neither")
+    assert_assignment(7, "1.0", "stable", "STATIC", "outside", "neither")
     refund.do("whitelist/off")
-    check("u8", "1.0", "stable", "STATIC", "outside", "on the whitelist, but it is switched off")
+    assert_assignment("u8", "1.0", "stable", "STATIC", "outside", "on the whitelist, but it is switched off")
     refund.do("rollout", stage="internal")
-    check("007", "1.0", "stable", "STATIC", "outside", "but the rollout has only reached internal")
+    assert_assignment(
+        "007", "1.0", "stable", "STATIC", "outside", "but the rollout has only reached internal"
+    )
     refund.do("pause")
-    check("ann", "1.0", "stable", "STATIC", "paused", "paused")
+    assert_assignment("ann", "1.0", "stable", "STATIC", "paused", "paused")
     refund.do("rollback")
-    check("ann", "1.0", "stable", "STATIC", "stable", "No rollout")
+    assert_assignment("ann", "1.0", "stable", "STATIC", "stable", "No rollout")
     refund.do("offline")
-    check(None, "", "none", "STATIC", "switched_off", "may run no version of refund")
+    assert_assignment(None, "", "none", "STATIC", "switched_off", "may run no version of refund")
 
 
-def test_run_nothing_never_has_the_reason_that_makes_the_go_provider_use_its_default(refund, runtime):
+def test_no_version_has_the_reason_static_so_that_the_go_provider_does_not_use_its_default(refund, runtime):
     refund.do("offline")
     GovernedSkill(refund.member, "unreleased").register("1")
-    first = GovernedSkill(refund.member, "first")
-    first.register("1", "low")
-    first.do("rollout", version="1", stage="internal")
+    first_rollout = GovernedSkill(refund.member, "first")
+    first_rollout.register("1", "low")
+    first_rollout.do("rollout", version="1", stage="internal")
 
     flags = evaluate(runtime).json()["flags"]
 
     assert [(flag["value"], flag["reason"]) for flag in flags] == [("", "STATIC")] * 3
 
 
-ERRORS = [
+ERROR_CASES = [  # (flag key, body, headers, status, error code)
     ("nothing", "{}", {}, 404, "FLAG_NOT_FOUND"),
     ("a/b%00", "{}", {}, 404, "FLAG_NOT_FOUND"),
     ("refund", "{", {}, 400, "PARSE_ERROR"),
@@ -112,7 +125,7 @@ ERRORS = [
 
 
 def test_every_error_has_a_code_and_details(refund, runtime):
-    for key, body, headers, status, code in ERRORS:
+    for key, body, headers, status, code in ERROR_CASES:
         response = evaluate(runtime, key, body=body, **headers)
         error = response.json()
         assert (response.status_code, error["errorCode"], "key" in error) == (status, code, bool(key))
@@ -124,12 +137,12 @@ def test_answers_follow_the_protocols_schemas(refund, runtime, shared_data):
     # The last alternative matches any object, so that no flag with a value could match exactly one.
     spec["components"]["schemas"]["evaluationSuccess"]["allOf"][1]["oneOf"].pop()
     GovernedSkill(refund.member, "new").register("1")
-    for key, body in [("refund", None), ("new", None), ("", None), *(error[:2] for error in ERRORS[:7])]:
+    for key, body in [("refund", None), ("new", None), ("", None), *(error[:2] for error in ERROR_CASES[:7])]:
         response = evaluate(runtime, key, body=body)
-        described = spec["paths"][FLAGS + "/{key}" * bool(key)]["post"]["responses"][
+        response_spec = spec["paths"][FLAGS + "/{key}" * bool(key)]["post"]["responses"][
             str(response.status_code)
         ]
-        jsonschema.validate(response.json(), spec | described["content"]["application/json"]["schema"])
+        jsonschema.validate(response.json(), spec | response_spec["content"]["application/json"]["schema"])
 
 
 def test_any_role_may_ask_with_either_header_and_any_content_type(refund, member):
@@ -143,57 +156,59 @@ def test_any_role_may_ask_with_either_header_and_any_content_type(refund, member
 
 @pytest.mark.parametrize("fetch", [poll, lambda member, **headers: evaluate(member, user="007", **headers)])
 def test_an_etag_holds_until_the_answer_changes(refund, runtime, fetch):
-    tag = fetch(runtime)["ETag"]
+    etag = fetch(runtime)["ETag"]
     refund.register("3.0", "low")
-    for sent in (tag, f"W/{tag}", f'"other", {tag}', tag.strip('"'), "*"):
-        response = fetch(runtime, **{"If-None-Match": sent})
-        assert (response.status_code, response.content, response["ETag"]) == (304, b"", tag)
+    for header in (etag, f"W/{etag}", f'"other", {etag}', etag.strip('"'), "*"):
+        response = fetch(runtime, **{"If-None-Match": header})
+        assert (response.status_code, response.content, response["ETag"]) == (304, b"", etag)
     refund.do("whitelist/off")
-    assert fetch(runtime, **{"If-None-Match": tag}).status_code == 200
+    assert fetch(runtime, **{"If-None-Match": etag}).status_code == 200
 
 
 def test_the_manuals_examples_are_true(refund, runtime, member, make_project):
     refund.do("risk", risk="high")
     flag, rule_set = map(json.loads, re.findall(r"```json\n(.*?)```", DOC, re.S))
     assert poll(runtime).json() == rule_set
-    assert evaluate(runtime, "refund", in_bucket(0, 1999)).json() == flag
+    assert evaluate(runtime, "refund", user_in_bucket_range(0, 1999)).json() == flag
     assert poll(member("viewer", project=make_project())).json()["skills"] == {}
     examples = re.findall(r"\| `(\w+):(\w+)` \| `\w{16}` \| (\d+) ", DOC)
     assert (
         [assignment.bucket(skill, user) for skill, user, _ in examples]
-        == [int(one[2]) for one in examples]
+        == [int(row[2]) for row in examples]
         != []
     )
 
 
 def test_the_manuals_evaluator_agrees_with_ofrep(project, runtime):
-    dice, users, names = (
+    rng, users, group_names = (
         random.Random(4),
         ["", "007", "张三", *map(str, range(17))],
         ["internal", "a", "b", "gone"],
     )
-    for name in names[:3]:
-        Group.objects.create(project=project, name=name, members=dice.sample(users[1:], 3))
+    for name in group_names[:3]:
+        Group.objects.create(project=project, name=name, members=rng.sample(users[1:], 3))
     steps = [None, Step("internal"), Step("whitelist"), *(Step("percent", p) for p in (0, 0.29, 37.5, 100))]
     for number in range(200):
-        step = dice.choice(steps)
-        one = Release(
-            stable=dice.choice(["", "1", "1"]),
+        step = rng.choice(steps)
+        random_release = Release(
+            stable=rng.choice(["", "1", "1"]),
             candidate="2" if step else "",
             step=step,
-            internal_group=dice.choice(names),
-            whitelist=frozenset(dice.sample(users[1:], 4)),
-            groups=frozenset(dice.sample(names, dice.randrange(3))),
-            **{switch: dice.random() < 0.2 for switch in ("switched_off", "paused", "whitelist_off")},
+            internal_group=rng.choice(group_names),
+            whitelist=frozenset(rng.sample(users[1:], 4)),
+            groups=frozenset(rng.sample(group_names, rng.randrange(3))),
+            **{switch: rng.random() < 0.2 for switch in ("switched_off", "paused", "whitelist_off")},
         )
-        Skill.objects.create(project=project, name=f"技能{number}", stored_release=release.to_stored(one))
+        Skill.objects.create(
+            project=project, name=f"技能{number}", stored_release=release.to_stored(random_release)
+        )
     skills.bump_revision(project)
-    rule_set, version_for, reached = poll(runtime).json(), run(EVALUATOR)["version_for"], set()
+    rule_set, version_for, reasons_seen = poll(runtime).json(), run(EVALUATOR)["version_for"], set()
     for user in users:
         for flag in evaluate(runtime, user=user).json()["flags"]:
             assert version_for(rule_set, flag["key"], user) == flag["value"]
-            reached.add(flag["metadata"]["why"])
-    assert reached == set(assignment.Why.__args__)
+            reasons_seen.add(flag["metadata"]["why"])
+    assert reasons_seen == set(assignment.Why.__args__)
 
 
 def test_rules_cost_one_query_and_are_never_stale(
@@ -244,7 +259,7 @@ def test_assignment_works_while_the_database_cannot_be_written(refund, runtime, 
 
 def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project):
     def statuses():
-        return [one.status for one in enforcement.for_skills(project, project.skills.all()).values()]
+        return [row.status for row in enforcement.for_skills(project, project.skills.all()).values()]
 
     GovernedSkill(admin, "weather").register("1")
     assert admin.browser.get("/api/v1/rollouts", {"project": project.slug}).status_code == 200
@@ -258,8 +273,12 @@ def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project
     admin.post("groups", {"name": "beta", "members": []})
     assert statuses() == ["behind", "enforced"]
     evaluate(runtime)
-    shown = admin.get("skills/refund/decision")["enforcement"]
-    assert (shown["fetched_by"], shown["fetched_how"], shown["up_to_date"]) == ("runtime", "ofrep_bulk", True)
+    last_fetch = admin.get("skills/refund/decision")["enforcement"]
+    assert (last_fetch["fetched_by"], last_fetch["fetched_how"], last_fetch["up_to_date"]) == (
+        "runtime",
+        "ofrep_bulk",
+        True,
+    )
     refund.do("pause")
     GovernedSkill(admin, "zebra").register("1")
     assert statuses() == ["behind", "enforced", "not_enforced"]
@@ -268,17 +287,18 @@ def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project
 
 
 def test_a_fetch_is_written_once_a_minute(refund, runtime, project):
-    tag = poll(runtime)["ETag"]
+    etag = poll(runtime)["ETag"]
     with CaptureQueriesContext(connection) as queries:
         poll(runtime)
     assert {query["sql"].split()[0] for query in queries} == {"SELECT"}
     with clock.at(later := clock.now() + timedelta(seconds=61)):
-        assert poll(runtime, **{"If-None-Match": tag}).status_code == 304
+        assert poll(runtime, **{"If-None-Match": etag}).status_code == 304
     assert project.fetches.get().at == later
 
 
 @pytest.fixture(scope="module")
-def live(server):
+def live_api(server):
+    """An API client of the real server, where 1.0 is stable and user 007 gets 2.0."""
     with server.api(project="enforcing") as api:
         for version, stage in (("1.0", "full"), ("2.0", "whitelist")):
             manifest = {"version": version, "description": "Refunds an order", "risk": "low"}
@@ -289,8 +309,8 @@ def live(server):
     openfeature.clear_providers()
 
 
-def test_the_recipe_picks_the_version_and_stamps_the_call(server, live):
-    token = live.post("/api/v1/tokens", json={"role": "runtime"}).raise_for_status().json()["secret"]
+def test_the_recipe_picks_the_version_and_stamps_the_call(server, live_api):
+    token = live_api.post("/api/v1/tokens", json={"role": "runtime"}).raise_for_status().json()["secret"]
     pick_version = run(RECIPE, URL=server.url, TOKEN=token)["pick_version"]
     provider = TracerProvider()
     exporter = OTLPSpanExporter(f"{server.url}/v1/traces", headers={"Authorization": f"Bearer {token}"})
@@ -299,37 +319,37 @@ def test_the_recipe_picks_the_version_and_stamps_the_call(server, live):
         with provider.get_tracer("agent").start_as_current_span("tool"):
             pick_version("退款", user, "0.9")
     provider.shutdown()
-    live.wait_until_stored()
+    live_api.wait_until_stored()
     for user, version in (("007", "2.0"), ("7", "1.0")):
-        (call,) = live.read("calls", user_id=user)["results"]
+        (call,) = live_api.read("calls", user_id=user)["results"]
         assert (call["skill"], call["version"]) == ("退款", version)
-    assert live.read("skills/退款/decision")["enforcement"]["status"] == "enforced"
+    assert live_api.read("skills/退款/decision")["enforcement"]["status"] == "enforced"
 
 
-def test_the_real_provider_understands_every_answer(server, live):
+def test_the_real_provider_understands_every_answer(server, live_api):
     def ask(key, user):
-        found = openfeature.get_client().get_string_details(key, "default", EvaluationContext(user))
-        return found.value, found.variant, found.error_code or found.reason
+        details = openfeature.get_client().get_string_details(key, "default", EvaluationContext(user))
+        return details.value, details.variant, details.error_code or details.reason
 
-    run(RECIPE, URL=server.url, TOKEN=live.token)
+    run(RECIPE, URL=server.url, TOKEN=live_api.token)
     assert ask("退款", "007") == ("2.0", "candidate", "TARGETING_MATCH")
     assert ask("退款", None) == ("1.0", "stable", "STATIC")
     assert ask("nothing", "007") == ("default", None, "FLAG_NOT_FOUND")
     assert ask("退款", 1.5) == ("default", None, "INVALID_CONTEXT")
-    live.post("/api/v1/skills/退款/offline").raise_for_status()
+    live_api.post("/api/v1/skills/退款/offline").raise_for_status()
     # Another writer holds the database for longer than the recipe waits.
-    with closing(sqlite3.connect(server.folder / "data" / "skillops.sqlite3")) as other:
-        other.execute("BEGIN IMMEDIATE")
+    with closing(sqlite3.connect(server.folder / "data" / "skillops.sqlite3")) as other_writer:
+        other_writer.execute("BEGIN IMMEDIATE")
         assert ask("退款", "007") == ("", "none", "STATIC")
-    live.post("/api/v1/skills/退款/online").raise_for_status()
+    live_api.post("/api/v1/skills/退款/online").raise_for_status()
     run(RECIPE, URL=server.url, TOKEN="wrong")
     assert ask("退款", "007") == ("default", None, "GENERAL")
 
 
 def test_the_recipe_gives_its_default_while_the_server_is_unreachable():
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        recipe = run(RECIPE, URL=f"http://127.0.0.1:{deaf.getsockname()[1]}", TOKEN="any")
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        recipe = run(RECIPE, URL=f"http://127.0.0.1:{unlistening.getsockname()[1]}", TOKEN="any")
         assert recipe["pick_version"]("refund", "007", "1.0") == "1.0"
     openfeature.clear_providers()
 
@@ -342,10 +362,10 @@ def proxy(server):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            if running.fault == "slow":
+            if proxy_server.fault == "slow":
                 finished.wait()
-            elif running.fault:
-                self.send_error(running.fault)
+            elif proxy_server.fault:
+                self.send_error(proxy_server.fault)
             else:
                 key = {"X-API-Key": self.headers["X-API-Key"]}
                 answer = httpx.post(server.url + self.path, content=body, headers=key, timeout=60)
@@ -353,54 +373,54 @@ def proxy(server):
                 self.end_headers()
                 self.wfile.write(answer.content)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.fault, running.url = None, f"http://127.0.0.1:{running.server_port}"
-        threading.Thread(target=running.serve_forever).start()
-        yield running
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy_server:
+        proxy_server.fault, proxy_server.url = None, f"http://127.0.0.1:{proxy_server.server_port}"
+        threading.Thread(target=proxy_server.serve_forever).start()
+        yield proxy_server
         finished.set()
-        running.shutdown()
+        proxy_server.shutdown()
 
 
-def test_the_recipe_keeps_the_last_answer_while_the_server_is_slow_or_away(live, proxy):
+def test_the_recipe_keeps_the_last_answer_while_the_server_is_slow_or_away(live_api, proxy):
     name = "退款 #2?"
-    pick_version = run(RECIPE, URL=proxy.url, TOKEN=live.token)["pick_version"]
+    pick_version = run(RECIPE, URL=proxy.url, TOKEN=live_api.token)["pick_version"]
 
     def act(action, **body):
-        live.post(f"/api/v1/skills/{quote(name)}/{action}", json=body).raise_for_status()
+        live_api.post(f"/api/v1/skills/{quote(name)}/{action}", json=body).raise_for_status()
 
-    def picks(*users, fault=None):
+    def picked_versions(*users, fault=None):
         # Only a fault is left to the recipe's timeout, so a busy machine cannot fail the test.
         proxy.fault = fault
         openfeature.get_client().provider.timeout = 1 if fault == "slow" else 60
         return [pick_version(name, user, "default") for user in users]
 
-    assert picks("007") == picks("007", fault=503) == ["default"]
+    assert picked_versions("007") == picked_versions("007", fault=503) == ["default"]
     for version, stage in (("1.0", "full"), ("2.0", "whitelist")):
         act("versions", version=version, risk="low")
         act("rollout", version=version, stage=stage, whitelist="007")
-    assert picks("007", "u1") == picks("007", "new", fault=503) == ["2.0", "1.0"]
+    assert picked_versions("007", "u1") == picked_versions("007", "new", fault=503) == ["2.0", "1.0"]
 
     act("offline")
-    assert picks("u1") == picks("u1", fault="slow") == [""]
+    assert picked_versions("u1") == picked_versions("u1", fault="slow") == [""]
     for fault in (401, 404, 502):
-        assert picks("007", "new", None, fault=fault) == [""] * 3
+        assert picked_versions("007", "new", None, fault=fault) == [""] * 3
 
     act("online")
-    assert picks("007") == ["2.0"]
+    assert picked_versions("007") == ["2.0"]
     act("rollback")
-    assert picks("u1") == picks("007", fault=503) == ["1.0"]
+    assert picked_versions("u1") == picked_versions("007", fault=503) == ["1.0"]
 
 
-def test_the_recipe_goes_back_to_its_default_when_skillops_says_so(server, live):
-    pick_version = run(RECIPE, URL=server.url, TOKEN=live.token)["pick_version"]
+def test_the_recipe_goes_back_to_its_default_when_skillops_says_so(server, live_api):
+    pick_version = run(RECIPE, URL=server.url, TOKEN=live_api.token)["pick_version"]
     openfeature.get_client().provider.timeout = 60
-    live.post("/api/v1/events", json=event(skill="adopted")).raise_for_status()
-    live.wait_until_stored()
+    live_api.post("/api/v1/events", json=event(skill="adopted")).raise_for_status()
+    live_api.wait_until_stored()
 
     for path, body, expected in [
         ("registry/adopt", {"skills": ["adopted"]}, "default"),
         ("skills/adopted/offline", {}, ""),
         ("skills/adopted/online", {}, "default"),
     ]:
-        live.post(f"/api/v1/{path}", json=body).raise_for_status()
+        live_api.post(f"/api/v1/{path}", json=body).raise_for_status()
         assert pick_version("adopted", "u1", "default") == expected

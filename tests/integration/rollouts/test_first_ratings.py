@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.governance import GovernedSkill, upgrade_from_release
 
-FULL = {"version": "1", "stage": "full"}
+VERSION_1_TO_EVERYONE = {"version": "1", "stage": "full"}
 
 
 @pytest.fixture
@@ -14,24 +14,26 @@ def approver(member):
     return member("approver")
 
 
-def low(member, name="weather", level="low"):
+def registered_skill(member, name="weather", level="low"):
     skill = GovernedSkill(member, name)
     skill.register("1", level)
     return skill
 
 
 def confirm(member, **levels):
-    return member.post("registry/ratings", {"skills": [{"name": k, "risk": v} for k, v in levels.items()]})
+    return member.post(
+        "registry/ratings", {"skills": [{"name": name, "risk": level} for name, level in levels.items()]}
+    )
 
 
-def waiting(member):
-    return {one["name"]: one["risk"] for one in member.get("registry/ratings")["results"]}
+def unconfirmed_ratings(member):
+    return {item["name"]: item["risk"] for item in member.get("registry/ratings")["results"]}
 
 
 @pytest.mark.parametrize("level", ["low", "medium"])
 @pytest.mark.parametrize("stage", ["internal", "full"])
-def test_a_new_skill_that_rates_itself_waits_once(admin, approver, level, stage):
-    skill = low(admin, level=level)
+def test_a_new_skill_that_declares_a_low_risk_needs_approval_only_once(admin, approver, level, stage):
+    skill = registered_skill(admin, level=level)
 
     change = skill.ask("rollout", version="1", stage=stage)
 
@@ -45,21 +47,21 @@ def test_a_new_skill_that_rates_itself_waits_once(admin, approver, level, stage)
 
 
 def test_its_author_cannot_confirm_the_rating_alone(admin, approver):
-    skill = low(admin)
+    skill = registered_skill(admin)
 
-    approver.post(f"changes/{skill.ask('rollout', **FULL)}/reject")
+    approver.post(f"changes/{skill.ask('rollout', **VERSION_1_TO_EVERYONE)}/reject")
     skill.register("2", "medium")
     skill.ask("risk", risk="medium")
     skill.do("offline")
     skill.do("online")
 
     assert confirm(admin, weather="medium").status_code == 403
-    skill.ask("rollout", **FULL)
+    skill.ask("rollout", **VERSION_1_TO_EVERYONE)
 
 
-@pytest.mark.parametrize("later", [None, "low"])
-def test_a_colleagues_later_version_does_not_let_the_rater_confirm(admin, approver, later):
-    low(admin).by(approver).register("2", later)
+@pytest.mark.parametrize("later_risk", [None, "low"])
+def test_a_colleagues_later_version_does_not_let_the_rater_confirm(admin, approver, later_risk):
+    registered_skill(admin).by(approver).register("2", later_risk)
 
     assert admin.get("registry/ratings")["results"][0]["proposed_by"] == admin.user.username
     assert confirm(admin, weather="low").status_code == 403
@@ -69,30 +71,34 @@ def test_a_colleagues_later_version_does_not_let_the_rater_confirm(admin, approv
 def test_naming_the_other_approver_as_author_does_not_skip_them(admin, approver):
     admin.post("skills/weather/versions?author=approver", {"version": "1", "risk": "low"})
 
-    GovernedSkill(admin, "weather").ask("rollout", **FULL)
+    GovernedSkill(admin, "weather").ask("rollout", **VERSION_1_TO_EVERYONE)
 
 
-def test_many_are_confirmed_at_once_or_none(admin, approver):
-    skills = [low(admin, "天气"), low(admin, "a=b", "medium"), low(admin, "listed", None)]
+def test_several_ratings_are_confirmed_together_or_not_at_all(admin, approver):
+    skills = [
+        registered_skill(admin, "天气"),
+        registered_skill(admin, "a=b", "medium"),
+        registered_skill(admin, "listed", None),
+    ]
     skills[2].ask("risk", risk="low")
-    low(admin, "refund", "high")
+    registered_skill(admin, "refund", "high")
     levels = {"天气": "low", "a=b": "medium", "listed": "low"}
 
     assert confirm(approver, **levels | {"a=b": "low"}).status_code == 409
     assert confirm(approver, **levels, refund="low").status_code == 409
-    assert waiting(approver) == levels
+    assert unconfirmed_ratings(approver) == levels
 
     form = {"skills": [f"{name}={level}" for name, level in levels.items()]}
-    assert all(f'value="{one}"' in approver.page("changes") for one in form["skills"])
+    assert all(f'value="{item}"' in approver.page("changes") for item in form["skills"])
     assert approver.api.post("/api/v1/registry/ratings", form).status_code == 200
-    assert waiting(approver) == {}
-    assert [one.do("rollout", **FULL)["risk"] for one in skills] == list(levels.values())
+    assert unconfirmed_ratings(approver) == {}
+    assert [item.do("rollout", **VERSION_1_TO_EVERYONE)["risk"] for item in skills] == list(levels.values())
 
 
 def test_the_baseline_says_what_is_live_but_its_ratings_wait(admin, approver):
-    skills = [low(admin), low(admin, "listed", None)]
-    live = [{"name": "weather"}, {"name": "listed", "risk": "low"}]
-    assert admin.post("registry/baseline", {"skills": live}).status_code == 200
+    skills = [registered_skill(admin), registered_skill(admin, "listed", None)]
+    live_versions = [{"name": "weather"}, {"name": "listed", "risk": "low"}]
+    assert admin.post("registry/baseline", {"skills": live_versions}).status_code == 200
 
     for skill in skills:
         assert skill.version_of("u1") == "1"
@@ -103,44 +109,48 @@ def test_the_baseline_says_what_is_live_but_its_ratings_wait(admin, approver):
     assert [skill.do("rollout", version="2", stage="full")["risk"] for skill in skills] == ["low", "low"]
 
 
-def test_one_person_is_never_asked_for_a_second(admin, member):
+def test_a_lone_editor_needs_no_confirmation_of_first_ratings(admin, member):
     member("runtime")
     member("viewer")
 
-    low(admin).do("rollout", **FULL)
-    low(admin, "unreleased")
-    assert waiting(admin) == {}
-    listed = low(admin, "listed", None)
-    listed.do("risk", risk="low")
-    listed.do("rollout", **FULL)
-    low(admin, "refund", "high").ask("risk", risk="low")
+    registered_skill(admin).do("rollout", **VERSION_1_TO_EVERYONE)
+    registered_skill(admin, "unreleased")
+    assert unconfirmed_ratings(admin) == {}
+    unrated = registered_skill(admin, "listed", None)
+    unrated.do("risk", risk="low")
+    unrated.do("rollout", **VERSION_1_TO_EVERYONE)
+    registered_skill(admin, "refund", "high").ask("risk", risk="low")
 
 
 def test_the_only_approver_confirms_their_own_ratings_for_the_editors(admin, member):
-    skill = low(admin).by(member("editor"))
-    skill.member.post(f"changes/{skill.ask('rollout', **FULL)}/withdraw")
+    skill = registered_skill(admin).by(member("editor"))
+    skill.member.post(f"changes/{skill.ask('rollout', **VERSION_1_TO_EVERYONE)}/withdraw")
 
     assert confirm(admin, weather="low").status_code == 200
-    skill.do("rollout", **FULL)
+    skill.do("rollout", **VERSION_1_TO_EVERYONE)
 
 
 @pytest.mark.parametrize("upgraded", [False, True])
 def test_only_skills_that_were_never_live_wait_for_an_approver_who_joins_later(admin, member, upgraded):
-    live, baselined, unreleased = low(admin), low(admin, "baselined"), low(admin, "unreleased")
-    live.do("rollout", **FULL)
+    released, baselined, unreleased = (
+        registered_skill(admin),
+        registered_skill(admin, "baselined"),
+        registered_skill(admin, "unreleased"),
+    )
+    released.do("rollout", **VERSION_1_TO_EVERYONE)
     admin.post("registry/baseline", {"skills": [{"name": "baselined"}]})
     if upgraded:
         upgrade_from_release(admin.project)
 
-    assert waiting(member("approver")) == {"unreleased": "low"}
-    unreleased.ask("rollout", **FULL)
-    for skill in (live, baselined):
+    assert unconfirmed_ratings(member("approver")) == {"unreleased": "low"}
+    unreleased.ask("rollout", **VERSION_1_TO_EVERYONE)
+    for skill in (released, baselined):
         skill.register("2", "low")
         skill.do("rollout", version="2", stage="full")
 
 
 SCHEMA = {"type": "object"}
-WITHOUT_RISK = {
+FILES_WITHOUT_RISK = {
     "mcp.json": lambda text: json.dumps([{"name": "天气", "description": text, "inputSchema": SCHEMA}]),
     "openai.json": lambda text: json.dumps([{"name": "天气", "description": text, "parameters": SCHEMA}]),
     "claude.json": lambda text: json.dumps([{"name": "天气", "description": text, "input_schema": SCHEMA}]),
@@ -149,15 +159,17 @@ WITHOUT_RISK = {
 }
 
 
-@pytest.mark.parametrize("path", WITHOUT_RISK)
+@pytest.mark.parametrize("path", FILES_WITHOUT_RISK)
 @pytest.mark.parametrize("level", ["low", "high"])
 def test_a_version_that_states_no_risk_keeps_the_rating(admin, approver, path, level):
-    skill = low(admin, "天气", level)
-    skill.approved(approver, "rollout", **FULL)
+    skill = registered_skill(admin, "天气", level)
+    skill.approved(approver, "rollout", **VERSION_1_TO_EVERYONE)
 
     for text in ("second", "third"):
-        pushed = admin.post("registry/push", {"files": [{"path": path, "content": WITHOUT_RISK[path](text)}]})
-        body = {"version": pushed.json()["results"][0]["version"], "stage": "full"}
+        response = admin.post(
+            "registry/push", {"files": [{"path": path, "content": FILES_WITHOUT_RISK[path](text)}]}
+        )
+        body = {"version": response.json()["results"][0]["version"], "stage": "full"}
         if level == "low":
             skill.do("rollout", **body)
         else:
@@ -169,8 +181,8 @@ def test_a_version_that_states_no_risk_keeps_the_rating(admin, approver, path, l
 def test_a_push_warns_when_a_rated_tools_hints_turn_destructive(admin):
     def warnings(description, **hints):
         tools = [{"name": "weather", "description": description, "inputSchema": SCHEMA, "annotations": hints}]
-        pushed = admin.post("registry/push", {"files": [{"path": "t.json", "content": json.dumps(tools)}]})
-        return [one["message"] for one in pushed.json()["warnings"]]
+        response = admin.post("registry/push", {"files": [{"path": "t.json", "content": json.dumps(tools)}]})
+        return [item["message"] for item in response.json()["warnings"]]
 
     warnings("first", readOnlyHint=True)
     GovernedSkill(admin, "weather").do("risk", risk="low")

@@ -1,4 +1,4 @@
-"""Requests that arrive twice, or late, do no more than their sender meant."""
+"""Rollbacks and advances that arrive twice, or late, do no more than their sender meant."""
 
 import pytest
 
@@ -9,7 +9,7 @@ PLAN = [{"stage": "percent", "percent": 10}, {"stage": "percent", "percent": 50}
 
 @pytest.fixture
 def search(admin):
-    """Low-risk: 1 was stable, 2 is, and 3 is the candidate."""
+    """A low-risk skill. Version 1 was stable, 2 is stable, 3 is the candidate, and 4 is only registered."""
     skill = GovernedSkill(admin, "search")
     for version in "1234":
         skill.register(version, "low")
@@ -19,36 +19,39 @@ def search(admin):
     return skill
 
 
-def live(skill):
-    found = skill.read()
-    return found["stable_version"], found["candidate_version"]
+def stable_and_candidate(skill):
+    details = skill.read()
+    return details["stable_version"], details["candidate_version"]
 
 
-def test_a_bare_rollback_never_withdraws_the_stable_version(search):
+def test_a_rollback_without_a_version_never_withdraws_the_stable_version(search):
     search.do("rollback")
 
-    again = search.post("rollback")
+    repeat = search.post("rollback")
 
-    assert (again.status_code, live(search)) == (409, ("2", None))
-    assert "send `version`: 2" in again.json()["detail"]
+    assert (repeat.status_code, stable_and_candidate(search)) == (409, ("2", None))
+    assert "send `version`: 2" in repeat.json()["detail"]
 
 
-@pytest.mark.parametrize(("version", "left"), [("3", "2"), ("2", "1")])
-def test_a_named_version_is_withdrawn_once(search, version, left):
-    seen = search.read()["revision"]
-    first = search.do("rollback", version=version, revision=seen)
+@pytest.mark.parametrize(("version", "remaining_stable"), [("3", "2"), ("2", "1")])
+def test_a_named_version_is_withdrawn_once(search, version, remaining_stable):
+    revision = search.read()["revision"]
+    first = search.do("rollback", version=version, revision=revision)
 
-    for body in ({}, {"revision": seen}):
-        again = search.do("rollback", version=version, **body)
-        assert (again["revision"], live(search)) == (first["revision"], (left, None))
-        assert again["detail"] == f"Version {version} is not live, so nothing was changed."
+    for body in ({}, {"revision": revision}):
+        repeat = search.do("rollback", version=version, **body)
+        assert (repeat["revision"], stable_and_candidate(search)) == (
+            first["revision"],
+            (remaining_stable, None),
+        )
+        assert repeat["detail"] == f"Version {version} is not live, so nothing was changed."
 
 
 def test_withdrawing_the_stable_version_says_that_its_successor_goes_too(search):
     assert "candidate 3 was dropped along with 2" in search.do("rollback", version="2")["detail"]
 
     history = search.member.get("skills/search/history")["results"]
-    assert [one["summary"] for one in history[:2]] == ["Version 2 rolled back", "Version 3 rolled back"]
+    assert [event["summary"] for event in history[:2]] == ["Version 2 rolled back", "Version 3 rolled back"]
 
 
 def test_a_late_rollback_spares_the_next_candidate(search):
@@ -57,20 +60,23 @@ def test_a_late_rollback_spares_the_next_candidate(search):
 
     search.do("rollback", version="3")
 
-    assert live(search) == ("2", "4")
+    assert stable_and_candidate(search) == ("2", "4")
 
 
 def test_a_revision_alone_withdraws_what_its_sender_saw(search):
-    seen = search.do("rollback")["revision"]
+    revision = search.do("rollback")["revision"]
 
-    answers = [search.post("rollback", revision=seen).status_code for _ in range(2)]
+    answers = [search.post("rollback", revision=revision).status_code for _ in range(2)]
 
-    assert (answers, live(search)) == ([200, 409], ("1", None))
+    assert (answers, stable_and_candidate(search)) == ([200, 409], ("1", None))
 
 
 @pytest.mark.parametrize(("version", "status"), [("1", 409), ("9", 404), ("", 400)])
-def test_a_version_that_cannot_be_meant_is_refused(search, version, status):
-    assert (search.post("rollback", version=version).status_code, live(search)) == (status, ("2", "3"))
+def test_rolling_back_an_earlier_unknown_or_empty_version_is_refused(search, version, status):
+    assert (search.post("rollback", version=version).status_code, stable_and_candidate(search)) == (
+        status,
+        ("2", "3"),
+    )
 
 
 def test_the_only_stable_version_stays_and_so_does_its_candidate(search):
@@ -79,7 +85,7 @@ def test_the_only_stable_version_stays_and_so_does_its_candidate(search):
 
     refusal = search.post("rollback", version="1")
 
-    assert ("off switch" in refusal.json()["detail"], live(search)) == (True, ("1", "4"))
+    assert ("off switch" in refusal.json()["detail"], stable_and_candidate(search)) == (True, ("1", "4"))
 
 
 def test_the_page_names_the_version_that_it_describes(search):
@@ -91,9 +97,9 @@ def test_the_page_names_the_version_that_it_describes(search):
 
 def test_a_named_step_is_taken_once(search):
     for step in PLAN:
-        first, again = (search.do("advance", version="3", **step) for _ in range(2))
-        assert (again["revision"], again["percent"]) == (first["revision"], step.get("percent", 0))
-    assert live(search) == ("3", None)
+        first, repeat = (search.do("advance", version="3", **step) for _ in range(2))
+        assert (repeat["revision"], repeat["percent"]) == (first["revision"], step.get("percent", 0))
+    assert stable_and_candidate(search) == ("3", None)
 
 
 def test_a_named_step_is_not_skipped_to_or_taken_after_a_rollback(search):

@@ -21,8 +21,8 @@ from tests.support.workbooks import xlsx
 IDS = ["007", "u2", "张三"]
 
 
-def ids_in(given, **options):
-    return id_lists.parse(given, **options).ids
+def ids_in(source, **options):
+    return id_lists.parse(source, **options).ids
 
 
 def upload(content, name="ids.csv"):
@@ -33,7 +33,7 @@ def workbook(*rows, **options):
     return upload(xlsx(*rows, **options), "ids.xlsx")
 
 
-def rewritten(file, old, new):
+def with_xml_replaced(file, old, new):
     saved = io.BytesIO()
     with zipfile.ZipFile(file) as source, zipfile.ZipFile(saved, "w", zipfile.ZIP_DEFLATED) as target:
         for name in source.namelist():
@@ -98,7 +98,7 @@ def test_the_column_and_quotes_decide_which_values_are_ids(text, column, ids):
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("source", "message"),
     [
         ("login,city\nann,Oslo", r"1 \(login\), 2 \(city\).*\*"),
         ("u1 u2\nu3 u4", "may be a table"),
@@ -146,14 +146,14 @@ def test_the_column_and_quotes_decide_which_values_are_ids(text, column, ids):
         (workbook(["u1"], other=["u2"]), "Several sheets"),
     ],
 )
-def test_what_is_damaged_or_ambiguous_is_refused(given, message):
+def test_what_is_damaged_or_ambiguous_is_refused(source, message):
     with pytest.raises(InvalidRequest, match=message) as refusal:
-        ids_in(given)
+        ids_in(source)
     assert refusal.value.field in ("whitelist", "column")
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "expected_note"),
     [
         *(
             (f"{header}\n007\nu2\n张三", header)
@@ -220,11 +220,11 @@ def test_what_is_damaged_or_ambiguous_is_refused(given, message):
         (" user_id\n---------\n 007\n u2\n 张三\n(3 rows)", "(3 rows)"),
     ],
 )
-def test_headers_totals_and_markup_are_skipped_with_a_note(text, said):
+def test_headers_totals_and_markup_are_skipped_with_a_note(text, expected_note):
     for form in (text, upload(text, "ids.txt"), upload(text.replace("\n", "\r\n"), "ids.csv")):
         id_list = id_lists.parse(form)
         assert id_list.ids == IDS
-        assert said in " ".join(id_list.notes)
+        assert expected_note in " ".join(id_list.notes)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +237,7 @@ def test_headers_totals_and_markup_are_skipped_with_a_note(text, said):
     ],
 )
 def test_a_workbooks_header_and_total_are_left_out(rows):
-    id_list = id_lists.parse(rewritten(workbook(*rows), b"<v />", b"<v>3</v>"))
+    id_list = id_lists.parse(with_xml_replaced(workbook(*rows), b"<v />", b"<v>3</v>"))
     assert id_list.ids == IDS
     assert "left out" in id_list.notes[-1]
 
@@ -264,12 +264,12 @@ def test_a_label_can_be_an_id_and_a_chosen_column_loses_its_header():
     assert ids_in("Name,Email\nAnn,ann@a.cn\nTotal,1", column="2") == ["ann@a.cn"]
 
 
-def test_notes_stay_few():
+def test_notes_about_skipped_values_are_capped():
     notes = id_lists.parse("u1\nTotal\n" * 500).notes
     assert notes[10:] == ["More like those, left out: 490", "Duplicates, dropped: 499"]
 
 
-def test_a_json_list_is_literal():
+def test_a_json_lists_values_are_all_taken_as_ids():
     ids = ["user_id", "Total", "a,b", "a\u200db", "1.23E+17", "x" * 128]
     assert ids_in([*ids, 2**64, str(2**64)]) == [*ids, "18446744073709551616"]
 
@@ -284,7 +284,7 @@ def test_a_workbook_reads_as_it_is_shown():
         [None, 42],
     ]
     file = workbook(*rows, [None, "=B6+1"], formats={"B4": "00000"}, other=["read me"])
-    file = rewritten(rewritten(file, b"<v />", b"<v>43</v>"), b'"A1:B7"', b'"A1"')
+    file = with_xml_replaced(with_xml_replaced(file, b"<v />", b"<v>43</v>"), b'"A1:B7"', b'"A1"')
     assert ids_in(file) == ["00007", "123456789012345000", "42", "43"]
 
 
@@ -297,9 +297,9 @@ def test_a_merged_cell_counts_once():
 def test_oversized_lists_are_refused():
     ids = [f"u{number}" for number in range(MAX_IDS + 1)]
     assert ids_in("\n".join(ids[:-1])) == ids[:-1]
-    inflated = rewritten(workbook(["u1"]), b"<sheetData>", b"<sheetData>" + b" " * 2**25)
+    inflated = with_xml_replaced(workbook(["u1"]), b"<sheetData>", b"<sheetData>" + b" " * 2**25)
     bars = "|" * 3_000_000
-    for much in (
+    for oversized in (
         bars,
         ids,
         ",".join(ids),
@@ -309,7 +309,7 @@ def test_oversized_lists_are_refused():
         inflated,
     ):
         with pytest.raises(TooLarge):
-            ids_in(much)
+            ids_in(oversized)
 
 
 @settings(max_examples=300)
@@ -337,17 +337,17 @@ def test_a_form_sends_text_or_a_file(refund):
     def save(*parts):
         return refund.member.api.post("/api/v1/skills/refund/whitelist", {"whitelist": parts})
 
-    def saved():
+    def saved_ids():
         return refund.member.get("skills/refund/whitelist")["whitelist"]
 
     assert "empty the text box" in save("old", upload("007")).json()["detail"]
     assert "as a file" in save("u" * 3_000_000).json()["detail"]
     assert save("", workbook(["uid"], [7], formats={"A2": "000"})).status_code == 200
-    assert saved() == ["007"]
+    assert saved_ids() == ["007"]
     assert refund.member.api.post("/api/v1/skills/refund/whitelist", {"reason": "x"}).status_code == 200
-    assert saved() == ["007"]
+    assert saved_ids() == ["007"]
     assert save("", "").status_code == 200
-    assert saved() == []
+    assert saved_ids() == []
 
 
 def test_saving_text_says_what_was_left_out(refund):
@@ -364,7 +364,7 @@ def test_a_preview_tells_what_saving_would_do(refund, member, make_project):
     ann = refund.member
     ann.send(event(caller={"user_id": "007"}), event("s2", caller={"user_id": 8}))
     member("editor", project=make_project()).send(event(caller={"user_id": "7"}))
-    entries = AuditEntry.objects.count()
+    entry_count = AuditEntry.objects.count()
     assert ann.post("whitelists/preview", {"skill": "refund", "whitelist": "uid\n007\n8\n7\n8"}).json() == {
         "ids": ["007", "8", "7"],
         "added": ["8", "7"],
@@ -374,11 +374,12 @@ def test_a_preview_tells_what_saving_would_do(refund, member, make_project):
         "needs_approval": True,
         "revision": refund.read()["revision"],
     }
-    many = [f"u{number}" for number in range(MAX_IDS - 1)]
+    unseen_ids = [f"u{number}" for number in range(MAX_IDS - 1)]
     assert (
-        ann.post("whitelists/preview", {"group": "new", "members": [*many, 8]}).json()["never_seen"] == many
+        ann.post("whitelists/preview", {"group": "new", "members": [*unseen_ids, 8]}).json()["never_seen"]
+        == unseen_ids
     )
-    assert (AuditEntry.objects.count(), ann.get("groups")["results"]) == (entries, [])
+    assert (AuditEntry.objects.count(), ann.get("groups")["results"]) == (entry_count, [])
     for body, status in [
         ({"whitelist": ""}, 400),
         ({"skill": "refund"}, 400),
@@ -388,7 +389,7 @@ def test_a_preview_tells_what_saving_would_do(refund, member, make_project):
 
 
 @pytest.mark.parametrize(
-    ("target", "ids", "held"),
+    ("target", "ids", "needs_approval"),
     [
         ("skill", "007", False),
         ("skill", "u1", True),
@@ -397,12 +398,15 @@ def test_a_preview_tells_what_saving_would_do(refund, member, make_project):
         ("new", "u1", False),
     ],
 )
-def test_a_preview_foretells_approval(refund, target, ids, held):
-    ann, aim = refund.member, {"skill": "refund"} if target == "skill" else {"group": target}
-    assert ann.post("whitelists/preview", {**aim, "whitelist": ids}).json()["needs_approval"] is held
-    saved = (
+def test_a_preview_says_whether_saving_needs_approval(refund, target, ids, needs_approval):
+    ann, target_field = refund.member, {"skill": "refund"} if target == "skill" else {"group": target}
+    assert (
+        ann.post("whitelists/preview", {**target_field, "whitelist": ids}).json()["needs_approval"]
+        is needs_approval
+    )
+    response = (
         refund.post("whitelist", whitelist=ids)
         if target == "skill"
         else ann.post("groups", {"name": target, "members": ids})
     )
-    assert saved.status_code == (202 if held else 200)
+    assert response.status_code == (202 if needs_approval else 200)

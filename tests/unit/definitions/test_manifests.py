@@ -13,23 +13,27 @@ from skillops.definitions.problems import ProblemLog
 from tests.support.definitions import PARCEL, WAYBILL
 
 
-def attempt(content, path="a/skill.yaml"):
-    notes = ProblemLog()
+def try_read(content, path="a/skill.yaml"):
+    problems = ProblemLog()
     data = content if isinstance(content, bytes) else content.encode()
-    return list(filter(None, formats.read(path, data, notes))), notes
+    return list(filter(None, formats.read(path, data, problems))), problems
 
 
 def read(content, path="a/skill.yaml"):
-    found, notes = attempt(content, path)
-    assert notes.errors == []
-    return found[0]
+    manifests, problems = try_read(content, path)
+    assert problems.errors == []
+    return manifests[0]
 
 
 @pytest.mark.parametrize("text", [PARCEL, "\ufeff" + PARCEL.replace("\n", "\r\n"), f"---\n{PARCEL}---\n"])
-def test_the_files_that_teams_have_load_unchanged(text):
-    found = read(text)
-    assert (found.name, found.version, found.details.owner) == ("parcel_status", "1.10", "team-logistics")
-    assert found.behaviour == Behaviour(
+def test_a_skill_yaml_loads_with_a_bom_crlf_or_document_markers(text):
+    manifest = read(text)
+    assert (manifest.name, manifest.version, manifest.details.owner) == (
+        "parcel_status",
+        "1.10",
+        "team-logistics",
+    )
+    assert manifest.behaviour == Behaviour(
         description="功能：按运单号查询包裹位置。\n示例问题：我的快递到哪了？",
         endpoint="parcel.status",
         method="post",
@@ -68,25 +72,25 @@ def test_fields_as_people_type_them(text, field, value):
 
 
 def test_details_make_no_new_version():
-    found = read("description: x\nlaunch_date: 2026/3/1\nsystems: [erp]\ndisplay_name: 007")
-    assert (found.details.launch_date, found.details.display_name) == (date(2026, 3, 1), "007")
-    assert (found.name, found.version) == ("a", read("description: x").version)
+    manifest = read("description: x\nlaunch_date: 2026/3/1\nsystems: [erp]\ndisplay_name: 007")
+    assert (manifest.details.launch_date, manifest.details.display_name) == (date(2026, 3, 1), "007")
+    assert (manifest.name, manifest.version) == ("a", read("description: x").version)
 
 
 @pytest.mark.parametrize(
-    ("kind", "expected"),
+    ("json_type", "expected"),
     [("string", ["no", "on", "010", "1.10", "true"]), ("integer", ["no", "on", 10, 1.1, True])],
 )
-def test_the_type_says_what_an_enum_holds(kind, expected):
-    found = read(f"parameters: [{{name: on, type: {kind}, enum: [no, on, 010, 1.10, true]}}]")
-    assert found.behaviour.parameters["properties"]["on"]["enum"] == expected
+def test_the_type_says_what_an_enum_holds(json_type, expected):
+    manifest = read(f"parameters: [{{name: on, type: {json_type}, enum: [no, on, 010, 1.10, true]}}]")
+    assert manifest.behaviour.parameters["properties"]["on"]["enum"] == expected
 
 
-BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
 
 
 @pytest.mark.parametrize(
-    ("text", "field", "words"),
+    ("text", "field", "phrase"),
     [
         ("riks: high", "riks", "Did you mean `risk`"),
         ("Risk: high", "Risk", "Did you mean `risk`"),
@@ -105,7 +109,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("api:\n\tendpoint: x", "", "Line 2 is indented with a tab"),
         ("name: a\nrisk：high\nowner: b", "", "Line 2 has a full-width colon"),
         ("description: 退款".encode("gbk"), "", "UTF-8"),
-        pytest.param(BOMB, "", "too large", id="aliases"),
+        pytest.param(ALIAS_BOMB, "", "too large", id="aliases"),
         pytest.param("a: " + "[" * 200, "", "nested", id="depth"),
         ("a: &a [*a]", "", "anchor"),
         ("", "", "mapping"),
@@ -116,18 +120,18 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("parameters: [{name: a, enum: [x]}]\naliases: {a: {y: z}}", "aliases.a.y", "enum"),
     ],
 )
-def test_an_error_names_the_file_and_the_field(text, field, words):
-    found, notes = attempt(text)
-    (error,) = notes.errors
-    assert (found, error.file, error.field) == ([], "a/skill.yaml", field)
-    assert words in error.message
+def test_an_error_names_the_file_and_the_field(text, field, phrase):
+    manifests, problems = try_read(text)
+    (error,) = problems.errors
+    assert (manifests, error.file, error.field) == ([], "a/skill.yaml", field)
+    assert phrase in error.message
 
 
 def test_skill_md_has_instructions_and_a_version_in_its_metadata():
     text = "---\r\nname: pdf\r\nmetadata:\r\n  version: 1.10\r\n---\r\n\r\n# PDF\r\n---\r\nFill it.\r\n"
-    found = read(text, "pdf/SKILL.md")
-    assert (found.version, found.behaviour.instructions) == ("1.10", "# PDF\n---\nFill it.")
-    assert "Line 3" in attempt("---\nname: a\nname: b\n---\n", "a/SKILL.md")[1].errors[0].message
+    manifest = read(text, "pdf/SKILL.md")
+    assert (manifest.version, manifest.behaviour.instructions) == ("1.10", "# PDF\n---\nFill it.")
+    assert "Line 3" in try_read("---\nname: a\nname: b\n---\n", "a/SKILL.md")[1].errors[0].message
 
 
 def test_every_shape_of_tool_list_gives_the_same_version():
@@ -157,9 +161,11 @@ def test_mcp_takes_a_tool_to_be_destructive_unless_it_says_otherwise(hints, leve
     assert (behaviour.risk, (tool_lists.suggested_risk(behaviour) or [None])[0]) == ("unrated", level)
 
 
-TRICKY = st.sampled_from(["no", "08", "1.10", "1e3", "~", "", "<<", "a\n---\nb", " a\n", "NULL"]) | st.text()
+TRICKY_TEXT = (
+    st.sampled_from(["no", "08", "1.10", "1e3", "~", "", "<<", "a\n---\nb", " a\n", "NULL"]) | st.text()
+)
 SCALARS = (
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TRICKY
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TRICKY_TEXT
 )
 KEYS = st.sampled_from([*parser.KEYS, "type", "enum", "properties", "items", "required", "metadata"])
 JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8)
@@ -167,10 +173,13 @@ JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEY
 
 @settings(max_examples=60)
 @given(
-    TRICKY, SCALARS, st.sampled_from(["string", "integer", "boolean"]), st.dictionaries(KEYS | TRICKY, JSON)
+    TRICKY_TEXT,
+    SCALARS,
+    st.sampled_from(["string", "integer", "boolean"]),
+    st.dictionaries(KEYS | TRICKY_TEXT, JSON),
 )
-def test_what_is_written_as_a_folder_reads_back_the_same(text, default, kind, extra):
-    parameters = {"type": "object", "properties": {text: {"type": kind, "default": default}}}
+def test_what_is_written_as_a_folder_reads_back_the_same(text, default, json_type, extra):
+    parameters = {"type": "object", "properties": {text: {"type": json_type, "default": default}}}
     data = {
         "name": "010",
         "description": text,
@@ -180,21 +189,25 @@ def test_what_is_written_as_a_folder_reads_back_the_same(text, default, kind, ex
     }
     manifest = parser.manifest(data)
     for file, write in formats.FOLDER_FORMATS.values():
-        again = read(write(manifest), f"a/{file}")
-        assert (again.name, again.version, again.behaviour) == ("010", manifest.version, manifest.behaviour)
+        reread = read(write(manifest), f"a/{file}")
+        assert (reread.name, reread.version, reread.behaviour) == (
+            "010",
+            manifest.version,
+            manifest.behaviour,
+        )
 
 
 @settings(max_examples=100)
 @given(st.dictionaries(KEYS, JSON, max_size=3))
 def test_any_json_gives_a_definition_or_an_error(data):
     for path, document in (("a/skill.json", data), ("t.json", {"tools": [{"name": "a", **data}]})):
-        found, notes = attempt(json.dumps(document), path)
-        assert found or notes.errors or notes.warnings
+        manifests, problems = try_read(json.dumps(document), path)
+        assert manifests or problems.errors or problems.warnings
 
 
 def test_folders_are_safe_and_distinct_whatever_skills_are_called():
     names = ["refund", "查询", "Pay", "pay", "..\\up", "C:x", "nul.txt", ".git", "end.", "-rf", "退" * 128]
-    places = formats.folder_names(names)
-    assert [name for name in names if places[name] == name] == ["refund", "查询"]
-    assert len({place.lower() for place in places.values()}) == len(names)
-    assert not any(set(place) & set("\\:.") or len(place.encode()) > 255 for place in places.values())
+    folders = formats.folder_names(names)
+    assert [name for name in names if folders[name] == name] == ["refund", "查询"]
+    assert len({folder.lower() for folder in folders.values()}) == len(names)
+    assert not any(set(folder) & set("\\:.") or len(folder.encode()) > 255 for folder in folders.values())

@@ -15,43 +15,44 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import formats, source_files
 from skillops.definitions.problems import Problem
 
-JSON = {"Content-Type": "application/json"}
-_OUTCOMES = {"new_skill": "new skill", "new_version": "new version", "new_details": "details"}
+JSON_HEADERS = {"Content-Type": "application/json"}
+_OUTCOME_LABELS = {"new_skill": "new skill", "new_version": "new version", "new_details": "details"}
 
 
 def _report_lines(answer: dict[str, Any]) -> Iterator[str]:
     """Format the server's answer to a push for a terminal."""
     is_baseline = answer["baseline"] == "recorded"
-    rows = [result for result in answer["results"] if is_baseline or result["outcome"] in _OUTCOMES]
+    rows = [result for result in answer["results"] if is_baseline or result["outcome"] in _OUTCOME_LABELS]
     widths = {key: min(40, max((len(row[key]) for row in rows), default=0)) for key in ("name", "version")}
     for result in rows:
-        outcome, state = _OUTCOMES.get(result["outcome"], "unchanged"), "stable" if result["stable"] else ""
+        outcome = _OUTCOME_LABELS.get(result["outcome"], "unchanged")
+        state = "stable" if result["stable"] else ""
         cells = [result[key].ljust(width) for key, width in widths.items()]
         yield "  ".join([f"{outcome:<11}", *cells, f"{result['risk']:<7}", state]).rstrip()
     if rows:
         yield ""
-    suggested = defaultdict[tuple[str, str], dict[str, None]](dict)
+    names_by_suggestion = defaultdict[tuple[str, str], dict[str, None]](dict)
     for result in rows:
         if result["suggested_risk"]:
-            suggested[result["suggested_risk"], result["suggestion"]][result["name"]] = None
-    for (level, why), names in sorted(suggested.items()):
-        yield from (f"Suggested risk: {level}. {why}", f"  {', '.join(names)}", "")
+            names_by_suggestion[result["suggested_risk"], result["suggestion"]][result["name"]] = None
+    for (level, reason), names in sorted(names_by_suggestion.items()):
+        yield from (f"Suggested risk: {level}. {reason}", f"  {', '.join(names)}", "")
     yield from _problem_lines("warning", answer["warnings"])
     yield answer["detail"]
     yield from answer["next_steps"]
 
 
-def _problem_lines(kind: str, problems: list[dict[str, str]]) -> Iterator[str]:
+def _problem_lines(severity: str, problems: list[dict[str, str]]) -> Iterator[str]:
     for problem in problems:
-        # A key in a file could otherwise hold a terminal's control codes.
+        # Escape unprintable characters, since a key in a file could hold terminal control codes.
         text = str(Problem(problem["file"], problem["field"], problem["message"]))
-        yield f"{kind}: " + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+        yield f"{severity}: " + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def write_folders(root: Path, files: list[dict[str, str]]) -> None:
     """Write exported files under `root`.
 
-    It must be new or empty, so that nobody's comments are overwritten and no removed skill is left behind.
+    `root` must be new or empty, so that no comments are overwritten and no removed skill is left behind.
     """
     for file in files:
         # Parsed as a Windows path, which takes both separators.
@@ -106,8 +107,8 @@ class Command(BaseCommand):
                 self.export(server, options["format"], options["user_id"], options["out"])
 
     def push(self, server: api_client.Client, options: dict[str, Any]) -> None:
-        files, left_out = source_files.collect(options["paths"])
-        for file in left_out:
+        files, skipped_files = source_files.collect(options["paths"])
+        for file in skipped_files:
             self.stderr.write(
                 f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH to push it."
             )
@@ -118,7 +119,7 @@ class Command(BaseCommand):
             for file in files
         ]
         response = server.request(
-            "POST", "/api/v1/registry/push", content=json.dumps(body), headers=JSON, allow=[400]
+            "POST", "/api/v1/registry/push", content=json.dumps(body), headers=JSON_HEADERS, allow=[400]
         )
         answer = server.json_object(response)
         if "problems" in answer:
