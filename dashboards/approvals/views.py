@@ -18,7 +18,7 @@ from skillops.registry import exposure
 from skillops.registry.release import Action, Release
 from skillops.rollouts import summaries
 from skillops.rollouts.approvals import briefings, change_requests, first_ratings
-from skillops.rollouts.approvals.briefings import Terms
+from skillops.rollouts.approvals.briefings import RequestedChange
 from skillops.rollouts.models import Change
 
 PAGE_SIZE = 25
@@ -111,7 +111,7 @@ def _ids_excerpt(users: list[str], max_ids: int | None) -> dict[str, Any]:
     return {"count": len(users), "text": "\n".join(shown_ids), "omitted_count": len(users) - len(shown_ids)}
 
 
-def _before_and_after(terms: Terms) -> list[tuple[str, str, str]]:
+def _before_and_after(terms: RequestedChange) -> list[tuple[str, str, str]]:
     """The rows of the comparison table: a label, and the values before and after approval."""
     before, after = _describe_release(terms.before), _describe_release(terms.after)
     if terms.version:

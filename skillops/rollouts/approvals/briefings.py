@@ -68,7 +68,7 @@ class RiskLowering:
 
 
 @dataclass(frozen=True)
-class Terms:
+class RequestedChange:
     """What a change to a skill asks for."""
 
     before: Release
@@ -88,7 +88,7 @@ class Terms:
 @dataclass(frozen=True)
 class Briefing:
     change: Change
-    terms: Terms | None  # what is asked for a skill; None for a group
+    terms: RequestedChange | None  # what is asked for a skill; None for a group
     rosters: list[UserList]  # the lists of users who would get the candidate
     joins: list[JoinedRollout]  # for a group: the rollouts that its new members would join
     # The remaining fields describe the present, so they are empty for a closed request.
@@ -168,7 +168,7 @@ def are_announced(project: Project) -> bool:
     return any(Topic.APPROVALS in topics for topics in project.destinations.values_list("topics", flat=True))
 
 
-def _requested_change(change: Change, skill: Skill) -> Terms:
+def _requested_change(change: Change, skill: Skill) -> RequestedChange:
     (before, after), risks = change.releases, skills.declared_risks(skill)
     after_plan = after
     if after.plan and after.plan[-1].stage == Stage.FULL:
@@ -184,10 +184,10 @@ def _requested_change(change: Change, skill: Skill) -> Terms:
     rated_versions = list(skill.versions.filter(label__in=rated_labels))
     version = skills.version(skill, after.newest) if after.newest and not is_rating else None
     if version is None or version.label == before.stable:
-        return Terms(before, after, lowerings, rated_versions, version)
+        return RequestedChange(before, after, lowerings, rated_versions, version)
     stable = skills.version(skill, before.stable) if before.stable else None
     version_diff = diff.compare(stable.behaviour if stable else None, version.behaviour)
-    return Terms(before, after, lowerings, rated_versions, version, stable, version_diff)
+    return RequestedChange(before, after, lowerings, rated_versions, version, stable, version_diff)
 
 
 def _user_lists(change: Change) -> list[UserList]:
