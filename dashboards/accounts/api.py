@@ -118,7 +118,7 @@ class NewTokenSerializer(TokenSerializer):
 
 
 class Tokens(FeatureView):
-    write_right = Right.READ
+    write_right = Right.READ  # any member may manage their own tokens
 
     @list_endpoint(TokenSerializer, tags=["tokens"])
     def get(self) -> Rows:
@@ -136,7 +136,7 @@ class Tokens(FeatureView):
 
 
 class TokenDetail(FeatureView):
-    write_right = Right.READ
+    write_right = Right.READ  # any member may manage their own tokens
 
     @endpoint(TokenSerializer, body=TokenRateLimitSerializer, tags=["tokens"])
     def patch(self, token_id: int) -> object:

@@ -7,7 +7,7 @@ from skillops.alerts import messages
 from skillops.alerts.models import Alert
 
 register = template.Library()
-register.filter("condition", messages.describe)
+register.filter("condition", messages.describe)  # a rule's or alert's condition, in words
 register.filter("alert_path", messages.page_path)
 
 

@@ -91,7 +91,7 @@ class ChangeRequests(FeatureView):
             filters["pk__in"] = [change.pk for change in (for_me if waiting_for == "me" else for_others)]
         changes = change_requests.in_project(self.project).filter(**filters)
         page, next_cursor = keyset_page(changes, **self.paging)
-        change_requests.record_read(self.actor, page)
+        change_requests.record_read(self.actor, page)  # which of their `updates` the member has seen
         return page, next_cursor
 
 

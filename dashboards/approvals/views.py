@@ -72,7 +72,7 @@ def inbox(ctx: PageContext) -> HttpResponse:
 def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
     change = change_requests.find(ctx.project, change_id)
     briefing = briefings.build(change, ctx.actor)
-    terms = briefing.terms
+    terms = briefing.terms  # what is asked for a skill; None for a group
     excerpt = partial(_ids_excerpt, max_ids=None if ctx.query(ApprovalsPageQuery)["all"] else MAX_IDS_SHOWN)
     return ctx.render(
         "approvals/change_request.html",
@@ -88,11 +88,11 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
         plan_before=[summaries.step(step) for step in terms.before.plan] if terms else [],
         user_lists=[
             (users, WHEN_LABELS.get(users.when or ""), excerpt(users.added), excerpt(users.kept))
-            for users in briefing.rosters
+            for users in briefing.rosters  # the lists of users who would get the candidate
         ],
         joined_rollouts=[
             (joined, summaries.current_audience(joined.release), WHEN_LABELS[joined.when])
-            for joined in briefing.joins
+            for joined in briefing.joins  # the rollouts that a group's new members would join
         ],
         has_destination=briefings.are_announced(ctx.project),
     )

@@ -23,7 +23,7 @@ from skillops.rollouts.models import Fetch
 log = logging.getLogger(__name__)
 
 OPENAPI_TAGS = ["runtimes"]
-# By an assignment's `why`. Never use DISABLED: Go's OFREP client would then return the caller's default.
+# By an assignment's reason code, `why`. Never DISABLED: Go's client would return the caller's default.
 OFREP_REASONS = {
     "internal": "TARGETING_MATCH",
     "whitelist": "TARGETING_MATCH",
@@ -153,7 +153,7 @@ class Flag(EvaluationView):
     def post(self, request: Request, key: str) -> Response:
         """The version of one skill that one user should run."""
         user_id, rule_set = _user_id(request.data), rule_sets.current(self.project)
-        # Both messages must name SkillOps: the docs' client code tells this 404 from a proxy's by that word.
+        # Both messages must name SkillOps: by that name, the docs' client code tells our 404 from a proxy's.
         if key not in rule_set.releases:
             raise UnknownFlag(_("SkillOps has no skill named %s.") % key[:200])
         self.record_fetch(rule_set, Fetch.How.OFREP_FLAG, key)

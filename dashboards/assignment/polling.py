@@ -18,7 +18,7 @@ from skillops.rollouts import enforcement
 from skillops.rollouts.models import Fetch
 from skillops.rollouts.rule_sets import RuleSet
 
-WRITE_TIMEOUT_MS = 100
+WRITE_TIMEOUT_MS = 100  # how long a write waits for SQLite's lock
 IF_NONE_MATCH = OpenApiParameter(
     "If-None-Match", str, OpenApiParameter.HEADER, description="The `ETag` of an earlier answer."
 )
@@ -49,7 +49,7 @@ class APIKeyScheme(OpenApiAuthenticationExtension):
 
 class PolledView(ProjectView):
     authentication_classes = [APIKeyAuthentication, TokenAuthentication]  # type: ignore[list-item]
-    read_right = write_right = Right.POLL
+    read_right = write_right = Right.POLL  # OFREP reads with a POST
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         with connection.execute_wrapper(_with_short_busy_timeout):

@@ -42,7 +42,7 @@ class BaselineStateSerializer(serializers.Serializer):
 
 class Baseline(FeatureView):
     def state(self) -> dict[str, Any]:
-        recorded_at = skills.catalogue(self.project).baseline_at
+        recorded_at = skills.catalogue(self.project).baseline_at  # the registry's project-wide row
         eligible = [] if recorded_at else [skill.name for skill in baseline.eligible_skills(self.project)]
         approver_count = len(lookups.approvers(self.project))
         return {"recorded_at": recorded_at, "eligible": eligible, "approvers": approver_count}

@@ -53,7 +53,7 @@ class BaselineRow:
 @page("registry")
 def baseline_page(ctx: PageContext) -> HttpResponse:
     project = ctx.project
-    if recorded_at := skills.catalogue(project).baseline_at:
+    if recorded_at := skills.catalogue(project).baseline_at:  # the registry's project-wide row
         return ctx.render(
             "baseline/recorded.html",
             recorded_at=recorded_at,

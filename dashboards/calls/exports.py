@@ -56,7 +56,7 @@ def _encode_csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
             "cost_usd": known_cost(call.cost_usd, call.priced, call.unpriced),
             "routing_cost_usd": known_cost(call.routing_cost_usd, call.routing_priced, call.routing_unpriced),
         }
-        if not call.priced + call.unpriced:
+        if not call.priced + call.unpriced:  # the skill made no model call, of known or unknown cost
             row |= dict.fromkeys(("input_tokens", "output_tokens", "cost_usd"))
         writer.writerow([escape_cell(row[name]) for name in COLUMNS])
     return buffer.getvalue().encode()

@@ -40,7 +40,7 @@ LABELS = {
     "reached_caller": _("Failure reached the caller"),
 }
 SELECTS = ("skill", "status", "error_class", "fallback")
-MORE_SELECTS = ("outcome", "next_action")
+MORE_SELECTS = ("outcome", "next_action")  # these and `MORE_INPUTS` are in the "More filters" menu
 MORE_INPUTS = ("user_id", "session_id", "min_ms", "max_ms", "min_confidence", "max_confidence", "attribute")
 YES_OR_NO = {"true": _("Yes"), "false": _("No")}
 VALUE_LABELS: dict[str, Mapping[str, Any]] = {
@@ -56,7 +56,7 @@ class Control:
     name: str
     label: Any
     value: str
-    choices: list[tuple[str, Any]]
+    choices: list[tuple[str, Any]]  # each value and its label; empty for a text box
 
 
 @dataclass

@@ -29,7 +29,7 @@ class Row:
     call: Call
     link: str
     cost_usd: float | None
-    match: excerpts.Excerpt | None
+    match: excerpts.Excerpt | None  # the text around the searched words
 
 
 class CallsPageQuery(CallListQuery):
@@ -60,6 +60,7 @@ def calls(ctx: PageContext) -> HttpResponse:
 
 
 def _row(ctx: PageContext, call: Call, search: Search | None) -> Row:
+    # How many model calls, inside the skill or choosing it, have a known and an unknown cost.
     priced, unpriced = call.priced + call.routing_priced, call.unpriced + call.routing_unpriced
     cost = known_cost(call.cost_usd + call.routing_cost_usd, priced, unpriced) if priced + unpriced else None
     return Row(call, ctx.call_link(call), cost, _excerpt(call, search) if search else None)
@@ -89,7 +90,7 @@ def _scatter_figure(ctx: PageContext, call_filter: CallFilter, dots: Sequence[Sc
     axis = charts.time_axis(call_filter.scope.start_us, call_filter.scope.end_us, ctx.project.zone)
     layout = charts.layout("ms", legend=True, xaxis=axis, hovermode="closest")
     plotted_ms = [_plotted_ms(dot) for dot in dots]
-    multiples = (1, 2, 5) if max(plotted_ms) < 100 * min(plotted_ms) else (1,)
+    multiples = (1, 2, 5) if max(plotted_ms) < 100 * min(plotted_ms) else (1,)  # ticks per power of ten
     ticks = [multiple * 10.0**power for power in range(-1, 9) for multiple in multiples]
     layout["yaxis"] |= {
         "type": "log",
@@ -111,7 +112,7 @@ def _scatter_figure(ctx: PageContext, call_filter: CallFilter, dots: Sequence[Sc
 
 
 def _dot_series(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
-    shared_note = _("one of %s calls near here")
+    shared_dot_note = _("one of %s calls near here")
     return {
         "mode": "markers",
         "x": [charts.wall_time(dot.start_us, ctx.project.zone) for dot in dots],
@@ -120,7 +121,7 @@ def _dot_series(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -
         | {"size": [min(9, 5 + dot.calls.bit_length() // 2) for dot in dots], "line": {"width": 0}},
         "hovertext": [
             charts.escape_label(f"{dot.skill[:80]} · {formatting.duration(dot.duration_ms)}")
-            + (f"<br>{shared_note % formatting.count(dot.calls)}" if dot.calls > 1 else "")
+            + (f"<br>{shared_dot_note % formatting.count(dot.calls)}" if dot.calls > 1 else "")
             for dot in dots
         ],
         "hovertemplate": "%{hovertext}<br>%{x}<extra></extra>",

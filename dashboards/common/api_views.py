@@ -25,7 +25,7 @@ from skillops.rollouts.whitelists import id_lists
 from skillops.telemetry.scope import Scope
 
 Handler = Callable[..., Any]
-Rows = QuerySet | Sequence[Any] | Page
+Rows = QuerySet | Sequence[Any] | Page  # what a `list_endpoint` method returns
 
 
 class FeatureView(ProjectView):

@@ -110,6 +110,7 @@ FILTER_NAMES = set(CallQuery().fields)
 
 
 def build_search(text: str, project: Project) -> search.Search | None:
+    # The masker has every rule on, so that a value is found however it was masked on arrival.
     return search.Search(text, policies.widest_masker(project.id)) if text else None
 
 

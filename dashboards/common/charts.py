@@ -67,7 +67,7 @@ def layout(unit: str, *, legend: bool = False, **overrides: Any) -> dict[str, An
 
 def time_axis(start_us: int, end_us: int, zone: Any) -> dict[str, Any]:
     # Dates are all digits, so that they need no translation.
-    tick_formats = [
+    tick_formats = [  # by the range of milliseconds between two ticks
         ([None, 59_999], "%H:%M:%S"),
         ([60_000, 86_399_999], "%H:%M\n%m-%d"),
         ([86_400_000, None], "%m-%d"),

@@ -38,7 +38,7 @@ class Excerpt:
 
 
 def find(search: Search, column: str, stored_text: str) -> Excerpt | None:
-    for text in dict.fromkeys((readable(stored_text), stored_text)):
+    for text in dict.fromkeys((readable(stored_text), stored_text)):  # with \u escapes decoded, then as is
         if match_range := search.locate(text):
             start, end = match_range
             before = "…" + text[start - CHARS_BEFORE : start] if start > CHARS_BEFORE else text[:start]

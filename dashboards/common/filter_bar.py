@@ -25,7 +25,7 @@ class Select:
 class FilterBar:
     periods: tuple[str, ...]
     period: str  # empty when `from` or `to` is given
-    start: str
+    start: str  # local time, to the minute
     end: str
     selects: list[Select]
     # The rest of the query string, which each of the bar's two forms repeats in hidden fields.
@@ -34,7 +34,7 @@ class FilterBar:
 
 
 def build(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
-    """The data for common/filters.html. A filter appears if set or if it has several values to choose."""
+    """The data for common/filters.html. A filter appears if it is set or has several values."""
     query, scope = ctx.query(ScopeQuery), ctx.scope
     values_in_period = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))
     blank_labels = {

@@ -17,14 +17,14 @@ from skillops.telemetry.queries.lineage import Edge, Graph
 
 KIND_LABELS = {
     "calls": pgettext_lazy("kind of edge", "calls"),
-    "then": pgettext_lazy("kind of edge", "then"),
+    "then": pgettext_lazy("kind of edge", "then"),  # the target was called next
     "fallback": pgettext_lazy("kind of edge", "falls back to"),
 }
 # The most (skills, edges) that are drawn: by default, and after a click on "Draw more".
 DEFAULT_LIMITS, EXTENDED_LIMITS = (30, 40), (200, 220)
 # A cross link is a `then` edge between two skills already drawn. Cross links tangle and slow a layout.
 MAX_CROSS_LINKS = 25
-MAX_CANDIDATES_PER_KIND = 2000
+MAX_CANDIDATES_PER_KIND = 2000  # how many edges of each kind `select_edges` considers
 MAX_LABEL_CELLS = 22
 CELL_WIDTH = 7.3  # pixels per character of the labels' monospaced font; a Chinese character takes two cells
 
@@ -101,7 +101,7 @@ def switches(graph: Graph, hidden_kinds: Collection[str]) -> list[dict[str, obje
 def select_edges(edges: Sequence[Edge], limits: tuple[int, int]) -> list[Edge]:
     """The busiest edges that fit. The kinds are picked in rotation, or `then` would crowd out the rest."""
     max_skills, max_edges = limits
-    # Edges that pass up failures get an extra queue, because they matter even when they have few calls.
+    # Edges whose failures `reached` the caller get an extra queue: they matter even with few calls.
     queues = [sorted((edge for edge in edges if edge.reached), key=lambda edge: -edge.reached)]
     queues += [
         [edge for edge in edges if edge.kind == kind][:MAX_CANDIDATES_PER_KIND] for kind in KIND_LABELS
@@ -141,7 +141,7 @@ def draw(
     if not names:
         return None
     unfaded_skills = None if highlighted is None else {selected, *skills_of(list(highlighted))}
-    max_skill_calls = max(graph.nodes[names[0]].calls, 4)
+    max_skill_calls = max(graph.nodes[names[0]].calls, 4)  # the nodes come busiest first
     boxes = []
     for name in names:
         stats = graph.nodes[name]

@@ -51,7 +51,7 @@ class SpanUsageSerializer(serializers.Serializer):
 
 class CallUsageSerializer(SpanUsageSerializer):
     def to_representation(self, instance: Call) -> Any:
-        if not instance.priced + instance.unpriced:
+        if not instance.priced + instance.unpriced:  # the skill made no model call, of known or unknown cost
             return None
         cost = known_cost(instance.cost_usd, instance.priced, instance.unpriced)
         return super().to_representation(instance) | {"cost_usd": cost}

@@ -21,7 +21,7 @@ for formatter in (formatting.count, formatting.compact, formatting.percent):
     register.filter(formatter)
 for formatter in (formatting.duration, formatting.dollars, formatting.size):
     register.filter(formatter)
-register.filter(readable)
+register.filter(readable)  # decodes the \u escapes in JSON
 
 
 @register.simple_tag(takes_context=True)

@@ -47,7 +47,7 @@ COLUMNS: dict[str, tuple[Any, Callable[[Any], str]]] = {
 
 @dataclass
 class Tile:
-    indicator: Indicator
+    indicator: Indicator  # the metric's definition
     value: str
     change: str  # such as "↑ 12%"
     tone: str  # the CSS class of `change`: good, bad or muted
@@ -115,6 +115,7 @@ def describe_change(indicator: Indicator, value: float | None, previous: float |
         return _("no change"), "muted"
     decimals = 1 if abs(change) < 10 else 0
     amount = _("%.1f pt") % abs(change) if indicator.unit == "rate" else f"{abs(change):,.{decimals}f}%"
+    # `polarity` is 1 if higher is better, -1 if lower is better, and 0 if neither is.
     tone = "muted" if not indicator.polarity else "good" if change * indicator.polarity > 0 else "bad"
     return f"{'↑' if change > 0 else '↓'} {amount}", tone
 

@@ -32,8 +32,8 @@ class CostPageQuery(ScopeQuery):
 @dataclass
 class Row:
     label: str
-    spending: Spending
-    link: str = ""
+    spending: Spending  # the sums for each purpose (inside, routing, answering), and their total
+    link: str = ""  # where the label leads
     calls_link: str = ""
     is_unnamed: bool = False  # the "Others" row, or the costs that have no skill, model or user
 
@@ -148,8 +148,9 @@ def _unpriced_models(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[s
         sums, model = row.spending.total, row.name or ""
         has_price_now = model and price_book.rates(model, ctx.scope.end_us)
         price_reason = "priced_later" if has_price_now else "no_price" if model else "no_name"
+        # `unmetered` counts the unpriced model calls that have no token counts.
         for reason, calls in ((price_reason, sums.unpriced - sums.unmetered), ("no_tokens", sums.unmetered)):
-            if count := math.ceil(round(calls, 6)):
+            if count := math.ceil(round(calls, 6)):  # a model call may be split among several calls
                 entries.append({"model": model, "reason": reason, "calls": count})
     return sorted(entries, key=lambda entry: -entry["calls"])[:DEFAULT_ROWS]
 

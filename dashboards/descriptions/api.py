@@ -86,7 +86,7 @@ class Advice(FeatureView):
 
 
 class Preview(FeatureView):
-    write_right = Right.READ
+    write_right = Right.READ  # this POST saves nothing
 
     @endpoint(DescriptionPreviewSerializer, body=NewDescriptionSerializer)
     def post(self, name: str) -> object:

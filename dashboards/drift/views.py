@@ -32,7 +32,7 @@ class DriftGroup:
 
     @property
     def adoptable_skills(self) -> list[str]:
-        """The skills for "Adopt all". It skips any with no successful call: the model may have made it up."""
+        """The skills for "Adopt all". A skill with no successful call is skipped: it may be made up."""
         if self.kind != Kind.UNREGISTERED:
             return []
         return [item.skill for item, _link in self.rows if item.succeeded and not item.obstacle]

@@ -11,7 +11,7 @@ from skillops.registry.models import Version
 register = template.Library()
 register.filter("describe_eval", runs.describe)
 
-BADGE_CLASSES = {
+BADGE_CLASSES = {  # by a run's result, or by the kind of one case's outcome
     **dict.fromkeys(("passed", "fixed"), "good"),
     **dict.fromkeys(("incomplete", "error"), "warn"),
     **dict.fromkeys(("regressed", "broken", "stolen"), "bad"),

@@ -18,7 +18,7 @@ from skillops.findings import configuration, queries
 from skillops.findings.kinds import KINDS
 from skillops.findings.queries import FindingFilter
 
-MUTED_VALUES = {"false": False, "true": True, "any": None}
+MUTED_VALUES = {"false": False, "true": True, "any": None}  # the parameter `muted`; None does not filter
 
 
 class FindingQuery(ScopeQuery):

@@ -43,7 +43,7 @@ def findings_page(ctx: PageContext) -> HttpResponse:
         next_cursor=next_cursor,
         total=totals_by_kind.total(),
         kinds=[(name, kind.label, kind.tone, totals_by_kind[name]) for name, kind in KINDS.items()],
-        count_rows=_with_label_and_tone(count_rows if query["all"] else count_rows[:MAX_COUNT_ROWS]),
+        count_rows=_with_label_and_css_class(count_rows if query["all"] else count_rows[:MAX_COUNT_ROWS]),
         has_more_counts=len(count_rows) > MAX_COUNT_ROWS and not query["all"],
         muted_count=sum(count.findings for count in counts if count.muted),
         showing_muted=finding_filter.muted is not False,
@@ -58,10 +58,10 @@ def summary(ctx: PageContext) -> HttpResponse:
     counts = queries.counts(replace(build_finding_filter(ctx.query(FindingQuery), ctx.project), muted=None))
     return ctx.render(
         "findings/summary.html",
-        count_rows=_with_label_and_tone([count for count in counts if not count.muted]),
+        count_rows=_with_label_and_css_class([count for count in counts if not count.muted]),
         muted_count=sum(count.findings for count in counts if count.muted),
     )
 
 
-def _with_label_and_tone(counts: list[FindingCount]) -> list[tuple[FindingCount, Any, str]]:
+def _with_label_and_css_class(counts: list[FindingCount]) -> list[tuple[FindingCount, Any, str]]:
     return [(count, KINDS[count.kind].label, KINDS[count.kind].tone) for count in counts]

@@ -24,12 +24,13 @@ def from_iso(text: str) -> datetime:
 def recent_guard_actions(project: Project) -> list[dict[str, object]]:
     """The guard's rollbacks and warnings of the last day, newest first."""
     recent_entries = project.audit_entries.filter(
-        actor=rollback.ACTOR, at__gt=clock.now() - watches.WATCH_AFTER_FULL
+        actor=rollback.ACTOR,  # the guard's name in the audit log
+        at__gt=clock.now() - watches.WATCH_AFTER_FULL,
     )
     return [
         {
             "skill": entry.subject.removeprefix("skill:"),
-            "still_live": entry.action == GuardAudit.SKILL_FOUND_WORSE,
+            "still_live": entry.action == GuardAudit.SKILL_FOUND_WORSE,  # found worse, but not rolled back
             "audit_entry": entry,
         }
         for entry in recent_entries.filter(details__has_key="guard").order_by("-id")[:MAX_RECENT_ACTIONS]

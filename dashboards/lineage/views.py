@@ -44,7 +44,7 @@ def graph_page(ctx: PageContext) -> HttpResponse:
     matches = _matching_skills(graph, search)
     skill = matches[0] if len(matches) == 1 else query["skill"]
     neighbourhood = graph.neighbourhood(skill) if skill in graph.nodes else None
-    edge_key = tuple(query[name] for name in ("source", "target", "kind"))
+    edge_key = tuple(query[name] for name in ("source", "target", "kind"))  # also an `Edge`'s first fields
     edge = next((edge for edge in graph.edges if edge[:3] == edge_key), None) if any(edge_key) else None
 
     limits = lineage_graph.EXTENDED_LIMITS if query["more"] else lineage_graph.DEFAULT_LIMITS

@@ -84,7 +84,7 @@ def overview_page(ctx: PageContext) -> HttpResponse:
 
 def _no_calls(ctx: PageContext, filters: filter_bar.FilterBar) -> HttpResponse:
     """The page for a period without calls: a link to the latest calls, or set-up steps if none came."""
-    latest_hour = traces.latest_hour(ctx.project.id)
+    latest_hour = traces.latest_hour(ctx.project.id)  # in hours since the epoch
     # All the traces may have expired while their rollups remain.
     all_time = Scope(ctx.project.id, 0, periods.LATEST_US)
     if latest_hour is None and (rollup_hour_us := metrics.last_hour_us(all_time)):
@@ -110,7 +110,10 @@ def _rows(ctx: PageContext, overview: Overview, skills: list[str]) -> list[Row]:
 
 
 def _regressed_skills(ctx: PageContext, overview: Overview) -> list[dict[str, Any]]:
-    """One entry for each skill that got worse. `worst` is its most serious regression."""
+    """One entry for each skill that got worse. `worst` is its most serious regression.
+
+    `passed_up` is true if most of the skill's faults started in nested skills.
+    """
     entries: dict[str, dict[str, Any]] = {}
     for regression in overview.regressions:
         indicator, stats = INDICATORS[regression.metric], overview.current[regression.skill]

@@ -47,5 +47,5 @@ def progress(ctx: PageContext) -> HttpResponse:
 
 
 def _jobs_context(ctx: PageContext) -> dict[str, Any]:
-    jobs = list(ctx.project.resettlements.all()[:MAX_JOBS_SHOWN])
+    jobs = list(ctx.project.resettlements.all()[:MAX_JOBS_SHOWN])  # the table of reprocessing jobs
     return {"jobs": jobs, "is_running": any(job.finished_at is None for job in jobs)}

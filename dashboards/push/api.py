@@ -27,7 +27,7 @@ from skillops.publishing import pushes
 OPENAPI_TAG = "registry"
 
 # A request body may be twice as large as its files, because base64 and JSON escapes add bytes.
-FILE_BODY_LIMITS = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
+FILE_BODY_LIMITS = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)  # the shift turns bytes into MiB
 
 
 class DefinitionFileSerializer(serializers.Serializer):

@@ -31,7 +31,7 @@ from skillops.rollouts import rule_sets
 
 
 class Skills(GovernanceView):
-    read_right = Right.POLL
+    read_right = Right.POLL  # runtimes may read this too
 
     @list_endpoint(SkillSerializer, operation_id="skills_list")
     def get(self) -> Rows:
@@ -40,7 +40,7 @@ class Skills(GovernanceView):
 
 
 class SkillDetail(GovernanceView):
-    read_right = Right.POLL
+    read_right = Right.POLL  # runtimes may read this too
 
     @endpoint(SkillSerializer)
     def get(self, name: str) -> object:
@@ -106,7 +106,7 @@ class Versions(GovernanceView):
 
 
 class VersionDetail(GovernanceView):
-    read_right = Right.POLL
+    read_right = Right.POLL  # runtimes may read this too
 
     @endpoint(VersionSerializer)
     def get(self, name: str, version: str) -> object:
@@ -134,7 +134,7 @@ class Diff(FeatureView):
 
 
 class Export(FeatureView):
-    read_right = Right.POLL
+    read_right = Right.POLL  # runtimes may read this too
 
     @endpoint(OpenApiTypes.ANY, query=ExportQuery)
     def get(self) -> object:

@@ -1,4 +1,4 @@
-"""Registered skills, versions and diffs in the API. Other features' routes use these too."""
+"""Registered skills, versions and diffs in the API. Other features use these serializers too."""
 
 import math
 from collections.abc import Sequence

@@ -69,7 +69,7 @@ class DefinitionQuery(serializers.Serializer):
 @dataclass
 class CatalogueRow:
     registry_entry: SkillEntry
-    stats: Stats | None
+    stats: Stats | None  # None if the period has no calls, or ClickHouse is down
     cells: list[tuple[str, str]]  # for each health column, its text and a link to the calls
 
 
@@ -80,7 +80,7 @@ def catalogue(ctx: PageContext) -> HttpResponse:
     health, traffic_context = _traffic_context(ctx)
     matching_entries = {entry.skill.name: entry for entry in entries if _matches(entry, query)}
     sorted_names = tiles.rank_skills({name: health.get(name) for name in matching_entries}, query["sort"])
-    baseline_at = skills.catalogue(project).baseline_at
+    baseline_at = skills.catalogue(project).baseline_at  # from the registry's project-wide row
     return ctx.render(
         "registry/catalogue.html",
         **traffic_context,

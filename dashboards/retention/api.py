@@ -79,7 +79,7 @@ def requested_days(project: Project, changes: dict[str, Any]) -> dict[str, Any]:
 
 def _policy_fields(policy: Retention) -> dict[str, Any]:
     return audit.snapshot(policy, (*policies.DAYS_FIELDS, "deleting", "error")) | {
-        "traces_expired_before": policy.closed_hour * HOUR or None,
+        "traces_expired_before": policy.closed_hour * HOUR or None,  # the first hour that is kept, or 0
         "rollups_expired_before": policy.rollups_closed_hour * HOUR or None,
     }
 

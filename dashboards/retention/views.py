@@ -57,7 +57,7 @@ def _progress_context(ctx: PageContext) -> dict[str, Any]:
     jobs, next_cursor = ctx.paged(erasures.for_project(ctx.project), PAGE_SIZE)
     return {
         "policy": policy,
-        "traces_before_us": policy.closed_hour * HOUR,
+        "traces_before_us": policy.closed_hour * HOUR,  # the first hour that is kept, or 0
         "rollups_before_us": policy.rollups_closed_hour * HOUR,
         "jobs": jobs,
         "next_cursor": next_cursor,

@@ -217,7 +217,7 @@ class History(GovernanceView):
     @list_endpoint(ReleaseEventSerializer)
     def get(self, name: str) -> Rows:
         """What has happened to the skill's release, newest first."""
-        events = skills.named(self.project, name).events.select_related("entry")
+        events = skills.named(self.project, name).events.select_related("entry")  # `entry` is the audit entry
         return events.order_by("-id")
 
 

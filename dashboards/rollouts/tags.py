@@ -32,7 +32,7 @@ BADGE_CLASSES: dict[str, str] = {
 
 @register.filter
 def describe_new_limits(event: Event) -> str:
-    return summaries.new_limits(*event.releases)
+    return summaries.new_limits(*event.releases)  # the release before and after the event
 
 
 @register.filter

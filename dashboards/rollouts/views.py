@@ -49,13 +49,13 @@ def rollouts(ctx: PageContext) -> HttpResponse:
     versions_by_skill: dict[int, list[Version]] = defaultdict(list)
     for version in Version.objects.filter(skill__project=project).defer("definition"):
         versions_by_skill[version.skill_id].append(version)
-    events = Event.objects.filter(skill__project=project)
+    events = Event.objects.filter(skill__project=project)  # each `Event` is one change to a release
     rollbacks = events.filter(action=Action.ROLL_BACK)
     last_steps = _last_steps(events.filter(action=Action.ROLL_OUT))
     restored_at = {  # when a rollback made an earlier version stable again
         (event.skill_id, event.release.stable): event.at
         for event in rollbacks
-        if not event.releases[0].candidate
+        if not event.releases[0].candidate  # `releases` is (before, after)
     }
     enforcements = enforcement.for_skills(project, releases)
     pending = list(change_requests.pending(project))
@@ -85,7 +85,7 @@ def rollouts(ctx: PageContext) -> HttpResponse:
             newest_label = versions[-1].label
             if (skill.pk, newest_label) not in last_steps and newest_label not in {
                 release.stable,
-                *release.earlier,
+                *release.earlier,  # the former stable versions
             }:
                 pending_request = rollout_requests.get(skill.pk)
                 ready_rows.append(row | {"version": versions[-1], "pending_request": pending_request})
@@ -98,7 +98,7 @@ def rollouts(ctx: PageContext) -> HttpResponse:
         pending_requests=pending,
         rollbacks=rollbacks.select_related("skill", "entry").order_by("-id")[:MAX_RECENT_ROLLBACKS],
         guard_actor=rollback.ACTOR,
-        has_baseline=bool(skills.catalogue(project).baseline_at),
+        has_baseline=bool(skills.catalogue(project).baseline_at),  # from the registry's project-wide row
     )
 
 
@@ -130,7 +130,7 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
             raise NotFound(_("There is no page at this address."))
         template, get_context = FRAGMENTS[part]
         return ctx.render(template, skill=skill, **get_context(ctx, skill))
-    release, risks = skill.release, skills.declared_risks(skill)
+    release, risks = skill.release, skills.declared_risks(skill)  # each version's risk, oldest first
     latest_rollout = next(reversed(history.rollouts(skill)), None)
     open_rollout = latest_rollout if latest_rollout and not latest_rollout.ended_at else None
     versions = [label for label in reversed(risks) if label != release.stable]
@@ -238,8 +238,8 @@ def _forecast_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
 FRAGMENTS: dict[str, tuple[str, Callable[[PageContext, Skill], dict[str, Any]]]] = {
     "status": ("rollouts/status.html", _status_context),
     "guard": ("guard/report.html", _guard_context),
-    "verdict": ("guard/assessment.html", _guard_context),
+    "verdict": ("guard/assessment.html", _guard_context),  # the guard's assessment, as a badge
     "outlook": ("guard/outlook.html", lambda ctx, skill: {"outlook": reports.outlook(skill)}),
-    "decision": ("rollouts/assignment.html", _assignment_context),
+    "decision": ("rollouts/assignment.html", _assignment_context),  # one end user's assignment
     "forecast": ("rollouts/forecast.html", _forecast_context),
 }

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 @dataclass(frozen=True)
 class Advice:
     effect_if_missing: Any
-    in_events: str  # each `in_` field says how to send the field by that route
+    in_events: str  # each `in_` attribute says how to send the field in one format
     in_opentelemetry: Any
     opentelemetry_example: str = ""
     in_sdk: str = ""  # empty if the SDK always sends the field

@@ -14,7 +14,7 @@ from skillops.telemetry.scope import Scope
 @page("settings")
 def setup(ctx: PageContext) -> HttpResponse:
     server_url = addresses.base_url_for(ctx.request)
-    latest_hour = traces.latest_hour(ctx.project.id)
+    latest_hour = traces.latest_hour(ctx.project.id)  # in hours since the epoch
     if latest_hour is None:
         return ctx.render("setup/page.html", server_url=server_url)
     scope = ctx.scope
@@ -32,7 +32,7 @@ def setup(ctx: PageContext) -> HttpResponse:
 @page("settings")
 def first_event(ctx: PageContext) -> HttpResponse:
     """Polled until the first event arrives. A reload of the page would lose the token that it shows."""
-    latest_hour = traces.latest_hour(ctx.project.id)
+    latest_hour = traces.latest_hour(ctx.project.id)  # in hours since the epoch
     if latest_hour is None:
         return ctx.render("setup/first_event.html")
     overview_link = ctx.link("overview", **ctx.week_ending(latest_hour * HOUR))

@@ -22,9 +22,9 @@ class Part:
     colour: str
     amount: float
     text: str  # the amount, formatted
-    link: str = ""
+    link: str = ""  # to the calls that the amount counts
     skill_link: str = ""  # where the label leads, if it names a skill
-    share: float | None = None
+    share: float | None = None  # of the sum of all parts; None for an amount of 0
 
 
 def outcomes(stats: Stats, calls_link: CallsLink) -> list[Part]:
@@ -32,8 +32,8 @@ def outcomes(stats: Stats, calls_link: CallsLink) -> list[Part]:
         "direct": (stats.direct, charts.GOOD),
         "retry": (stats.rescued_by_retry, charts.PALE),
         "alternate": (stats.rescued_by_alternate, charts.WARN),
-        "lost": (stats.lost, charts.BAD),
-        "failed": (stats.unrescued, "#ee9aa5"),
+        "lost": (stats.lost, charts.BAD),  # the fallbacks failed too
+        "failed": (stats.unrescued, "#ee9aa5"),  # no fallback was tried
         "paused": (stats.paused_first_attempts, "#ecd3a0"),
         "cancelled": (stats.cancelled_first_attempts, charts.GREY),
     }

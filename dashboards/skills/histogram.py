@@ -17,7 +17,7 @@ def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
     bands = latency.bands(stats.histogram)
     extents = [(math.log10(band.above_ms), math.log10(band.up_to_ms)) for band in bands if band.up_to_ms]
     ticks = _ticks(extents[0][0], extents[-1][1]) if extents else {}
-    zero_x = 0.0
+    zero_x = 0.0  # where the bar for 0 ms stands
     if not bands[0].up_to_ms:  # calls that took 0 ms get a separate bar, left of the others
         start, end = extents[0] if extents else (0, 0.02)
         zero_x = start - max(3 * (end - start), MIN_AXIS_SPAN / 5)

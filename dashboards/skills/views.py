@@ -71,6 +71,7 @@ def skill(ctx: PageContext, name: str = "") -> HttpResponse:
         charts=_charts(ctx, timeline, period_stats.buckets),
         histogram=total.timed and histogram.figure(total, partial(_band_link, calls_link)),
         outcomes=breakdowns.outcomes(total, calls_link),
+        # `served_rate` is the success rate with fallbacks, and `direct_rate` without them.
         relies_on_fallbacks=(total.served_rate or 0) - (total.direct_rate or 0) >= RESCUED_SHARE_WARNING,
         error_classes=breakdowns.error_classes(total, calls_link),
         time_parts=breakdowns.time_spent(total),

@@ -102,7 +102,7 @@ def _get_scan(project: Project, scan_id: int) -> Scan:
 
 
 class SendFeedback(FeatureView):
-    write_right = Right.SEND
+    write_right = Right.SEND  # the right to send spans, which runtimes have
 
     @endpoint({202: FeedbackSerializer}, body=FeedbackSerializer, tags=["intake"])
     def post(self) -> object:

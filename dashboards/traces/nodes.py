@@ -141,7 +141,7 @@ class SpanNodes:
             passed_up = node.call and node.call.reached_caller and node.enclosing_call in unrescued_chain
             if unrescued and (passed_up or not node.enclosing_call):
                 unrescued_chain.add(node)
-        preferences = (
+        preferences = (  # `failed_below` is set on a call whose failure came from a nested call
             (node for node in nodes if node in unrescued_chain and node.call and not node.call.failed_below),
             (node for node in nodes if node.call and node.failed and not node.failed_calls_below),
             (node for node in nodes if node.failed and not node.failures_below),

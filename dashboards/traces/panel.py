@@ -59,6 +59,7 @@ class Panel:
 
     @property
     def inside_cost(self) -> float | None:
+        """The cost of the model calls that the skill itself made. None if they are all unpriced."""
         call = self.node.call
         return known_cost(call.cost_usd, call.priced, call.unpriced) if call else None
 
@@ -69,6 +70,7 @@ class Panel:
 
     @property
     def attributes(self) -> list[tuple[str, str]]:
+        """The span's attributes, without the masking note that intake added."""
         return [pair for pair in _attribute_pairs(self.node.span.attributes) if pair[0] != NOTE_ATTRIBUTE]
 
     @property

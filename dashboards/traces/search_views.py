@@ -32,7 +32,7 @@ class SearchQuery(serializers.Serializer):
 class Row:
     summary: TraceSummary
     link: str
-    match: excerpts.Excerpt | None
+    match: excerpts.Excerpt | None  # the text around the searched words
 
 
 @page()
@@ -63,6 +63,7 @@ def _link_by_id(ctx: PageContext, term: str) -> str | None:
 
 def _search_text(ctx: PageContext, text: str, backlog: Backlog | None) -> HttpResponse:
     project, cursor = ctx.project, ctx.cursor
+    # The masker has every rule on, so that a value is found however it was masked on arrival.
     text_search = search.Search(text, policies.widest_masker(project.id))
     all_time_filter = trace_list.TraceFilter(Scope(project.id, 0, periods.LATEST_US), text_search)
     results = trace_list.page(all_time_filter, limit=PAGE_SIZE, cursor=cursor, seconds=SEARCH_TIMEOUT_S)

@@ -113,7 +113,7 @@ def _graph(ctx: PageContext, trace: Trace, hidden_kinds: list[str]) -> dict[str,
     edges = [edge for edge in graph.edges if edge.kind not in hidden_kinds]
     drawn_edges = lineage_graph.select_edges(edges, lineage_graph.EXTENDED_LIMITS)
     skills = lineage_graph.skills_of(drawn_edges)
-    free_slots = lineage_graph.EXTENDED_LIMITS[0] - len(skills)
+    free_slots = lineage_graph.EXTENDED_LIMITS[0] - len(skills)  # room for skills without edges
     skills.update([name for name in graph.nodes if name not in skills][:free_slots])
     failed_first = sorted(trace.calls, key=lambda call: call.status != "failed")
 
@@ -122,7 +122,7 @@ def _graph(ctx: PageContext, trace: Trace, hidden_kinds: list[str]) -> dict[str,
         return ctx.link("trace", trace.trace_id, span=next((call.span_id for call in calls), ""))
 
     def edge_link(edge: Edge) -> str:
-        return call_link(edge.target, EDGE_SOURCES[edge.kind], edge.source)
+        return call_link(edge.target, EDGE_SOURCES[edge.kind], edge.source)  # the column naming the source
 
     return {
         "view": "graph",

@@ -73,7 +73,7 @@ class Waterfall:
         span = node.span
         classes = ["call" if node.call else f"is-{span.kind}", node.status]
         if self.matches is not None:
-            classes.append("match" if node in self.matches else "around")
+            classes.append("match" if node in self.matches else "around")  # `around`: a match's ancestor
         attributes = ' id="selected" aria-selected="true"' if node is self.selected else ""
         if has_children:
             attributes += ' aria-expanded="true"'
@@ -118,7 +118,7 @@ class Waterfall:
             badges.append(_badge("warn", _("parent missing")))
         if count := node.failures_below:
             text = ngettext("%d failure inside", "%d failures inside", count) % count
-            badges.append(_badge("bad hides", text))
+            badges.append(_badge("bad hides", text))  # CSS shows a `hides` badge only on a collapsed row
         return mark_safe("".join(badges))
 
     def _bar(self, node: SpanNode) -> SafeString:

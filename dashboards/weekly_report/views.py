@@ -20,7 +20,7 @@ RED_SHADES = 3  # in the confusion matrix
 def weekly_report(ctx: PageContext) -> HttpResponse:
     project = ctx.project
     week_report = report.build(project, requested_week(ctx))
-    (rows, columns), counts = week_report.axes, week_report.counts
+    (rows, columns), counts = week_report.axes, week_report.counts  # chosen skills by expected skills
     most_calls = week_report.pairs[0].calls if week_report.pairs else 1
 
     def cell(chosen: str, expected: str) -> dict[str, object]:

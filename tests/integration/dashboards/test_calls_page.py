@@ -1,4 +1,8 @@
-"""The Calls page and its API: filters, search, paging, the scatter chart and exports."""
+"""The Calls page and its API: filters, search, paging, the scatter chart and exports.
+
+Unless told otherwise, `event(span_id, skill)` is a call of "weather" with span id s1 in trace t1.
+Its `at` is in seconds after T0, a whole hour two days ago.
+"""
 
 import csv
 import html
@@ -74,10 +78,10 @@ def test_each_filter_selects_exactly_its_calls(admin):
 
 def test_calls_are_selected_by_what_their_model_calls_were_for(admin):
     admin.send(
-        model_call("chooser", 10),
+        model_call("chooser", input_tokens=10),
         event("routed", at=1),
         event("thinks", trace_id="t2"),
-        model_call("inner", 10, trace_id="t2", parent_span_id="thinks"),
+        model_call("inner", input_tokens=10, trace_id="t2", parent_span_id="thinks"),
         event("free", trace_id="t3"),
     )
     assert matching_span_ids(admin, spent_on="routing") == ["routed"]
@@ -114,7 +118,8 @@ def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order
     for revision in (1, 2, 3):
         rows = [
             Call(
-                f"跟踪'{n % 5}", f"s{n}", to_us(T0) + n % 2, revision, rng.random() < 0.2,
+                f"跟踪'{n % 5}", f"s{n}", to_us(T0) + n % 2, revision,
+                deleted=rng.random() < 0.2,
                 skill="weather",
                 status=rng.choice(["success", "success", "failed"]),
                 duration_ms=rng.choice([None, 0.0, 0.1, 0.3]),
@@ -171,7 +176,7 @@ def test_the_page_escapes_text_and_shows_filters_as_chips(admin):
     admin.send(event(skill=markup, context=markup, duration_ms=0, status="failed", error_class="system"))
     page = admin.page("calls", q=markup, error_class=["system", "param"], passed_up="false", period="30d")
     chips = [html.unescape(link) for link in re.findall(r'class="filter-chip" href="([^"]*)"', page)]
-    assert [chip.count("error_class") for chip in chips] == [2, 1, 1, 2]
+    assert [chip.count("error_class") for chip in chips] == [2, 1, 1, 2]  # each link drops its own filter
     assert all("period=30d" in chip for chip in chips)
     assert f"<mark>{html.escape(markup)}</mark>" in page
     assert markup not in page
@@ -180,7 +185,7 @@ def test_the_page_escapes_text_and_shows_filters_as_chips(admin):
     figure = json.loads(
         html.unescape(re.search('data-figure="([^"]*)"', admin.page("calls", part="scatter"))[1])
     )
-    assert figure["data"][1]["customdata"] == [admin.url("traces/t1?span=s1")]
+    assert figure["data"][1]["customdata"] == [admin.url("traces/t1?span=s1")]  # series 1 is the failed calls
     assert figure["data"][1]["hovertext"] == ["&lt;img src=x&gt; · 0 ms"]
     assert "No calls match" in admin.page("calls", q="absent")
 
@@ -209,7 +214,7 @@ def test_csv_escapes_spreadsheet_formulas(admin):
     assert data.startswith(b"\xef\xbb\xbfstart_time,")
     assert [row["context"] for row in rows] == [f"'{text}" for text in formula_like_texts] + plain_texts
     assert rows[0]["duration_ms"] == rows[0]["cost_usd"] == ""
-    assert len(tables.escape_cell("😀" * 20_000).encode("utf-16-le")) < 2 * 32_767
+    assert len(tables.escape_cell("😀" * 20_000).encode("utf-16-le")) < 2 * 32_767  # Excel's limit for a cell
     lines = download(admin, "calls.jsonl").splitlines()
     assert [json.loads(line) for line in lines] == admin.get("calls")["results"]
 

@@ -1,4 +1,8 @@
-"""The set-up page, and the overview of a project without data."""
+"""The set-up page, and the overview of a project without data.
+
+Unless told otherwise, `event(span_id, skill)` is a call of "weather" with span id s1 in trace t1.
+Its `at` is in seconds after T0, a whole hour two days ago.
+"""
 
 import subprocess
 
@@ -25,7 +29,7 @@ def test_missing_fields_are_counted_and_the_overview_mentions_them_until_they_ar
     admin.send(
         event("a", duration_ms=1, result="ok", version="1"),
         event("b", duration_ms=1, status="failed"),
-        model_call("m", 10, model="home-made", parent_span_id="a"),
+        model_call("m", input_tokens=10, model="home-made", parent_span_id="a"),
     )
 
     assert coverage_by_field(admin) == {

@@ -19,7 +19,7 @@ DATABASE_DOWN = "The database is not answering."
 
 @pytest.fixture
 def routes(admin):
-    """Each route as (method, path, ..., success status). Its objects exist, so no page stops at a 404."""
+    """Each route as (method, path, who may use it, success status), with the objects that its path names."""
     return OtherProject(admin).rows
 
 
@@ -44,13 +44,13 @@ def is_outage_response(answer, text):
 
 
 def test_without_the_database_every_route_says_so_in_its_own_format(admin, routes):
-    link = users.password_link(admin.user).split("/", 3)[3]
+    password_path = users.password_link(admin.user).split("/", 3)[3]
     requests = [
         (admin.browser if path.startswith("/p/") else admin.api, method, path) for method, path, *_ in routes
     ]
     requests += [(admin.browser, "GET", "/"), (admin.browser, "GET", "/password")]
     requests += [(admin.browser, "POST", "/sign-out")]
-    requests += [(Client(), "GET", path) for path in ("/sign-in", "/join/key", f"/{link}")]
+    requests += [(Client(), "GET", path) for path in ("/sign-in", "/join/key", f"/{password_path}")]
 
     for error, (client, method, path) in product((OperationalError, InterfaceError), requests):
         with database_fails(error):
@@ -138,7 +138,7 @@ def test_without_clickhouse_each_page_and_route_works_or_reports_the_outage(
 
 def test_without_the_queue_each_page_reports_the_outage(admin, routes, settings, tmp_path):
     settings.DATA_DIR = tmp_path / "broken"
-    (settings.DATA_DIR / "queue.sqlite3").mkdir(parents=True)
+    (settings.DATA_DIR / "queue.sqlite3").mkdir(parents=True)  # a folder where the queue's file belongs
 
     for path in (path for _, path, *_ in routes if path.startswith("/p/")):
         answer = ask(admin.browser, "GET", path)

@@ -1,4 +1,8 @@
-"""The Overview page."""
+"""The Overview page.
+
+Unless told otherwise, `event(span_id, skill)` is a call of "weather" with span id s1 in trace t1.
+Its `at` is in seconds after T0, a whole hour two days ago.
+"""
 
 import html
 import json
@@ -26,6 +30,7 @@ def call_events(skill, count, *, failed=0, at=0, **fields):
 
 
 def skill_table(page):
+    """Each skill's ten figures: calls, two success rates, fallback rate, four latencies, tokens and cost."""
     body = page.partition('<table id="skills">')[2].partition("<tbody>")[2]
     rows = [re.findall(r"<a [^>]*>([^<]*)</a>", row) for row in body.split("<tr")[1:]]
     return {html.unescape(row[0]): row[1:11] for row in rows}
@@ -38,7 +43,7 @@ def first_figure(page):
 def test_a_row_holds_every_metric_of_its_skill(admin):
     admin.send(
         *call_events("天气", 4, failed=1, duration_ms=200),
-        model_call("m", 1_000_000, trace_id="天气-0-3", parent_span_id="s1"),
+        model_call("m", input_tokens=1_000_000, trace_id="天气-0-3", parent_span_id="s1"),
     )
     latencies = ["200 ms"] * 4
     assert skill_table(admin.page(**PERIOD)) == {
@@ -47,21 +52,21 @@ def test_a_row_holds_every_metric_of_its_skill(admin):
 
 
 @pytest.mark.parametrize(
-    ("sort", "order"),
+    ("sort", "skills_in_order"),
     [
         ("", "cab"),
         ("calls", "bac"),
         ("-p95_ms", "abc"),
         ("p95_ms", "bac"),
         ("skill", "abc"),
-        ("__dict__", "cab"),
+        ("__dict__", "cab"),  # an unknown sort falls back to the default, most calls first
     ],
 )
-def test_sorting_puts_unknown_figures_last(admin, sort, order):
+def test_sorting_puts_unknown_figures_last(admin, sort, skills_in_order):
     admin.send(
         *call_events("a", 2, duration_ms=900), *call_events("b", 1, duration_ms=5), *call_events("c", 3)
     )
-    assert "".join(skill_table(admin.page(sort=sort))) == order
+    assert "".join(skill_table(admin.page(sort=sort))) == skills_in_order
 
 
 def test_tiles_compare_with_the_previous_period_and_colour_better_or_worse(admin):

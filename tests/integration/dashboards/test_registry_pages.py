@@ -1,3 +1,9 @@
+"""The registry's pages: the catalogue, drift, one skill's definition and the baseline.
+
+Unless told otherwise, `event(span_id, skill)` is a call of "weather" with span id s1 in trace t1.
+`GovernedSkill` defaults to the name "refund", and registers high-risk versions that say "Refunds an order".
+"""
+
 import html
 import re
 from urllib.parse import parse_qsl, quote, urlsplit

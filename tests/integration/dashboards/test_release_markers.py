@@ -38,7 +38,7 @@ def test_a_bucket_has_one_marker_that_links_to_its_rollout(admin, project, djang
     assert baseline["hovertext"].endswith(" Skills recorded as live: 8")
     assert (baseline["name"], rollout["name"]) == (admin.url("rollouts"), admin.url("rollouts/s0"))
     lines = rollout["hovertext"].split("<br>")
-    assert (len(lines), lines[0]) == (7, "Earlier changes: 2")
+    assert (len(lines), lines[0]) == (7, "Earlier changes: 2")  # 8 changes, of which 6 are listed
     assert lines[-1].endswith("s0: Version 2 rolled back")
     skill_page_charts = marker_handles(admin.page("skills/s1", period="7d"))
     assert [[handle["name"] for handle in chart] for chart in skill_page_charts] == [

@@ -1,3 +1,8 @@
+"""The review page, with its keyboard shortcuts.
+
+In `Reviewer.scan`, a suspect's skill is "orders" and its request is its trace id, unless they are given.
+"""
+
 from playwright.sync_api import expect
 
 from tests.support.review import Reviewer
@@ -44,8 +49,8 @@ print(ann.week)
 
 
 def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytestconfig):
-    api = server.api("keys", "editor", "keys-ann")
-    server.api("keys", "editor", "keys-bob")
+    api = server.api(project="keys", role="editor", user="keys-ann")
+    server.api(project="keys", role="editor", user="keys-bob")
     week = server.shell(
         f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{CREATE_SCAN_SCRIPT}"
     ).strip()
@@ -60,6 +65,8 @@ def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytest
         page.goto(f"{server.url}/p/keys/review?week={week}")
         press(page, shows=first_request)
 
+    # The keys 1 to 4 choose correct, wrong skill, no skill and wrong params; d and r choose the cause.
+    # g: the grouped calls, a: accept the suggestion, n: note, m and c: make a case, u: undo, j and k: move.
     press(ann, "g", "ArrowDown", "Space", "a", "d", "Enter", shows="a3")
     press(ann, "1", shows="c")
     press(ann, "u", shows="a3")
@@ -85,14 +92,14 @@ def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytest
 
 
 def test_typing_params_never_triggers_a_shortcut(server, new_page, pytestconfig):
-    api = server.api("typing", "editor", "typing-ann")
+    api = server.api(project="typing", role="editor", user="typing-ann")
     scan = CREATE_SCAN_SCRIPT.replace('"keys"', '"typing"')
     week = server.shell(f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{scan}").strip()
     page = server.sign_in(new_page(), "typing-ann")
     page.goto(f"{server.url}/p/typing/review?week={week}")
     focus_params_by_request = {
-        "a1": lambda: page.keyboard.press("4"),
-        "b": lambda: page.keyboard.press("p"),
+        "a1": lambda: page.keyboard.press("4"),  # the verdict "wrong params"
+        "b": lambda: page.keyboard.press("p"),  # the params field's own shortcut
         "c": page.locator("#verdict").get_by_text("Right skill, wrong params").click,
     }
     for request, focus_params in focus_params_by_request.items():

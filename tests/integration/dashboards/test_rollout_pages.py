@@ -1,3 +1,9 @@
+"""The rollout and group pages.
+
+`GovernedSkill` and `GuardedSkill` default to the name "refund". A `GuardedSkill` is low risk and stable at
+version 1, and its `roll_out` gives version 2 to 10% of users, `at` minutes after a fixed time.
+"""
+
 import json
 from datetime import timedelta
 
@@ -27,7 +33,7 @@ def refund(admin, member):
 
 def test_html_in_user_text_is_escaped(admin):
     skill = GovernedSkill(admin, HOSTILE_HTML)
-    skill.register(HOSTILE_HTML, "low")
+    skill.register(HOSTILE_HTML, risk="low")
     admin.post("groups", {"name": HOSTILE_HTML, "members": [HOSTILE_HTML]})
     skill.do(
         "rollout",
@@ -53,7 +59,7 @@ def test_a_viewer_has_no_controls_while_clickhouse_is_down(admin, member, refund
     assert "Roll back now" in admin.page("rollouts/refund")
     html = viewer.page("rollouts/refund")
     assert "Not enforced" in html
-    assert html.count("data-api=") == html.count(" disabled><i>") == 1
+    assert html.count("data-api=") == html.count(" disabled><i>") == 1  # the disabled whitelist switch
     assert "data-api=" not in viewer.page("groups", group="internal")
     assert "Whitelist of refund" in viewer.page("rollouts")
     assert "cannot read the calls" in viewer.page("rollouts/refund", part="guard")
@@ -92,7 +98,7 @@ def test_a_switch_says_who_may_restore_it(admin, member, refund):
     refund.do("whitelist/off")
     assert "You may undo this yourself until" in admin.page("rollouts/refund")
     assert "Switching on needs approval" in member("editor").page("rollouts")
-    with clock.at(clock.now() + timedelta(minutes=61)):
+    with clock.at(clock.now() + timedelta(minutes=61)):  # past the hour in which undoing needs no approval
         assert "Undoing this needs another" in admin.page("rollouts/refund")
         change = refund.ask("whitelist/on")
     assert f'/changes/{change}"' in admin.page("rollouts/refund")
@@ -102,7 +108,7 @@ def test_a_switch_says_who_may_restore_it(admin, member, refund):
 def test_the_list_takes_no_more_queries_for_more_rollouts(admin):
     counts = []
     for name in ("a", "b", "c"):
-        GuardedSkill(admin, name).roll_out(0)
+        GuardedSkill(admin, name).roll_out(at=0)
         with CaptureQueriesContext(connection) as queries:
             assert f"Whitelist of {name}" in admin.page("rollouts")
         counts.append(len(queries))
@@ -110,10 +116,11 @@ def test_the_list_takes_no_more_queries_for_more_rollouts(admin):
 
 
 def test_a_long_list_is_amended_and_never_shown_whole(admin):
-    GuardedSkill(admin).roll_out(0, whitelist=[f"u{number}" for number in range(100_000)])
+    GuardedSkill(admin).roll_out(at=0, whitelist=[f"u{number}" for number in range(100_000)])
     html = admin.page("rollouts/refund")
     assert "Not shown: 99,900" in html
     assert len(html) < 50_000
+    # The list is full, so one more id is refused.
     assert (
         admin.post("whitelists/preview", {"skill": "refund", "whitelist": "new1", "mode": "add"}).status_code
         == 413

@@ -1,4 +1,8 @@
-"""The pages of sessions and end users, and the search box that finds them."""
+"""The pages of sessions and end users, and the search box that finds them.
+
+Unless told otherwise, `event(span_id, skill)` is a call of "weather" with span id s1 in trace t1.
+Its `at` is in seconds after T0, a whole hour two days ago.
+"""
 
 import html
 import re
@@ -20,7 +24,12 @@ def values_on_all_pages(member, path, key, **query):
 
 
 def test_a_session_lists_its_turns_in_order(admin):
-    admin.send(turn("c", 7200), turn("a", 10, status="failed"), turn("b", 10), turn("d", 20, session="c2"))
+    admin.send(
+        turn("c", at=7200),
+        turn("a", at=10, status="failed"),
+        turn("b", at=10),
+        turn("d", at=20, session="c2"),
+    )
     admin.send(event("late", "early_bird", trace_id="c", at=-10))  # moves its trace to another hour
 
     assert values_on_all_pages(admin, "traces", "trace_id", session_id="c1") == ["c", "a", "b"]
@@ -42,10 +51,10 @@ def test_a_session_lists_its_turns_in_order(admin):
 def test_the_search_box_tries_trace_session_user_and_then_text(admin, member, make_project):
     odd_session_ids = ["..", "a/b <i>", "会话 #1"]
     admin.send(
-        turn("same", 0, session="same", user="same"),
-        turn("t2", 0, session="both", user="both"),
-        turn("t3", 0, user="u9", params={"order": "SO-0042"}),
-        *(turn(f"odd{n}", 0, session=name) for n, name in enumerate(odd_session_ids)),
+        turn("same", at=0, session="same", user="same"),
+        turn("t2", at=0, session="both", user="both"),
+        turn("t3", at=0, user="u9", params={"order": "SO-0042"}),
+        *(turn(f"odd{n}", at=0, session=name) for n, name in enumerate(odd_session_ids)),
     )
 
     def redirect_path(search_text):

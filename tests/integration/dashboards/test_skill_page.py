@@ -1,4 +1,8 @@
-"""A skill's page, and the API routes behind it."""
+"""A skill's page, and the API routes behind it.
+
+Unless told otherwise, `event(span_id, skill)` is a call of "weather" with span id s1 in trace t1.
+Its `at` is in seconds after T0, a whole hour two days ago.
+"""
 
 import html
 import json
@@ -13,6 +17,7 @@ from tests.support.members import T0, event, model_call
 
 
 def window(start=0, end=4 * 3600):
+    """The query parameters for a period, from seconds after T0."""
     return {name: (T0 + timedelta(seconds=at)).isoformat() for name, at in (("from", start), ("to", end))}
 
 
@@ -47,7 +52,7 @@ def test_messages_are_grouped_exactly_in_a_window_that_ends_mid_hour(admin):
         failure("other", "timed out", at=5000),
         failure("elsewhere", "订单A1不存在", skill="track", at=7300),
     )
-    groups = refund_metrics(admin, "errors", **window(600, 7400))
+    groups = refund_metrics(admin, "errors", **window(start=600, end=7400))
     assert [(g["error_group"], g["failed"], g["first_seen"], g["last_seen"]) for g in groups] == [
         ("订单…不存在", 3, api_time(600), api_time(7300)),
         ("timed out", 1, api_time(5000), api_time(5000)),
@@ -56,7 +61,7 @@ def test_messages_are_grouped_exactly_in_a_window_that_ends_mid_hour(admin):
         "t7300",
         "订单A7300不存在",
     )
-    latest = refund_metrics(admin, "latest-failures", **window(600, 7400))
+    latest = refund_metrics(admin, "latest-failures", **window(start=600, end=7400))
     assert [call["trace_id"] for call in latest] == ["t7300", "other", "t4000", "t600"]
 
 
@@ -98,7 +103,7 @@ def test_the_page_shows_time_cost_result_size_and_hand_offs(admin):
     handoff = {"action": "handoff"}
     admin.send(
         event(skill="refund", duration_ms=1000, external_ms=300, result=[1, 2], next_decision=handoff),
-        model_call("m", 1_000_000, parent_span_id="s1", duration_ms=500),
+        model_call("m", input_tokens=1_000_000, parent_span_id="s1", duration_ms=500),
     )
     page = admin.page("skills/refund")
     time_breakdown = (

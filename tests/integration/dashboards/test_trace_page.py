@@ -1,4 +1,8 @@
-"""The trace page, and the search box that finds it."""
+"""The trace page, and the search box that finds it.
+
+Unless told otherwise, `event(span_id, skill)` is a call of "weather" with span id s1 in trace t1.
+Its `at` is in seconds after T0, a whole hour two days ago.
+"""
 
 import html
 import json
@@ -19,7 +23,7 @@ SUPPORT_TRACE = [
     event(
         "root", kind="agent", name="support", duration_ms=10_000, context=REQUEST, caller={"user_id": "u42"}
     ),
-    model_call("think", 1000, 20, parent_span_id="root", duration_ms=1000),
+    model_call("think", input_tokens=1000, output_tokens=20, parent_span_id="root", duration_ms=1000),
     event(
         "refund",
         "refund",
@@ -81,7 +85,9 @@ def use_search_box(member, search_text):
 def test_the_header_sums_up_the_request_in_the_projects_zone(make_project, member):
     project = make_project(time_zone="Asia/Shanghai")
     admin = member("admin", project=project)
-    admin.send(*SUPPORT_TRACE, model_call("own", 500, model="in-house", at=8, parent_span_id="root"))
+    admin.send(
+        *SUPPORT_TRACE, model_call("own", input_tokens=500, model="in-house", at=8, parent_span_id="root")
+    )
     page = visible_text(admin.page("traces/t1"))
     assert f"{REQUEST} Waterfall Replay Graph Started {T0.astimezone(project.zone):%Y-%m-%d %H:%M:%S}" in page
     assert "Duration 10 s Calls 4 3 failed Tokens 1,500 in · 20 out" in page
@@ -117,7 +123,7 @@ def test_an_inferred_retry_says_so_and_a_span_without_a_duration_has_no_bar(admi
 def test_the_panel_opens_where_the_first_failure_started_or_on_the_first_call(admin):
     admin.send(*SUPPORT_TRACE)
     assert selected_span_id(admin.page("traces/t1")) == "pay"
-    admin.send(model_call("m", 1, trace_id="fine"), event("a", at=1, trace_id="fine"))
+    admin.send(model_call("m", input_tokens=1, trace_id="fine"), event("a", at=1, trace_id="fine"))
     assert selected_span_id(admin.page("traces/fine")) == "a"
     page = admin.page("traces/t1", span="gone")
     assert selected_span_id(page) == "pay"
@@ -178,7 +184,7 @@ def test_an_exhausted_marker_neither_fails_nor_succeeds(admin, status):
 
 def test_the_replay_ends_with_the_whole_reply(admin):
     reply = "雨" * 3000
-    admin.send(model_call("m", 1, result=reply))
+    admin.send(model_call("m", input_tokens=1, result=reply))
     assert f"No skill was called The agent answered {reply}" in visible_text(
         admin.page("traces/t1", view="replay")
     )
@@ -277,9 +283,9 @@ def test_every_kind_of_span_in_a_frameworks_trace_opens(admin, folder):
     path = f"traces/{expected['main_trace_id']}"
     spans = waterfall_rows(admin.page(path))
     assert len(spans) == admin.trace(expected["main_trace_id"])["span_count"]
-    kinds = {re.search(r'class="([^"]*)', row)[1]: span for span, row in spans.items()}
+    span_by_row_class = {re.search(r'class="([^"]*)', row)[1]: span for span, row in spans.items()}
     pages = [admin.page(path, view="replay")]
-    pages += (admin.page(path, span=span, part="panel") for span in kinds.values())
+    pages += (admin.page(path, span=span, part="panel") for span in span_by_row_class.values())
     assert "order_query" in pages[0]
     assert not re.findall(r"\\u[4-9][0-9a-f]{3}", "".join(map(without_raw_span, pages)))
 

@@ -41,7 +41,7 @@ const STORAGE_KEY = `draft ${draftForm.dataset.user} ${location.pathname}`;
 const restoredNotice = document.getElementById("restored");
 
 function restoreEdit() {
-  const edit = JSON.parse(localStorage.getItem(STORAGE_KEY));
+  const edit = JSON.parse(localStorage.getItem(STORAGE_KEY)); // { text, base: the version edited }
   if (!edit) return;
   draftForm.description.value = edit.text;
   restoredNotice.hidden = false;

@@ -2,7 +2,7 @@
 (() => {
   const svg = document.getElementById("graph");
   if (!svg) return;
-  const { width, height } = svg.viewBox.baseVal;
+  const { width, height } = svg.viewBox.baseVal; // of the whole graph, in its own units
   const MIN_READABLE_SCALE = 0.62;
   const scaleToFit = () => Math.min(svg.clientWidth / width, svg.clientHeight / height, 1.15);
   const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

@@ -148,7 +148,7 @@ document.addEventListener("click", (event) => {
 function pressShortcut(control) {
   const { form } = control;
   if (control.name === "expected_params" && !form.kind.value.startsWith("wrong_")) {
-    // The params field shows only for these two kinds. If no skill was called, only "wrong_skill" exists.
+    // The params field shows only for the two "wrong_" kinds. If no skill was called, only "wrong_skill" exists.
     form.kind.value = form.dataset.chosen ? "wrong_params" : "wrong_skill";
   }
   if ("focus" in control.dataset) return control.focus();

@@ -8,7 +8,7 @@
   const search = document.querySelector("#span-search [name=q]");
   const openSections = new Set(); // the panel's sections that stay open from span to span
   let rows, selected, panelTimer, searchTimer;
-  let spanId = list.querySelector("#selected")?.dataset.id;
+  let spanId = list.querySelector("#selected")?.dataset.id; // the span in the panel
 
   const level = (row) => Number(row.getAttribute("aria-level"));
   const isCollapsed = (row) => row.getAttribute("aria-expanded") === "false";
@@ -150,7 +150,7 @@
     const row = target.dataset.span ? rows.find((row) => row.dataset.id === target.dataset.span) : target;
     if (!row) return; // the search hides that row, so let the link load the whole trace
     event.preventDefault();
-    if (!event.target.matches(".twist") || !isParent(row)) select(row);
+    if (!event.target.matches(".twist") || !isParent(row)) select(row); // .twist is the row's arrow
     else if (isCollapsed(row)) setExpanded([row], true);
     else collapse([row]);
   });
