@@ -183,7 +183,7 @@ def test_pages_hold_each_trace_once_also_when_the_match_is_days_after_its_start(
 
 
 def test_a_search_that_runs_out_of_time_says_how_far_it_got_and_continues(admin, monkeypatch):
-    monkeypatch.setattr(search_views, "SEARCH_SECONDS", 0)
+    monkeypatch.setattr(search_views, "SEARCH_TIMEOUT_S", 0)
     admin.send(event(), event(trace_id="old", at=-100 * DAY, context="SO-1"))
 
     page = admin.page("find", q="SO-1")
