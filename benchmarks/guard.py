@@ -100,7 +100,7 @@ HARMLESS = {
     "slowdown": Scenario(exposure=RISING, slowdown=(0.4, 0.6)),
     "staging": Scenario(candidate=Version(staging=0.15)),
     "cancelled": Scenario(candidate=Version(cancelled=0.15)),
-    "cancelled-declining": Scenario(DECLINING, replace(DECLINING, cancelled=0.3)),
+    "cancelled-business": Scenario(DECLINING, replace(DECLINING, cancelled=0.3)),
     "everything": replace(ROUGH, exposure=RISING, outage=(0.4, 0.47), slowdown=(0.35, 0.5)),
     "everything-full": replace(ROUGH, **AT_FULL),  # type: ignore[arg-type]
 }
