@@ -11,7 +11,7 @@ from benchmarks.ingest import report
 from tests.support.server import Api, Server
 
 SKILL_COUNT, WHITELIST_SIZE, REQUEST_COUNT = 200, 100_000, 300
-FLAGS_PATH = "/ofrep/v1/evaluate/flags"
+FLAGS_PATH = "/ofrep/v1/evaluate/flags"  # OpenFeature's protocol, in which each skill is a flag
 CONTEXT = {"context": {"targetingKey": "user-99999"}}
 
 

@@ -47,7 +47,7 @@ MEDIANS = {"latency": 300, "cost": 0.004}  # in milliseconds and dollars
 
 
 @dataclass(frozen=True)
-class Version:
+class Version:  # how one simulated version behaves
     fails: float = 0.02  # the share of calls with a fault
     codes: tuple[str, ...] = FAULT_CODES  # the faults' error codes
     declines: float = 0  # the share of the other calls that end in a business failure
@@ -82,7 +82,7 @@ def short(candidate: Version, **changes: object) -> Scenario:
     return replace(Scenario(candidate=candidate, candidate_calls=200, per_minute=200), **changes)  # type: ignore[arg-type]
 
 
-LONG = Scenario(candidate_calls=10_000, per_minute=2000)
+LONG = Scenario(candidate_calls=10_000, per_minute=2000)  # a rollout five times the default's size
 LONG_AND_SLOWLY_CHECKED = replace(LONG, early_calls=0)
 RISING = ((0, 0.1), (0.2, 0), (0.3, 0.1), (0.4, 0.5))  # an exposure: 10%, a pause, 10% again, then 50%
 AT_FULL = {"exposure": ((0, 1),), "past_calls": 2000, "per_minute": 20}  # everyone gets the candidate
@@ -141,7 +141,7 @@ class Calls:
         requests = round(scenario.candidate_calls / scenario.exposure[0][1])
         self.start_us, self.planned_us = start_us, requests / scenario.per_minute * MINUTE
         self.cuts = [start_us + int(part * self.planned_us) for part, _ in scenario.exposure]  # share changes
-        self.count = scenario.past_calls + requests * 3 // 2
+        self.count = scenario.past_calls + requests * 3 // 2  # more rows than are needed
         self._draw_users()
         self._draw_outcomes()
         self._draw_amounts()
@@ -158,7 +158,7 @@ class Calls:
         self.user = users.astype(int)
         shares = np.array([0, *(share for _part, share in scenario.exposure)])
         share_then = shares[np.searchsorted(self.cuts, self.at, "right")]
-        self.candidate = random.random(count)[self.user] < share_then
+        self.candidate = random.random(count)[self.user] < share_then  # whether the candidate serves it
 
     def _draw_outcomes(self) -> None:
         scenario, random, count = self.scenario, self.random, self.count
@@ -248,6 +248,7 @@ class Traffic:
 
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
+        # Failure rates come from the finished calls, and latency and cost from the measured calls.
         self.finished, self.measured = Population(calls, ~calls.cancelled), Population(calls, ~calls.failed)
         rows = self.finished.rows
         self.business = calls.failed[rows] & np.array(list(map(is_business, calls.codes)))[calls.code[rows]]
@@ -277,14 +278,14 @@ class Traffic:
         return Measurements(
             *(
                 LatencyAndCost(
-                    latency[side].users,
-                    latency[side].users,
-                    cancels[side].users,
-                    cancels[side].p50,
-                    latency[side],
-                    cost[side],
+                    users=latency[side].users,
+                    priced=latency[side].users,
+                    cancelled=cancels[side].users,
+                    cancelled_after_ms=cancels[side].p50,
+                    latency=latency[side],
+                    cost=cost[side],
                 )
-                for side in (0, 1)
+                for side in (0, 1)  # the candidate, then the stable version
             )
         )
 
@@ -317,7 +318,7 @@ class Traffic:
         return total([part.stable for part in self.slices(*day)]), self.measurements(*day).stable
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
-        return []
+        return []  # the calls of a newer candidate
 
     def outages(self, start_us: int, end_us: int) -> set[int]:
         return set()
@@ -328,9 +329,9 @@ class Traffic:
     def trial(self, now_us: int) -> Trial:
         cuts = [cut for cut in self.calls.cuts if cut <= now_us]
         share = self.calls.scenario.exposure[len(cuts) - 1][1]
-        return Trial(cuts[0] - HOUR, cuts[0], cuts, share=share, paused=not share)
+        return Trial(since_us=cuts[0] - HOUR, start_us=cuts[0], splits_us=cuts, share=share, paused=not share)
 
-    def looks(self) -> list[int]:
+    def check_times(self) -> list[int]:
         """The times of the guard's checks, leaving out those that would see no new call."""
         calls = self.calls
         during = slice(calls.scenario.past_calls, calls.row_count)
@@ -342,7 +343,7 @@ def outcome(scenario: Scenario, seed: int) -> tuple[Assessment, str, int]:
     """Simulate a rollout. Returns the last assessment, its cause, and the candidate's requests by then."""
     calls = Calls(scenario, seed)
     traffic = Traffic(calls)
-    for now_us in traffic.looks():
+    for now_us in traffic.check_times():
         analysis = analyse(traffic.trial(now_us), traffic, now_us)
         if analysis.assessment == Assessment.WORSE:
             break

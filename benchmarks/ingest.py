@@ -13,7 +13,7 @@ from benchmarks.sending import SPANS_PER_REQUEST, send
 from benchmarks.workload import Workload
 from tests.support.server import Api, Server, wait_until
 
-IDLE_EVENTS = 20
+IDLE_EVENTS = 20  # sent one at a time to an idle server, to time how soon each can be read
 IDLE_S = 10
 
 

@@ -9,6 +9,7 @@ import json
 import os
 import random
 import re
+import statistics
 import sysconfig
 import tempfile
 import time
@@ -51,7 +52,7 @@ def measure_cpu() -> None:
             for spans in requests:
                 masking.masked(project.id, spans)
             times.append((time.process_time() - began) / sum(map(len, requests)))
-        print(f"{label}: {sorted(times)[2] * 1e6:.1f} µs a span")
+        print(f"{label}: {statistics.median(times) * 1e6:.1f} µs a span")
 
     measure("No personal data")
     phones: dict[str, str] = {}

@@ -23,7 +23,7 @@ PARAMS = {"order_id": "A12345678", "note": "请尽快处理，谢谢", "fields":
 RESULT = {"amount": 299.5, "state": "shipped", "summary": "您的订单已从杭州仓库发出，预计明天送达。" * 6}
 CALLS_PER_TRACE = 10
 PAUSE_S = 0.005  # between traces, so that each sender keeps up and drops nothing
-TOGGLES = 10
+TOGGLES = 10  # how often a whitelist is switched, to time how soon the SDK obeys
 
 
 def handle(params: dict) -> dict:

@@ -20,7 +20,7 @@ from tests.support.server import Server, wait_until
 
 SECONDS_TARGET, BYTES_TARGET = 300, 2 * 10**9
 TURNS_PER_INSERT = 100_000
-WRONG_ONE_IN = 50
+WRONG_ONE_IN = 50  # one call in this many is a planted mis-route, marked by its params
 PRINT_PROJECT_ID = "from skillops.accounts.models import Project; print(Project.objects.get(name='busy').id)"
 
 TURNS_SQL = """

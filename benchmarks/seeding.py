@@ -54,7 +54,8 @@ def multiply(server: Server, project: str, spans: int) -> None:
 
 def wait_for_merges(server: Server) -> None:
     """Wait until ClickHouse has run no merge for three seconds, since a merge often leads to another."""
-    wait_until(lambda: not any(time.sleep(1) or count(server, "system.merges") for _ in range(3)), 7200)
+    merges = "system.merges"
+    wait_until(lambda: not any(time.sleep(1) or count(server, merges) for _ in range(3)), timeout=7200)
 
 
 def _copied_value_sql(table: str, name: str, day_us: int) -> str:

@@ -16,7 +16,7 @@ from tests.support.server import Server
 
 SPANS_PER_REQUEST = 500
 CONNECTIONS = 4
-TEMPLATES = 200
+TEMPLATES = 200  # distinct requests, which `steadily` sends in rotation
 
 
 def send(server: Server, token: str, next_body: Callable[[], bytes | None]) -> None:
@@ -40,7 +40,7 @@ class Template:
     def __init__(self, workload: Workload) -> None:
         workload.totals = self.totals = Totals()
         self.body, self.made_ns = workload.request(SPANS_PER_REQUEST), workload.now_ns
-        ids, times, offset = [], [], 0
+        ids, times, offset = [], [], 0  # where in the body each trace id and each timestamp starts
         for span in ExportTraceServiceRequest.FromString(self.body).resource_spans[0].scope_spans[0].spans:
             ids.append(offset := self.body.index(span.trace_id, offset))
             for instant in (span.start_time_unix_nano, span.end_time_unix_nano):

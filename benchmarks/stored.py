@@ -1,4 +1,4 @@
-"""Compares what a server holds with what a workload sent."""
+"""Compares what a server holds with what was sent. `charges` holds model calls, and `turns` traces."""
 
 import math
 from collections import Counter

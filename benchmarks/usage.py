@@ -17,7 +17,7 @@ def cpu_seconds(server: Server) -> Counter[str]:
     seconds: Counter[str] = Counter()
     for process in server.processes():
         role = next((role for role in ROLES if role in process.cmdline()), "supervisor")
-        seconds[role] += sum(process.cpu_times()[:2])
+        seconds[role] += sum(process.cpu_times()[:2])  # user and system time
     return seconds
 
 

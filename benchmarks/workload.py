@@ -44,8 +44,8 @@ class Totals:
 
     spans: int = 0
     model_calls: int = 0
-    calls: Counter[str] = field(default_factory=Counter)
-    failed: Counter[str] = field(default_factory=Counter)
+    calls: Counter[str] = field(default_factory=Counter)  # by skill
+    failed: Counter[str] = field(default_factory=Counter)  # failed calls, by skill
     traces: int = 0
 
     def add(self, other: "Totals") -> None:

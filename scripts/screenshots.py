@@ -23,7 +23,7 @@ class Guides:
 
     def follow_all(self) -> None:
         expect(self.page.locator(".chart .main-svg").first).to_be_visible()
-        self.save("overview", 860)
+        self.save("overview", height=860)
         self.debug_a_request()
         self.review_misroutes()
         self.approve_a_change()
@@ -34,14 +34,14 @@ class Guides:
         page.locator("#lookup").fill("Acquiring bank timed out")
         page.keyboard.press("Enter")
         page.wait_for_url("**/find?*")
-        self.save("search", 545)
+        self.save("search", height=545)
         page.goto(f"{self.project_url}/calls?skill=refund_apply&status=failed&q=Acquiring+bank")
         link = page.locator("tbody a[href*='/traces/']").first.get_attribute("href") or ""
         page.locator("#lookup").fill(link.rpartition("/")[2].partition("?")[0])
         page.keyboard.press("Enter")
         expect(page.locator("#panel h2")).to_have_text("payment_gateway")
         expect(page.locator("#panel")).to_contain_text("Acquiring bank timed out")
-        self.save("trace", 1100)
+        self.save("trace", height=1100)
 
     def review_misroutes(self) -> None:
         page = self.page
@@ -50,21 +50,21 @@ class Guides:
         suspects.filter(has_not_text="Random sample").filter(has_not_text="Failing case").first.click()
         expect(page.locator("#review .badge.warn", has_text="Suspect")).to_be_visible()
         expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
-        for key in ("a", "d", "m"):
+        for key in ("a", "d", "m"):  # accept the suggested skill, blame the description, make it a case
             page.keyboard.press(key)
-        self.save("review-queue", 1100)
+        self.save("review-queue", height=1100)
         page.keyboard.press("Enter")
         expect(page.locator("#last-verdict")).to_be_visible()
         page.get_by_role("link", name="Weekly report").click()
         expect(page.get_by_role("heading", name="Most confused skills")).to_be_visible()
-        self.save("weekly-report", 820)
+        self.save("weekly-report", height=820)
 
     def approve_a_change(self) -> None:
         page = self.page
         self.open_section("Approvals")
         page.get_by_role("link", name="Roll out refund_apply 2.2.0 to the whitelist").click()
         expect(page.get_by_text("The new parameter reason is required").first).to_be_visible()
-        self.save("change-request", 1540)
+        self.save("change-request", height=1540)
         page.get_by_label("Comment").fill("order_cancel now sends a reason")
         with page.expect_navigation():
             page.get_by_role("button", name="Approve", exact=True).click()
@@ -75,7 +75,7 @@ class Guides:
         page = self.page
         page.locator("#in-progress").get_by_role("link", name="product_search").click()
         self.check_user("u10003", "2.0.0")
-        self.save("whitelist", 920)
+        self.save("whitelist", height=920)
         for version in ("1.4.0", "2.0.0"):
             with page.expect_navigation():
                 page.get_by_role("switch", name="Whitelist of product_search").click()
@@ -98,7 +98,7 @@ class Guides:
 
 
 def _week_of_the_misroutes() -> date:
-    """The demo's mis-routes span the last six days, so early in a week most are in the one before."""
+    """The demo's mis-routes span the last six days, so early in a week most are in the week before."""
     day = datetime.now(ZoneInfo("Asia/Shanghai")).date() - timedelta(days=3)
     return day - timedelta(days=day.weekday())
 

@@ -101,8 +101,9 @@ def _instantiate(url: str) -> Any:
         raise InvalidRequest(message % ", ".join(f"{name}://" for name in SCHEMES), field="url")
     if not (fields := url_to_dict(url)):
         raise _malformed_error()
+    option_names = fields["qsd"]  # apprise's parsed query string
     # A leading +, - or : adds a header, a query parameter or a key of the body.
-    if any(name not in ALLOWED_OPTIONS and not name.startswith(("+", "-", ":")) for name in fields["qsd"]):
+    if any(name not in ALLOWED_OPTIONS and not name.startswith(("+", "-", ":")) for name in option_names):
         message = _("An address takes only these options: %s.")
         raise InvalidRequest(message % ", ".join(ALLOWED_OPTIONS), field="url")
     # A redirect turns the POST into a GET, whose 200 would be mistaken for a delivery.

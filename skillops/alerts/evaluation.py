@@ -19,7 +19,7 @@ from skillops.telemetry.scope import Scope
 logger = logging.getLogger(__name__)
 
 CHECK_INTERVAL_US = 30 * SECOND
-# Windows end this long ago: exporters send spans late, so the last moments always look quiet.
+# A window, the period that a check judges, ends this long ago: exporters send the latest spans late.
 GRACE_US = 30 * SECOND
 # A rule such as "each skill's calls below N" watches the skills that were called within this time.
 EXPECTED_SKILLS_LOOKBACK_US = 7 * DAY
@@ -62,7 +62,7 @@ def check(rule: Rule, at_us: int) -> None:
     # Check the queue first. In the other order, a batch stored between the two would be missed by both.
     has_all_spans = _is_complete(rule.project_id, start_us, at_us)
     scope = Scope(rule.project_id, start_us, at_us, rule.skill or None, environment=rule.environment or None)
-    readings = _read(rule, scope.monitored)
+    readings = _read(rule, scope.production_by_default)
     if not has_all_spans:
         # While spans are missing, no alert recovers, and none fires if the missing spans could explain it.
         could_be_undercount = rule.direction == Direction.BELOW and rule.indicator.unit in SUMMED_UNITS
@@ -75,8 +75,8 @@ def check(rule: Rule, at_us: int) -> None:
     with transaction.atomic():
         # Matches nothing if the rule was edited meanwhile, or another worker judged this window or a later
         # one. Otherwise the update locks the rule's row, so that one worker at a time runs the rest.
-        same_rule = Rule.objects.filter(id=rule.id, revision=rule.revision, checked_us__lt=at_us)
-        if same_rule.update(checked_us=at_us, hindrance=hindrance):
+        unchanged_rule = Rule.objects.filter(id=rule.id, revision=rule.revision, checked_us__lt=at_us)
+        if unchanged_rule.update(checked_us=at_us, hindrance=hindrance):
             _update_alerts(rule, readings, at_us)
             if has_all_spans:
                 stale_alerts = rule.alerts.filter(ended_us=None, judged_us__lte=at_us - MAX_UNJUDGED_US)

@@ -56,7 +56,7 @@ class Condition(models.Model):
     metric = models.CharField(max_length=64)
     direction = models.CharField(max_length=8, choices=Direction)
     threshold = models.FloatField()
-    window_minutes = models.PositiveIntegerField(default=15)
+    window_minutes = models.PositiveIntegerField(default=15)  # each check reads this many minutes of calls
     skill = models.TextField(blank=True)
     environment = models.TextField(blank=True)  # empty for production, under any of its names
     include_business = models.BooleanField(default=False)  # count business failures as failures
@@ -74,7 +74,7 @@ class Condition(models.Model):
 
 class Rule(Condition):
     project = models.ForeignKey(Project, models.CASCADE, related_name="alert_rules")
-    target = models.CharField(max_length=8, choices=Target, default=Target.EACH)
+    target = models.CharField(max_length=8, choices=Target, default=Target.EACH)  # which skills are judged
     min_sample = models.PositiveIntegerField(default=20)  # a window with fewer calls is not judged
     enabled = models.BooleanField(default=True)
     # Every edit raises this, so that a check which began before the edit is discarded.
@@ -121,9 +121,9 @@ class Destination(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="destinations")
     name = models.CharField(max_length=100)
     url = models.TextField()  # holds secrets, so pages show `service` instead
-    service = models.CharField(max_length=300)
-    topics = models.JSONField(default=list)
-    language = models.CharField(max_length=16, default="en")
+    service = models.CharField(max_length=300)  # such as "Slack" or "Webhook (example.com)"
+    topics = models.JSONField(default=list)  # values of Topic
+    language = models.CharField(max_length=16, default="en")  # of the messages
 
     class Meta:
         ordering = ["id"]
@@ -151,7 +151,7 @@ class Delivery(RetriedJob):
         FAILED = "failed", _("Given up")
 
     UNFINISHED = models.Q(state=State.PENDING)
-    DUE_FIELD = "due_us"
+    DUE_FIELD = "due_us"  # the job waits until the time in this field
     MAX_ATTEMPTS = 32  # these take about a day
 
     destination = models.ForeignKey(Destination, models.CASCADE, related_name="deliveries")

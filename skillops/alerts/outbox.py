@@ -16,7 +16,7 @@ from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 
 State = Delivery.State
 
-FIRST_WAIT_US = 10 * SECOND
+FIRST_WAIT_US = 10 * SECOND  # before the first retry; each later wait is twice as long
 MAX_WAIT_US = HOUR
 # A message whose worker died is tried again after this long.
 LEASE_US = 5 * MINUTE

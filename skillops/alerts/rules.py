@@ -54,8 +54,8 @@ def change(
         changes = audit.changes(old_values, audit.snapshot(rule, AUDITED_FIELDS))
         if not rule.enabled or changes.keys() & CONDITION_FIELDS:
             _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
-            rule.checked_us, rule.hindrance = 0, ""
-        rule.revision += 1
+            rule.checked_us, rule.hindrance = 0, ""  # forget the last check, and why it could not judge
+        rule.revision += 1  # discards any check that is under way
         rule.save()
         if changes:
             _audit(rule, AlertAudit.ALERT_RULE_CHANGED, by, {"name": rule.name, **changes})

@@ -32,6 +32,7 @@ def serve(turn: Turn) -> None:
         turn.reply(customer.say(phrases.ANSWERS[skill]), "handoff" if skill == "handoff" else "respond")
         return
     runner_up = RUNNERS_UP[skill]
+    # In this part of the story, a new description makes order_query attract requests about parcels.
     can_be_stolen = skill == "parcel_status" and turn.clock in turn.story.stolen_requests
     if skill in CONFUSABLE and rng.random() < (STOLEN_SHARE if can_be_stolen else MISROUTE_SHARE):
         skill, runner_up, turn.mistake = runner_up, skill, "misroute"

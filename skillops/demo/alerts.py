@@ -29,8 +29,9 @@ def load(project: Project, story: Story) -> None:
         create(name=name, metric=metric, threshold=threshold, window_minutes=60 * hours, **fields)
         for name, (metric, threshold, hours, fields) in RULES.items()
     ]
-    _replay(demo_rules[0], story.outage, until_us=to_us(story.gateway_timeouts.start))
-    _replay(demo_rules[0], story.gateway_timeouts, until_us=to_us(story.whole.end))
+    failure_rule = demo_rules[0]
+    _replay(failure_rule, story.outage, until_us=to_us(story.gateway_timeouts.start))
+    _replay(failure_rule, story.gateway_timeouts, until_us=to_us(story.whole.end))
     for rule in demo_rules:
         evaluation.check(rule, to_us(story.whole.end))
         rules.change(project=project, rule_id=rule.id, enabled=True, by=SERVER)

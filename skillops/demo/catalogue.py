@@ -109,7 +109,7 @@ _ALL = (
     ),
     Skill(
         "bestseller_list", "热销榜", "low", "team-search", "idempotent", ("cache",),
-        Version("1.0.0", "返回缓存的热销商品，搜索不可用时顶替。", _params(query=QUERY), 1000),
+        Version("1.0.0", "返回缓存的热销商品，搜索不可用时顶替。", _params(query=QUERY), timeout_ms=1000),
     ),
     Skill(
         "inventory_check", "库存查询", "low", "team-warehouse", "idempotent", ("orders-db", "warehouse"),
@@ -131,7 +131,7 @@ _ALL = (
             "示例问题：东西坏了，我要退款。I want my money back.\n"
             "不适用：只是询问退货政策，或取消未发货的订单。",
             _params(order_id=ORDER_ID, amount=AMOUNT, user_id=USER_ID),
-            15000,
+            timeout_ms=15000,
         ),
         Version(
             "2.2.0",
@@ -145,7 +145,7 @@ _ALL = (
                 user_id=USER_ID,
                 reason=_string("退款原因", enum=["damaged", "wrong_item", "unwanted"]),
             ),
-            10000,
+            timeout_ms=10000,
         ),
         depends_on=("risk_check", "payment_gateway", "sms_notify"),
     ),
@@ -155,7 +155,7 @@ _ALL = (
             "3.0.2",
             "向收单银行提交一笔资金操作。只由其他技能调用。",
             _params(order_id=ORDER_ID, amount=AMOUNT, idempotency_key=IDEMPOTENCY_KEY),
-            5000,
+            timeout_ms=5000,
         ),
     ),
     Skill(
@@ -168,7 +168,7 @@ _ALL = (
             "1.0.1",
             "给用户发一条模板短信。只由其他技能调用。",
             _params(user_id=USER_ID, idempotency_key=IDEMPOTENCY_KEY),
-            2000,
+            timeout_ms=2000,
         ),
     ),
     Skill(
@@ -180,7 +180,7 @@ _ALL = (
             "示例问题：拍错了，帮我取消。Please cancel my order.\n"
             "不适用：已经收到的商品。",
             _params(order_id=ORDER_ID),
-            20000,
+            timeout_ms=20000,
         ),
         depends_on=("refund_apply",),
     ),
@@ -210,7 +210,7 @@ _ALL = (
             "示例问题：帮我开张发票。I need an invoice.\n"
             "不适用：只想知道订单金额。",
             _params(order_id=ORDER_ID, title=_string("抬头类型", enum=["personal", "company"])),
-            6000,
+            timeout_ms=6000,
         ),
     ),
     Skill(
@@ -226,7 +226,7 @@ _ALL = (
             "示例问题：满多少包邮？What is your return policy?\n"
             "不适用：针对某个订单的操作。",
             _params(query=QUERY),
-            8000,
+            timeout_ms=8000,
         ),
     ),
 )  # fmt: skip

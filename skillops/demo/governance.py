@@ -15,7 +15,7 @@ from skillops.demo.story import (
     COUPON_PERCENT,
     INTERNAL_USERS,
     SEARCH_PERCENT,
-    SEARCH_TRIAL,
+    SEARCH_STAGE,
     SEARCH_WHITELIST,
     Story,
 )
@@ -53,7 +53,7 @@ def prepare(project: Project, story: Story) -> None:
     for name, moment in (
         ("coupon_issue", story.bad_coupon.start - HOUR),
         ("order_query", story.stolen_requests.start),
-        ("product_search", story.search_rollout.start - 2 * SEARCH_TRIAL),
+        ("product_search", story.search_rollout.start - 2 * SEARCH_STAGE),
     ):
         with clock.at(moment):
             _register(engineer, name)
@@ -75,7 +75,7 @@ def load(project: Project, story: Story, runtime: User) -> None:
         plan = [Step(Stage.PERCENT, 10), Step(Stage.PERCENT, 50), Step(Stage.FULL)]
         audience = Audience(SEARCH_WHITELIST[:5])
         control.roll_out(request, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
-    with clock.at(story.whole.end):
+    with clock.at(story.whole.end):  # a runtime fetches the rule set, so that the skills show as enforced
         runtime_actor = Actor(runtime, project, Role.RUNTIME)
         enforcement.record_fetch(runtime_actor, rule_sets.current(project), Fetch.How.RULE_SET)
 
@@ -113,17 +113,17 @@ def _roll_out_bad_coupon(engineer: Actor, lead: Actor, story: Story) -> None:
     with clock.at(story.bad_coupon.start):
         change_requests.approve(actor=lead, change_id=change.pk, comment="Marketing has agreed to the budget")
     with clock.at(story.bad_coupon.end):
-        scheduler.check(skills.named(lead.project, "coupon_issue"))
+        scheduler.check(skills.named(lead.project, "coupon_issue"))  # the guard, which rolls it back
 
 
 def _roll_out_search(engineer: Actor, start: datetime) -> None:
     percents = [Step(Stage.PERCENT, SEARCH_PERCENT), Step(Stage.PERCENT, 50)]
     plan = [Step(Stage.WHITELIST), *percents, Step(Stage.FULL)]
-    with clock.at(start - 2 * SEARCH_TRIAL):
+    with clock.at(start - 2 * SEARCH_STAGE):
         request = _request(engineer, "product_search")
         audience = Audience(SEARCH_WHITELIST)
         control.roll_out(request, version="2.0.0", step=Step(Stage.INTERNAL), audience=audience, plan=plan)
-    for moment in (start - SEARCH_TRIAL, start):
+    for moment in (start - SEARCH_STAGE, start):
         with clock.at(moment):
             control.advance(ActionRequest(engineer, "product_search"))
 

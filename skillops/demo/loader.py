@@ -20,10 +20,10 @@ from skillops.core.errors import Conflict, InvalidRequest, NotFound, Unavailable
 from skillops.demo import alerts, governance, reviews, traffic
 from skillops.demo.story import PROJECT, TIME_ZONE, Story
 
-SENDER = "demo-agent"
+SENDER = "demo-agent"  # the machine account that sends the traffic
 TOKEN_LABEL = "Loading the demo"
 TRACES_PER_BATCH = 250
-MISROUTE_MISTAKES = ("misroute", "missed_call", "unknown_skill")
+MISROUTE_MISTAKES = ("misroute", "missed_call", "unknown_skill")  # values of `Turn.mistake`
 
 
 class Progress(msgspec.Struct):
@@ -119,7 +119,7 @@ def _wait_until_stored(client: Client) -> None:
 
 
 def _send(client: Client, progress: Progress) -> reviews.Mistakes:
-    mistakes: dict[str, str] = {}
+    mistakes: dict[str, str] = {}  # for each mis-routed trace, the skill that should have been called
     # A batch that was stored but not recorded is sent again with the same ids, and counts once.
     for batch in itertools.islice(_batches(progress, mistakes), progress.batches, None):
         answer = client.json_object(client.request("POST", "/api/v1/events", content=batch))

@@ -112,7 +112,7 @@ def _judge(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> None:
         make_case = verdict.cause == Verdict.Cause.DESCRIPTION
         verdicts.give(actor=lead, calls=keys, answer=verdict, sample=sample, make_case=make_case)
 
-    items = [item for item in queue.build(lead, week).items if item.waiting]
+    items = [item for item in queue.build(lead, week).items if item.waiting]  # `waiting`: unjudged calls
     for item in items:
         if item.source == "sample" and week.end_us <= times.to_us(story.whole.end):
             give(item.waiting[:1], sample=True)

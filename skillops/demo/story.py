@@ -18,7 +18,7 @@ SEARCH_PERCENT = 20
 COUPON_PERCENT = 50
 INTERNAL_USERS = [f"qa{number}" for number in range(1, 9)]
 SEARCH_WHITELIST = [f"u{number}" for number in range(10_001, 10_013)]
-SEARCH_TRIAL = timedelta(hours=5)  # the length of the internal stage, and of the whitelist stage
+SEARCH_STAGE = timedelta(hours=5)  # the length of the internal stage, and of the whitelist stage
 # Of the requests meant for parcel_status, the share that order_query 1.1.0 takes.
 STOLEN_SHARE = 0.22
 
@@ -78,8 +78,8 @@ class Story:
     def _gets_new_search(self, at: datetime, user_id: str) -> bool:
         start = self.search_rollout.start
         return (
-            (at >= start - 2 * SEARCH_TRIAL and user_id in INTERNAL_USERS)
-            or (at >= start - SEARCH_TRIAL and user_id in SEARCH_WHITELIST)
+            (at >= start - 2 * SEARCH_STAGE and user_id in INTERNAL_USERS)
+            or (at >= start - SEARCH_STAGE and user_id in SEARCH_WHITELIST)
             or (at >= start and in_rollout(user_id))
         )
 

@@ -97,7 +97,7 @@ def params(skill: str, customer: Customer, request: str) -> dict[str, Any]:
     return {name: values[name] for name in SKILLS[skill].first.parameters["required"]}
 
 
-def data(rng: Random, skill: str, customer: Customer) -> dict[str, Any]:
+def data(rng: Random, skill: str, customer: Customer) -> dict[str, Any]:  # a successful call's result
     facts, serial = customer.facts, rng.randrange(10**7, 10**8)
     order, amount = facts["order"], facts["amount"]
     match skill:

@@ -39,7 +39,7 @@ TURNS_PER_CONVERSATION = 1.455
 class Plan(NamedTuple):  # for one conversation
     at: datetime
     intent: str
-    mistake: Callable[[Turn], None] | None = None
+    mistake: Callable[[Turn], None] | None = None  # one of `agent.MISTAKES`, which then scripts the turn
 
 
 def turns(story: Story, size: int) -> Iterator[Turn]:

@@ -34,8 +34,8 @@ class Turn:
         self.rng, self.story, self.customer, self.request = rng, story, customer, request
         self.intent, self.mistake = intent, ""
         self.trace_id = f"{rng.getrandbits(128):032x}"
-        self.clock = at
-        self.confirmed = True
+        self.clock = at  # simulated time, which each step advances
+        self.confirmed = True  # whether the customer confirms high-risk calls
         self.events: list[Event] = []
         self.awaiting_decision: list[Event] = []  # calls that get a `next_decision` when the model next acts
         self.root = self._start(None, kind="agent", name="support_agent", context=request)

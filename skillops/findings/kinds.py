@@ -69,7 +69,7 @@ _MOST_SEVERE_FIRST = [
         severe=True,
     ),
     Kind(
-        "masked_error",
+        "masked_error",  # hidden in a successful result; nothing to do with masking
         _("Hidden error"),
         _("The call was reported as a success, but its result holds an error: %(error)s"),
         severe=True,

@@ -28,6 +28,7 @@ _STORED_SQL = f"""
     SELECT {_CALL_COLUMNS}, kind, figure FROM findings FINAL ARRAY JOIN kinds AS kind, figures AS figure
     WHERE project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s
 """
+# `effect` is a digest of a non-idempotent skill and its params, and `effect_key` of the idempotency key.
 _HAS_EFFECT = """
     project = %(project)s AND start_us >= %(start)s - %(within)s AND start_us < %(end)s AND effect != 0
 """

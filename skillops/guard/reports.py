@@ -112,7 +112,7 @@ def outlook(skill: Skill) -> Outlook:
 def _outlook(skill: Skill, now_us: int) -> Outlook:
     for period_us in OUTLOOK_PERIODS_US:
         scope = Scope(skill.project_id, now_us - period_us, now_us, skill.name)
-        calls = metrics.calls_by(scope.monitored, "version")
+        calls = metrics.calls_by(scope.production_by_default, "version")
         if 2 * calls.get("", 0) > sum(calls.values()):
             reason = _("Calls to this skill mostly carry no version, so the guard cannot see a candidate.")
             return Outlook("no_version", reason)

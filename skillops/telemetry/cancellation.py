@@ -42,7 +42,7 @@ _CANCELLATION_TEXT = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_LEADING_TYPE = re.compile(r"(?:Error: )?([\w.]{1,120})(?:[:(]|$)")
+_LEADING_TYPE = re.compile(r"(?:Error: )?([\w.]{1,120})(?:[:(]|$)")  # an exception type starting a message
 _VAGUE_CODES = ("", "error", "unknown", "other", "tool error")
 
 

@@ -63,7 +63,7 @@ _TYPE_NAME = re.compile(
     r"|[\w.]*[a-z](?:Error|Exception)",
     re.ASCII,
 )
-_QUALIFIER = re.compile(r".*(?:\.|::|\\|\$)(?=_?[A-Z]|error)")
+_QUALIFIER = re.compile(r".*(?:\.|::|\\|\$)(?=_?[A-Z]|error)")  # the package before a type's name
 _TIMEOUT = re.compile(r"time[d _-]{0,2}out(?!=)|deadline|\b(?:504|408)\b|_(?:504|408)|超时", re.IGNORECASE)
 _TYPE_IN_MESSAGE = re.compile(r"(?:Error: )?([A-Za-z_.]{1,80}(?:Error|Exception))\b")
 # The parts of a message that vary, such as ids, numbers and quoted values. The group `kept` matches text that
@@ -86,7 +86,7 @@ _DETAIL = re.compile(
 )
 # 1,000.50, a date with its time and a list of ids are each one detail.
 _ADJACENT_DETAILS = re.compile(r"…(?:[\s,，、/+]{0,2}…)+")
-MAX_GROUP_LENGTH = 160
+MAX_GROUP_LENGTH = 160  # characters of the text that `error_group` returns
 
 
 class ErrorClassifier:

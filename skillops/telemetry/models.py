@@ -57,7 +57,7 @@ class ErrorRule(models.Model):
         return self.pattern
 
 
-class ResettlementState(models.TextChoices):
+class ResettlementState(models.TextChoices):  # "resettlement" is the stored name for reprocessing
     RUNNING = "running", _("Running")
     DONE = "done", _("Done")
     REPLACED = "replaced", _("Replaced by a later request")
@@ -69,7 +69,7 @@ class Resettlement(RetriedJob):
 
     UNFINISHED = models.Q(state=ResettlementState.RUNNING)
     FAILED = {"state": ResettlementState.FAILED}
-    COMPARED_FIELDS = ("after_hour", "after_trace_id")
+    COMPARED_FIELDS = ("after_hour", "after_trace_id")  # an update fails if another worker has moved these
     MAX_ATTEMPTS = 6  # for one chunk of traces that keeps failing or killing the worker
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="resettlements")

@@ -1,4 +1,4 @@
-"""Requests a reprocessing job, and finds its spans. `ingest.process.reprocessing` runs the job."""
+"""Requests a reprocessing job (a `Resettlement`) and finds its spans. `ingest.process` runs the job."""
 
 from typing import Any
 

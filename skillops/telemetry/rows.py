@@ -26,7 +26,7 @@ class Call(DerivedRow, gc=False):
     version: str = ""
     parent_span_id: str = ""
     duration_ms: float | None = None
-    permission: str = ""
+    permission: str = ""  # the end user's permission level
 
     status: str = "success"
     error_class: str = ""
@@ -36,13 +36,13 @@ class Call(DerivedRow, gc=False):
     retryable: bool | None = None
 
     context: str = ""  # the end user's request
-    confidence: float | None = None
+    confidence: float | None = None  # the router's, from 0 to 1
     confirmed: bool | None = None  # whether the end user confirmed the call
-    candidates: str = ""
+    candidates: str = ""  # JSON: the skills that the router could choose from
     params: str = ""
     raw_params: str = ""  # the params as the model wrote them
     result: str = ""
-    next_action: str = ""
+    next_action: str = ""  # this and the next two are the agent's next decision; see `spans.ACTIONS`
     next_skill: str = ""
     next_text: str = ""
     chosen_by: str = ""  # the span of the model call or routing decision
@@ -71,9 +71,9 @@ class Call(DerivedRow, gc=False):
     input_tokens: int = 0
     output_tokens: int = 0
     cached_input_tokens: int = 0
-    cost_usd: float = 0
+    cost_usd: float = 0  # of the model calls inside the skill, as are the model and the tokens
     priced: int = 0  # model calls inside the skill with a known cost
-    unpriced: int = 0  # those with an unknown cost
+    unpriced: int = 0  # model calls inside the skill with an unknown cost
     routing_cost_usd: float = 0
     # Counts of the model calls that chose this call. A model call that chose two calls counts as a half.
     routing_priced: float = 0

@@ -33,13 +33,13 @@ class Scope:
         return dataclasses.replace(self, **changes)
 
     @property
-    def monitored(self) -> "Scope":
+    def production_by_default(self) -> "Scope":
         """The calls that alerts and health checks look at: in the named environment, or else production."""
         return self.replace(production_only=self.environment is None)
 
     @property
     def previous(self) -> "Scope":
-        """The period of the same length just before this one."""
+        """The period of equal length that ends where this one starts."""
         return self.replace(start_us=2 * self.start_us - self.end_us, end_us=self.start_us)
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-KINDS = ("skill", "llm", "agent", "route", "other")
+KINDS = ("skill", "llm", "agent", "route", "other")  # a call, a model call, an agent's run, a routing choice
 STATUSES = ("success", "failed", "paused", "cancelled")
 ERROR_CLASSES = ("param", "permission", "business", "system", "unknown")
 FALLBACKS = ("retry", "alternate", "exhausted")
@@ -107,7 +107,7 @@ class SpanTree:
         for span_id, span in by_id.items():
             if span.parent_span_id in by_id:
                 self.parents[span_id] = by_id[span.parent_span_id]
-        self.top_down = self._walk()
+        self.top_down = self._walk()  # every span, each parent before its children
         if len(self.top_down) < len(by_id):
             self._cut_cycles()
             self.top_down = self._walk()

@@ -1,4 +1,4 @@
-"""Reads stored spans back by trace."""
+"""Reads stored spans back by trace. The table `trace_hours` says in which hours to look for each trace."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime

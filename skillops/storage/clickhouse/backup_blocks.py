@@ -44,7 +44,8 @@ def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
     """
     values = {"structure": ", ".join(f"`{name}` {column_type}" for name, column_type in columns)}
     block_table = client.ExternalTable("block", [("rows", "String")], [(block,)])
-    client.select(project_id, sql, values, tables=[block_table], query_settings={"max_execution_time": 0})
+    no_time_limit = {"max_execution_time": 0}
+    client.select(project_id, sql, values, tables=[block_table], query_settings=no_time_limit)
 
 
 def _column_list(columns: Columns) -> str:

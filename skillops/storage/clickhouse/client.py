@@ -73,6 +73,7 @@ ADMIN_SETTINGS = {
 # Settings for a FINAL query over few rows, where merging them all is faster than finding ranges to skip.
 FEW_ROWS = {"split_parts_ranges_into_intersecting_and_non_intersecting_final": 0}
 
+# Returns a row if a write to disk has failed since ClickHouse started.
 LOST_WRITES = "SELECT 1 FROM system.events WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"
 
 _thread_local = threading.local()
@@ -115,7 +116,7 @@ def select(
     tables: Sequence[ExternalTable] = (),
     query_settings: Mapping[str, Any] | None = None,
 ) -> list[tuple[Any, ...]]:
-    """Run `sql`, which must use %(project)s, with `values` bound to its other placeholders."""
+    """Run a SELECT or an INSERT ... SELECT. It must use %(project)s; `values` fill its other placeholders."""
     _require_project(sql)
     bound_values = _bind(values) | {"project": project_id}
     limits = {"max_execution_time": settings.QUERY_TIMEOUT_S, "max_memory_usage": settings.QUERY_MEMORY_BYTES}
@@ -204,7 +205,7 @@ def without_stack_trace(message: str) -> str:
 
 def _require_written(client: Client) -> None:
     """Raise if a disk write failed. The embedded engine counts the failure, but still reports success."""
-    if settings.CLICKHOUSE_URL:
+    if settings.CLICKHOUSE_URL:  # a separate server, which reports such failures itself
         return
     socket = client.connection.socket
     # If the driver reconnected, the engine may have restarted and reset its count.
@@ -239,7 +240,7 @@ def _url() -> str:
         return settings.CLICKHOUSE_URL
     try:
         return (settings.DATA_DIR / "clickhouse" / "url").read_text()
-    except FileNotFoundError:
+    except FileNotFoundError:  # the embedded engine writes that file when it starts
         message = "ClickHouse is not configured: run `skillops serve`, or set SKILLOPS_CLICKHOUSE_URL"
         raise Unavailable(message) from None
 

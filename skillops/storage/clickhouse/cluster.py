@@ -13,7 +13,7 @@ from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import Node, NoKeeper
 
 _ENGINE = re.compile(r"(CREATE TABLE IF NOT EXISTS (\w+) .*?ENGINE = )(\w*MergeTree)(?:\((.*?)\))?", re.S)
-# By column; a table uses the first column that it has. Rows that replace each other must be on one shard.
+# A table is sharded by the first of these columns that it has. Rows that replace each other share a shard.
 _SHARD_KEYS = {"trace_id": "cityHash64(trace_id)", "trace_key": "trace_key", "hour": "hour"}
 
 

@@ -12,12 +12,12 @@ class NodeStats(NamedTuple):
     spans: int
     max_parts: int  # in one partition: at 1,000 inserts are slowed, and at 3,000 refused
     free_bytes: int  # on the node's fullest disk
-    total_bytes: int  # the size of that disk
+    total_bytes: int  # the size of the fullest disk
     read_only_tables: int
 
 
 def nodes() -> list[Node]:
-    """The same as `client.nodes`, for the `operations` package, which may not import the client."""
+    """The ClickHouse servers, for the `operations` package, which may not import the client."""
     return client.nodes()
 
 

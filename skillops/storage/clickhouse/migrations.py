@@ -20,7 +20,7 @@ DURABILITY_SETTINGS = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
     "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 30"
 )
-CREATE_HISTORY = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
+CREATE_MIGRATIONS = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
 
 
 def available() -> list[str]:
@@ -124,4 +124,4 @@ def _prepare_node(node: Node, shard_count: int) -> None:
     for database in {client.database(), node.database}:
         client.execute_admin(f"CREATE DATABASE IF NOT EXISTS `{database}`", node=node.on_system_database)
     comment = cluster.shard_label(node, shard_count)
-    client.execute_admin(f"{CREATE_HISTORY} SETTINGS {DURABILITY_SETTINGS} COMMENT '{comment}'", node=node)
+    client.execute_admin(f"{CREATE_MIGRATIONS} SETTINGS {DURABILITY_SETTINGS} COMMENT '{comment}'", node=node)

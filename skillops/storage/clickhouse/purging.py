@@ -33,7 +33,7 @@ def purge(name: str, filters: Sequence[RowFilter]) -> PurgeProgress:
     if running_mutations:
         return PurgeProgress(False, client.without_stack_trace(max(running_mutations)[0])[:500])
     filters_with_rows = [row_filter for row_filter in filters if has_rows(row_filter)]
-    for table, condition in filters_with_rows:
+    for table, condition in filters_with_rows:  # the label's test is always true, and only marks the mutation
         _execute(f"ALTER TABLE {table} DELETE WHERE ({condition}) AND '{label}' != ''")
     return PurgeProgress(not filters_with_rows)
 

@@ -3,7 +3,7 @@
 from skillops.core.times import HOUR
 
 # The tables with rows for single traces. The value is SQL for a row's hour, in a form that uses the sort key.
-TRACE_TABLES = {
+TRACE_TABLES = {  # `turns` holds trace summaries, and `charges` model calls
     **dict.fromkeys(("spans", "trace_hours", "turns"), "hour"),
     **dict.fromkeys(("calls", "charges", "findings"), f"intDiv(start_us, {HOUR})"),
 }

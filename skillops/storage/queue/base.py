@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 # A batch that has been taken this often without being stored may be what kills the worker.
-ISOLATE_AFTER_ATTEMPTS = 2
+ISOLATE_AFTER_ATTEMPTS = 2  # from then on, it is taken with ever fewer other batches
 # The most batches in a `take` that includes such a batch, at each further attempt. The size shrinks by steps,
 # since two ordinary restarts give two attempts to every batch of a backlog.
 ISOLATION_SIZES = (256, 16, 1)
@@ -31,7 +31,7 @@ class Batch:
 class ParkedBatch:
     id: int
     span_count: int
-    accepted_us: int
+    accepted_us: int  # when intake put the batch in the queue
     reason: str
 
 
@@ -39,7 +39,7 @@ class ParkedBatch:
 class Backlog:
     pending: int  # spans
     parked: int  # batches
-    oldest_pending_us: int | None
+    oldest_pending_us: int | None  # when intake accepted the oldest batch that is neither stored nor parked
 
 
 class Consumer(Protocol):

@@ -32,12 +32,12 @@ _FORBIDDEN = re.compile(r"unknown (sub)?command|not (allowed|supported)|unsuppor
 
 class RedisQueue:
     def __init__(self, url: str, *, max_bytes: int, lease_s: float = 10) -> None:
-        self.redis = redis_client.connect(url, 10)
+        self.redis = redis_client.connect(url, timeout_s=10)
         self.script: Any = self.redis.register_script(SCRIPT)
         # Every page reads the backlog, so a hung Redis must not block the page with the rollback button.
-        self.short_timeout_redis = redis_client.connect(url, 1)
+        self.short_timeout_redis = redis_client.connect(url, timeout_s=1)
         self.max_bytes = max_bytes
-        self.lease_ms = round(lease_s * 1000)
+        self.lease_ms = round(lease_s * 1000)  # a consumer that is silent for this long loses its batches
 
     def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
         pairs = [value for batch in batches for value in batch]
@@ -55,7 +55,7 @@ class RedisQueue:
         lease_key = f"{PREFIX}lease:{consumer.name}"
 
         def renew_lease() -> None:
-            while not closed.wait(self.lease_ms / 4000):
+            while not closed.wait(self.lease_ms / 4000):  # a quarter of the lease, in seconds
                 with suppress(RedisError):
                     self.redis.pexpire(lease_key, self.lease_ms)
 
@@ -110,7 +110,7 @@ class RedisQueue:
 
     def clear(self) -> None:
         with _translating_errors():
-            for key in self.redis.scan_iter(f"{PREFIX}*", 1000):
+            for key in self.redis.scan_iter(f"{PREFIX}*", count=1000):
                 self.redis.delete(key)
 
     def check(self) -> None:

@@ -16,6 +16,7 @@ from skillops.storage.queue import base
 from skillops.storage.queue.base import Backlog, Batch, Consumer, ParkedBatch, PayloadEdit
 
 # `parked` holds the reason, or NULL. Payloads have their own table, since an update rewrites a whole row.
+# The one row of `waiting` totals the bytes of the batches that are not parked.
 SCHEMA = """
 PRAGMA page_size = 32768;
 PRAGMA auto_vacuum = INCREMENTAL;
@@ -45,7 +46,7 @@ CONNECTION_PRAGMAS = """
 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;
 PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 67108864;
 """
-MAX_FREE_PAGES = 2048
+MAX_FREE_PAGES = 2048  # an empty queue keeps this many for reuse, and gives the rest back to the disk
 
 
 class SqliteQueue:
@@ -121,7 +122,7 @@ class SqliteQueue:
         with self.reading() as db, self._writer_lock():
             # Freed pages keep their bytes, and the log holds earlier copies of pages.
             db.executescript("PRAGMA incremental_vacuum")
-            return db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
+            return db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0  # 1 means busy
 
     def clear(self) -> None:
         with self.writing() as db:
@@ -181,7 +182,7 @@ class SqliteQueue:
 class SqliteConsumer:
     def __init__(self, queue: SqliteQueue) -> None:
         self.queue = queue
-        self.last_id = 0
+        self.last_id = 0  # of the last batch that this consumer took
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
         sql = """

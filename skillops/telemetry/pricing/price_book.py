@@ -65,7 +65,7 @@ class PriceBook:
 
 def _project_rates(price: Price) -> Rates:
     cached_price = price.input if price.cached_input is None else price.cached_input
-    amounts = (price.input, price.output, cached_price, price.input)
+    amounts = (price.input, price.output, cached_price, price.input)  # a cache write costs as input
     return Rates(*(amount / price.units_per_dollar for amount in amounts))
 
 
@@ -109,5 +109,5 @@ def _built_in_rates(model: str, time_slot: int, tier_steps: int) -> Rates | None
         rate(prices.output_mtok),
         rate(prices.cache_read_mtok, input_rate),
         rate(prices.cache_write_mtok, input_rate),
-        rate(prices.requests_kcount) / 1000,
+        rate(prices.requests_kcount) / 1000,  # the table gives dollars per thousand requests
     )

@@ -31,6 +31,7 @@ SEARCHED_COLUMNS = (
     *("context", "error_message", "error_code", "error_group"),
     *("params", "raw_params", "result", "next_text", "attributes"),
 )
+# Whether a call has model calls inside it, or model calls that chose it. Each column counts model calls.
 SPENT_ON = {"inside": "priced + unpriced > 0", "routing": "routing_priced + routing_unpriced > 0"}
 FLAGS = {"passed_up": "failed_below != ''", "reached_caller": "reached_caller"}
 
@@ -42,7 +43,7 @@ class CallFilter:
     one_of: Mapping[str, Sequence[str]] = field(default_factory=dict)  # allowed values by column
     bounds: Mapping[str, float] = field(default_factory=dict)  # by key of BOUNDS
     flags: Mapping[str, bool] = field(default_factory=dict)  # by key of FLAGS
-    attributes: Sequence[tuple[str, str]] = ()
+    attributes: Sequence[tuple[str, str]] = ()  # (key, value) pairs that the call's attributes must have
     masker: Masker | None = None  # if given, an attribute also matches its masked form
     spent_on: str = ""  # a key of SPENT_ON: the call must have a model call of that purpose
 
@@ -95,7 +96,7 @@ _ROW_SIZE = "result_bytes + length(params) + length(raw_params) + length(context
 SCATTER_COLUMNS, BANDS_PER_DOUBLING = 90, 2  # the scatter plot's grid, by time and by duration
 SHORTEST_MS = 0.1  # the scatter plot's logarithmic axis draws shorter calls at this duration
 
-SortKey = tuple[int, int, str, str]  # rank, start, trace, span
+SortKey = tuple[int, int, str, str]  # the value of SORT_RANKS, start_us, trace id, span id
 _CURSOR_KEY = tuple[cursors.Int64, cursors.Int64, str, str]
 
 

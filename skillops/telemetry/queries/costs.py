@@ -30,9 +30,9 @@ MAX_DAYS = 1000
 class CostSums:
     """Sums over model calls. A model call that chose three calls counts as a third for each, hence floats."""
 
-    cost: float = 0
-    priced: float = 0
-    unpriced: float = 0
+    cost: float = 0  # dollars
+    priced: float = 0  # model calls with a known cost
+    unpriced: float = 0  # model calls with an unknown cost
     unmetered: float = 0  # unpriced model calls without token counts, which setting a price would not help
     input_tokens: float = 0
     output_tokens: float = 0

@@ -10,7 +10,7 @@ from skillops.telemetry.scope import Scope
 MIN_PRESENT_SHARE = 0.9
 MIN_PARTIAL_SHARE = 0.5
 STATES = ("present", "partial", "missing", "unknown")
-# Without these a single call cannot be debugged.
+# A call that lacks these fields cannot be debugged.
 IMPORTANT_FIELDS = ("params", "context", "result", "duration")
 
 
@@ -39,7 +39,7 @@ def _call_fields(stats: Stats) -> list[Coverage]:
         Coverage("context", stats.with_context, stats.calls),
         # A call that did not succeed need not have a result.
         Coverage("result", stats.with_result, max(stats.succeeded, stats.with_result)),
-        Coverage("duration", stats.timed, stats.calls),
+        Coverage("duration", stats.timed, stats.calls),  # `timed` counts the calls with a duration
         Coverage("user", stats.with_user, stats.calls),
     ]
 
@@ -52,7 +52,7 @@ def missing_important_fields(stats: Stats) -> list[str]:
 def measure(scope: Scope) -> list[Coverage]:
     versions = metrics.grouped(scope, ["version"], percentiles=False)
     stats = metrics.combine(versions.values())
-    priced_calls = round(stats.priced + stats.routing_priced)
+    priced_calls = round(stats.priced + stats.routing_priced)  # model calls, not calls to skills
     return [
         *_call_fields(stats),
         Coverage("version", stats.calls - versions.get(("",), Stats()).calls, stats.calls),

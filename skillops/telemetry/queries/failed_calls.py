@@ -1,4 +1,7 @@
-"""A scope's failed calls: by error group, by the skill where they started, and the latest ones."""
+"""A scope's failed calls: by error group, by the skill where they started, and the latest ones.
+
+`ERRORS.select` reads the error rollup, as a table `cells` in which `at_us` is the start of a row's hour.
+"""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -26,8 +29,8 @@ class FailedCall(NamedTuple):
     error_class: str
     error_group: str
     error_code: str
-    outcome: str  # see `Call.outcome`
-    fallback: str
+    outcome: str  # how a first attempt and its fallbacks ended; see `Call.outcome`
+    fallback: str  # "retry" or "alternate", or empty on a first attempt
     failed_below: str  # the nested skill in which the failure started, if any
     error_message: str
 

@@ -23,7 +23,7 @@ class Indicator:
     name: str  # an attribute of Stats
     label: Promise
     unit: str  # a key of UNITS
-    polarity: int = 0  # 1 if higher is better, -1 if lower is better
+    polarity: int = 0  # 1 if higher is better, -1 if lower is better, 0 if neither
     sample: str = "calls"  # the attribute of Stats that is the value's sample size
 
     def value_in(self, stats: Stats) -> float | None:

@@ -16,9 +16,9 @@ from skillops.telemetry.rollups.definitions import EDGE_SOURCES, EDGES
 from skillops.telemetry.rows import Call
 from skillops.telemetry.scope import Scope
 
-KINDS = ("calls", "then", "fallback")
-COUNTS = ("calls", "succeeded", "failed", "failed_business", "passed_up")
-MIN_HEALTHY_RATE, MIN_DEGRADED_RATE = 0.98, 0.9
+KINDS = ("calls", "then", "fallback")  # of edge: a nested call, the next call, or an alternate skill
+COUNTS = ("calls", "succeeded", "failed", "failed_business", "passed_up")  # the fields of `Stats` to read
+MIN_HEALTHY_RATE, MIN_DEGRADED_RATE = 0.98, 0.9  # success rates, without business failures
 MAX_EXAMPLES = 5
 
 
@@ -27,7 +27,7 @@ class Edge(NamedTuple):
 
     source: str
     target: str
-    kind: str  # "calls", "then" or "fallback", in that order; or "failure", for `Graph.failures`
+    kind: str  # one of KINDS; or "failure", for `Graph.failures`
     calls: int
     failed: int
     reached: int  # failures of `target` that made `source` fail too; only on a `calls` edge

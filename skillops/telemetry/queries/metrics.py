@@ -59,10 +59,10 @@ class Stats:
     cached_input_tokens: int = 0
     cost: float = 0  # dollars, for the model calls inside the skill
     priced: int = 0  # model calls inside the skill with a known cost
-    unpriced: int = 0  # those with an unknown cost
-    routing_cost: float = 0  # this and the next two are the same, for the model calls that chose the skill
-    routing_priced: float = 0
-    routing_unpriced: float = 0
+    unpriced: int = 0  # model calls inside the skill with an unknown cost
+    routing_cost: float = 0  # dollars, for the model calls that chose the skill
+    routing_priced: float = 0  # the choosing model calls with a known cost; a shared one is a fraction
+    routing_unpriced: float = 0  # the choosing model calls with an unknown cost
     with_result: int = 0  # each `with_` field counts the calls that carry that value
     result_bytes: int = 0
     max_result_bytes: int = 0
@@ -199,7 +199,7 @@ HEADLINE_COUNTS = (
     *("first_attempts", "rescued_by_retry", "rescued_by_alternate", "lost"),
     *("cost", "priced", "unpriced", "routing_cost", "routing_priced", "routing_unpriced"),
 )
-BUCKET_SQL = "roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"  # the start of a cell's time bucket
+BUCKET_SQL = "roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"  # the chart bucket of a rollup's row
 AGGREGATES = dict.fromkeys(COUNTS, sum) | {"min_ms": min, "max_ms": max, "max_result_bytes": max}
 
 

@@ -13,7 +13,7 @@ from skillops.telemetry.queries.timeline import Timeline
 from skillops.telemetry.scope import DIMENSIONS, Scope, is_production
 
 MAX_BUCKETS = 60
-COUNTS = (
+COUNTS = (  # the fields of `Stats` that the page shows
     *metrics.HEADLINE_COUNTS,
     *("passed_up", "total_ms", "input_tokens", "output_tokens"),
     *("with_params", "with_context", "with_result", "with_user"),
@@ -47,7 +47,7 @@ class Overview:
     def regressions(self) -> list[Regression]:
         timeline, current, previous, buckets = self.timeline, self.current, self.previous, self.buckets
         if self.unmonitored_environments:
-            timeline = replace(timeline, scope=timeline.scope.monitored)
+            timeline = replace(timeline, scope=timeline.scope.production_by_default)
             current, previous, buckets = _read(timeline, _REGRESSION_COUNTS, _REGRESSION_COUNTS)
         return regressions.find(current=current, previous=previous, buckets=buckets, windows=timeline.windows)
 

@@ -46,7 +46,7 @@ class Regression:
     skill: str
     metric: str
     before: float  # the metric's baseline value
-    after: float
+    after: float  # the metric's value from `start_us` to `end_us`
     start_us: int
     end_us: int
     ongoing: bool  # it lasts to the end of the period
@@ -59,10 +59,10 @@ def find(
     current: Mapping[str, Stats],
     previous: Mapping[str, Stats],
     buckets: Mapping[str, Sequence[Stats]],
-    windows: Sequence[tuple[int, int]],
+    windows: Sequence[tuple[int, int]],  # each bucket's start and end, in microseconds
 ) -> list[Regression]:
     """Return the regressions: ongoing ones first, then rates before latency, then by affected calls."""
-    n_tests = len(current) * (2 * len(RATES) + 1)
+    n_tests = len(current) * (2 * len(RATES) + 1)  # for each skill: two for each rate, and one for latency
     regressions: list[Regression] = []
     for skill, stats in current.items():
         old_stats = previous.get(skill) or Stats()

@@ -56,7 +56,7 @@ class Search:
         self.text = without_decoration(typed_text)
         # A Chinese input method may type an order number in full-width letters.
         forms = list(dict.fromkeys([self.text, unicodedata.normalize("NFKC", self.text)[:MAX_LENGTH]]))
-        # A masked secret may itself end in what looks like decoration.
+        # The text as typed is masked too, since a secret may itself end in what looks like decoration.
         masked_terms = [masker.search_terms(form) for form in dict.fromkeys([typed_text.strip(), *forms])]
         texts = [*forms, *(text for terms in masked_terms for text in terms.texts)]
         self._texts = [text for text in dict.fromkeys(texts) if text.strip()]

@@ -1,4 +1,4 @@
-"""The traces of one session or one end user, over all time."""
+"""The traces of one session or one end user, over all time. The table `turns` holds trace summaries."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -31,7 +31,7 @@ class Totals(NamedTuple):
     id: str  # the session id or the user id
     traces: int
     calls: int
-    failed: int
+    failed: int  # failed calls
     first_us: int
     last_us: int
     sessions: int

@@ -10,7 +10,7 @@ MAX_ROWS_PER_FILTER = 4000  # a statement may be 256 KiB long
 
 # The tables that hold a trace's text, each with its row key and its version column.
 _TEXT_TABLES = {
-    "spans": ("hour, trace_id, span_id", "precedence"),
+    "spans": ("hour, trace_id, span_id", "precedence"),  # highest for the copy that was stored first
     "calls": ("start_us, trace_id, span_id", "revision"),
     "findings": ("start_us, trace_id, span_id", "revision"),
     "turns": ("hour, trace_id", "revision"),
@@ -22,9 +22,9 @@ def find(
     project_id: int, trace_keys: Collection[int], hours: Collection[int], built_before_ns: int
 ) -> list[RowFilter]:
     """Return filters for these traces' replaced rows, and for old builds of their hours' error rollups."""
-    tables = [
+    tables = [  # a trace's key is `cityHash64(trace_id)`
         client.ExternalTable("traces", [("trace_key", "UInt64")], [(key,) for key in trace_keys]),
-        client.ExternalTable("hours", [("hour", "UInt32")], [(hour_sql,) for hour_sql in hours]),
+        client.ExternalTable("hours", [("hour", "UInt32")], [(hour,) for hour in hours]),
     ]
     searches = [
         (table, TRACE_TABLES[table], key, version, "cityHash64(trace_id) IN traces", "1")

@@ -1,6 +1,6 @@
 """Lists and searches traces, including those in which no skill was called.
 
-Text is searched for in `spans`, since a trace's summary keeps only the start of its request and reply.
+Text is searched for in `spans`, since a trace's summary, in `turns`, truncates its request and reply.
 """
 
 import math

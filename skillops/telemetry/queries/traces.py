@@ -25,7 +25,7 @@ class Trace:
     calls: list[Call]
     model_calls: list[ModelCall]
     summary: TraceSummary | None  # None until the trace has been assembled
-    finding_rows: list[FindingRow] = field(default_factory=list)
+    finding_rows: list[FindingRow] = field(default_factory=list)  # `findings.queries` makes findings of them
 
     def first_value(self, name: str) -> str:
         """Return the first non-empty value of a span field, such as `session_id`, from the root down."""

@@ -1,4 +1,4 @@
-"""Rebuilds all the rollups after calls have changed."""
+"""Rebuilds all the rollups after calls have changed. Hours and minutes are numbered from 1970."""
 
 from collections.abc import Collection
 from itertools import groupby
@@ -18,7 +18,7 @@ def rebuild_minutes(project_id: int, minutes: Collection[int]) -> None:
     all_hours = sorted({minute // 60 for minute in minutes})
     for offset in range(0, len(all_hours), MAX_HOURS_PER_QUERY):
         hours = all_hours[offset : offset + MAX_HOURS_PER_QUERY]
-        complete_by_busy_hour = busy_hours.detect(project_id, hours)
+        complete_by_busy_hour = busy_hours.detect(project_id, hours)  # complete: all minutes built once
         incomplete_hours = [hour for hour, complete in complete_by_busy_hour.items() if not complete]
         stale_minutes = {minute for minute in minutes if minute // 60 in complete_by_busy_hour}
         stale_minutes.update(*map(_minutes_in, incomplete_hours))

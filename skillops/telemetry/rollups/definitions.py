@@ -1,4 +1,4 @@
-"""The five rollups, with the SQL for each of their dimensions and measures."""
+"""The five rollups, with the SQL for their dimensions and measures. `rows.Call` explains the columns read."""
 
 from skillops.telemetry.rollups import latency
 from skillops.telemetry.rollups.rollup import Rollup
@@ -83,7 +83,7 @@ def _cost_measures(shared_by: str, cost: str, tokens_in: str, tokens_out: str) -
 # The JSON in `Call.spent`: model, purpose, calls that share it, cost, input tokens and output tokens.
 _SPENT_TYPE = "Array(Tuple(String, String, UInt32, Nullable(Float64), Nullable(UInt64), Nullable(UInt64)))"
 
-SKILL_COSTS = Rollup(
+SKILL_COSTS = Rollup(  # model calls inside a skill, and those that chose it
     table="skill_cost_hours",
     source="calls",
     dimensions={**FILTERS, "model": "share.1", "purpose": "share.2"},
@@ -92,9 +92,9 @@ SKILL_COSTS = Rollup(
     array_join=f"LEFT ARRAY JOIN JSONExtract(spent, '{_SPENT_TYPE}') AS share",
 )
 
-ANSWERING_COSTS = Rollup(
+ANSWERING_COSTS = Rollup(  # model calls that are not inside a skill and chose none
     table="answering_cost_hours",
-    source="charges",
+    source="charges",  # the table of model calls
     dimensions={"skill": "''"} | {name: name for name in ("environment", "channel", "model", "purpose")},
     measures=_cost_measures("1", "cost_usd", "input_tokens", "output_tokens"),
     skip_if="deleted OR purpose != 'answering'",

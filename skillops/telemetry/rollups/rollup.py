@@ -60,6 +60,7 @@ class Rollup:
         self._write(project_id, self.table, {"hour": "bucket"}, _with_empty_buckets(hours, cells))
 
     def _cells_from_source(self, buckets: Sequence[int], length_us: int) -> str:
+        """SQL for the cells of these buckets, which are the numbers of hours or minutes since 1970."""
         return f"""
             SELECT intDiv(start_us, {length_us}) AS bucket, NOT ({self.skip_if}) AS kept,
                 {_as_new_columns(self.columns)}

@@ -1,4 +1,7 @@
-"""Destinations and the outbox, against a receiver on loopback."""
+"""Destinations and the outbox, against a receiver on loopback.
+
+The receiver also gets what is sent to DingTalk, Feishu and WeCom. `receiver.got` lists each (path, JSON).
+"""
 
 import base64
 import hmac
@@ -58,7 +61,7 @@ def test_failures_back_off_show_on_the_page_and_keep_their_order(admin, receiver
         outbox.notify(admin.project, text, text, topic="alerts", thread="one")
 
     attempts = []
-    for seconds in (0, 9, 1, 19, 1):
+    for seconds in (0, 9, 1, 19, 1):  # the first retry is due after 10 s, and the second 20 s later
         skip_time(seconds)
         outbox.deliver_due()
         attempts.append(len(receiver.got))
@@ -141,6 +144,7 @@ def test_a_burst_keeps_within_the_robots_limit_and_loses_nothing(
         skip_time(seconds / 2)
         outbox.deliver_due()
         arrivals.append(len(receiver.got))
+    # Two ticks make one period of the rate limit.
     assert all(
         later - earlier <= max_messages for earlier, later in zip([0, 0, *arrivals], arrivals, strict=False)
     )

@@ -1,4 +1,8 @@
-"""When rules fire and recover."""
+"""When rules fire and recover.
+
+Unless a test says otherwise, calls are to the skill "weather", and `create_rule` makes a rule named "Failing"
+that fires when a skill's success rate over 10 minutes, with at least 5 calls, is below 80%.
+"""
 
 import html
 import itertools
@@ -18,7 +22,7 @@ RULE = {"name": "Failing", "metric": "success_rate", "direction": "below", "thre
 _trace_numbers = itertools.count()
 
 
-def calls(minute, good, bad=0, skill="weather", error_class="system", **fields):
+def calls(minute, good=0, bad=0, skill="weather", error_class="system", **fields):
     """Events for `good` successful and `bad` failed calls, `minute` minutes after T0, a trace each."""
     failure = {"status": "failed", "error_class": error_class}
     return [
@@ -29,6 +33,7 @@ def calls(minute, good, bad=0, skill="weather", error_class="system", **fields):
 
 @pytest.fixture
 def create_rule(admin):
+    # Messages are queued only for a destination. These tests read the outbox, and deliver nothing.
     admin.post("destinations", {"name": "Never worked", "url": "json://127.0.0.1"})
 
     def create(**fields):
@@ -40,6 +45,7 @@ def create_rule(admin):
 
 
 def check_at(rule, minute):
+    """Judge the rule's window that ends `minute` minutes after T0, which is two days ago."""
     evaluation.check(rule, times.to_us(T0) + minute * times.MINUTE)
 
 
@@ -49,7 +55,13 @@ def message_titles():
 
 def test_one_message_on_firing_and_one_on_recovery(admin, create_rule):
     rule = create_rule()
-    admin.send(*calls(0, 3, 2), *calls(10, 1, 4), *calls(20, 4), *calls(40, 4, 1), *calls(0, 5, skill="fine"))
+    admin.send(
+        *calls(minute=0, good=3, bad=2),
+        *calls(minute=10, good=1, bad=4),
+        *calls(minute=20, good=4),
+        *calls(minute=40, good=4, bad=1),
+        *calls(minute=0, good=5, skill="fine"),
+    )
 
     for minute in (10, 20, 30, 40):  # failing, failing, too small a sample, no calls
         check_at(rule, minute)
@@ -58,8 +70,8 @@ def test_one_message_on_firing_and_one_on_recovery(admin, create_rule):
     assert "as of" in admin.page("alerts")
     assert "/skills/weather?from=" in admin.page().partition('id="firing"')[2].partition("</section>")[0]
 
-    check_at(rule, 45)
-    check_at(rule, 50)
+    check_at(rule, minute=45)
+    check_at(rule, minute=50)
     assert message_titles() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
     assert [alert["ending"] for alert in admin.get("alerts")["results"]] == ["recovered"]
     assert 'id="firing"' not in admin.page()
@@ -67,19 +79,20 @@ def test_one_message_on_firing_and_one_on_recovery(admin, create_rule):
 
 def test_a_worker_with_an_old_window_or_an_old_rule_changes_nothing(admin, create_rule):
     rule, edited_rule = create_rule(), create_rule(name="Edited")
-    admin.send(*calls(0, 0, 5), *calls(10, 5))
+    admin.send(*calls(minute=0, bad=5), *calls(minute=10, good=5))
     admin.post(f"alert-rules/{edited_rule.id}", {"enabled": False}, "patch")
 
     for minute in (10, 10, 20, 20, 10):
         check_at(rule, minute)
-    check_at(edited_rule, 10)
+    check_at(edited_rule, minute=10)
 
     assert message_titles() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
 
 
 def test_a_rule_counts_only_the_calls_that_its_fields_select(admin, create_rule):
     admin.send(
-        *calls(0, 5, 5, "stock", "business", environment="prod"), *calls(0, 0, 5, "pay", environment="live")
+        *calls(minute=0, good=5, bad=5, skill="stock", error_class="business", environment="prod"),
+        *calls(minute=0, bad=5, skill="pay", environment="live"),
     )
     on_failed_calls = {"metric": "failed", "direction": "above", "threshold": 5, "target": "all"}
     for rule in (
@@ -90,7 +103,7 @@ def test_a_rule_counts_only_the_calls_that_its_fields_select(admin, create_rule)
         create_rule(name="faults", **on_failed_calls),
         create_rule(name="failures", **on_failed_calls, include_business=True),
     ):
-        check_at(rule, 10)
+        check_at(rule, minute=10)
 
     values = {(a["name"], a["skill"]): a["value"] for a in admin.get("alerts")["results"]}
     assert values == {
@@ -104,9 +117,13 @@ def test_a_rule_counts_only_the_calls_that_its_fields_select(admin, create_rule)
 @pytest.mark.parametrize("minute", [10, 120])  # read from the calls, and from the rollups
 def test_other_environments_fire_only_the_rules_that_name_them(admin, create_rule, minute):
     admin.send(
-        *calls(0, 5, environment="production"),
-        *(call for name in ("staging", "Dev-2", "测试环境") for call in calls(0, 0, 5, environment=name)),
-        *calls(0, 5, skill="draft", environment="staging"),
+        *calls(minute=0, good=5, environment="production"),
+        *(
+            call
+            for name in ("staging", "Dev-2", "测试环境")
+            for call in calls(minute=0, bad=5, environment=name)
+        ),
+        *calls(minute=0, good=5, skill="draft", environment="staging"),
     )
     for fields in (
         {"name": "each"},
@@ -124,7 +141,7 @@ def test_other_environments_fire_only_the_rules_that_name_them(admin, create_rul
 def test_an_exception_or_a_bare_status_fires_the_default_rule(admin, create_rule, code):
     admin.send(*(event(trace_id=f"t{n}", status="failed", error_code=code) for n in range(5)))
 
-    check_at(create_rule(), 10)
+    check_at(create_rule(), minute=10)
 
     assert message_titles() == ["Firing: Failing (weather)"]
 
@@ -135,19 +152,24 @@ def test_cancelled_calls_neither_fire_nor_recover(admin, create_rule):
         create_rule(name="Failed", metric="failed", direction="above", threshold=10),
     )
     cancelled = {"good": 20, "status": "cancelled"}
-    admin.send(*calls(0, 5), *calls(0, **cancelled), *calls(10, 0, 5), *calls(20, **cancelled))
+    admin.send(
+        *calls(minute=0, good=5),
+        *calls(minute=0, **cancelled),
+        *calls(minute=10, bad=5),
+        *calls(minute=20, **cancelled),
+    )
 
-    check_at(rate_rule, 10)
-    check_at(count_rule, 10)
+    check_at(rate_rule, minute=10)
+    check_at(count_rule, minute=10)
     assert message_titles() == []
-    check_at(rate_rule, 20)
-    check_at(rate_rule, 30)
+    check_at(rate_rule, minute=20)
+    check_at(rate_rule, minute=30)
     assert message_titles() == ["Firing: Failing (weather)"]
 
 
 def test_an_alert_ends_after_a_week_with_too_few_calls(admin, create_rule):
     rule, week = create_rule(), 7 * 24 * 60
-    admin.send(*calls(0, 0, 5))
+    admin.send(*calls(minute=0, bad=5))
 
     endings = []
     for minute in (10, week, week + 10):
@@ -189,7 +211,10 @@ def test_every_metric_fires_on_its_bad_side_unless_told_otherwise(admin):
 def test_a_misspelt_name_is_refused_unless_unseen_names_are_allowed(
     admin, create_rule, field, typed_text, suggestion
 ):
-    admin.send(*calls(0, 1, environment="production"), *calls(0, 1, skill="退款申请", environment="staging"))
+    admin.send(
+        *calls(minute=0, good=1, environment="production"),
+        *calls(minute=0, good=1, skill="退款申请", environment="staging"),
+    )
     GovernedSkill(admin, "refund").register("1")
 
     for path, method in (("alert-rules", "post"), (f"alert-rules/{create_rule().id}", "patch")):
@@ -205,23 +230,23 @@ def test_a_misspelt_name_is_refused_unless_unseen_names_are_allowed(
 
 
 def test_a_rule_that_no_call_has_matched_says_so_until_one_does(admin):
-    admin.send(*calls(0, 1, environment="dev"))
+    admin.send(*calls(minute=0, good=1, environment="dev"))
     assert "only from: dev" in admin.post("alert-rules", RULE).json()["detail"]
     saved_rule = admin.post("alert-rules", RULE | {"skill": "launch"}).json()
     assert "“launch” has had no call yet" in saved_rule["detail"]
 
-    check_at(Rule.objects.get(id=saved_rule["id"]), 10)
+    check_at(Rule.objects.get(id=saved_rule["id"]), minute=10)
     assert "No matching call yet" in admin.page("alerts")
 
-    admin.send(*calls(0, 1, skill="launch"))
-    check_at(Rule.objects.get(id=saved_rule["id"]), 40)
-    assert admin.get(f"alert-rules/{saved_rule['id']}")["hindrance"] == "sample"
+    admin.send(*calls(minute=0, good=1, skill="launch"))
+    check_at(Rule.objects.get(id=saved_rule["id"]), minute=40)
+    assert admin.get(f"alert-rules/{saved_rule['id']}")["hindrance"] == "sample"  # too few calls to judge
     assert admin.post("alert-rules", RULE | {"skill": "launch"}).json()["detail"] is None
 
 
 def test_the_form_follows_the_metric_and_questions_a_misspelt_skill(server, new_page):
     api = server.api(project="rule-form", user="rule-writer")
-    api.post("/api/v1/events", json=calls(0, 1)).raise_for_status()
+    api.post("/api/v1/events", json=calls(minute=0, good=1)).raise_for_status()
     api.wait_until_stored()
     page = server.sign_in(new_page(), "rule-writer")
     page.goto(f"{server.url}/p/rule-form/alerts?rule=new")
@@ -245,14 +270,14 @@ def test_the_form_follows_the_metric_and_questions_a_misspelt_skill(server, new_
 
 def test_every_indicator_can_fire(admin, create_rule):
     usage = {"input_tokens": 5, "output_tokens": 5, "cost_usd": 0.1}
-    admin.send(*calls(0, 4, 1, duration_ms=5, result="ok", usage=usage))
+    admin.send(*calls(minute=0, good=4, bad=1, duration_ms=5, result="ok", usage=usage))
 
     for name, indicator in INDICATORS.items():
         check_at(
             create_rule(
                 name=name, metric=name, skill="weather", threshold=0.9 if indicator.unit == "rate" else 1000
             ),
-            10,
+            minute=10,
         )
 
     assert {alert["metric"] for alert in admin.get("alerts")["results"]} == set(INDICATORS)
@@ -262,7 +287,7 @@ def test_every_indicator_can_fire(admin, create_rule):
 @pytest.mark.parametrize("fields", [{"skill": "weather"}, {"target": "each"}, {"target": "all"}])
 def test_calls_falling_to_zero(admin, create_rule, fields):
     rule = create_rule(metric="calls", threshold=1, **fields)
-    admin.send(*calls(0, 5), *calls(0, 1, skill="rare"), *calls(30, 1))
+    admin.send(*calls(minute=0, good=5), *calls(minute=0, good=1, skill="rare"), *calls(minute=30, good=1))
 
     counts = []
     for minute in (10, 20, 30, 40):
@@ -277,10 +302,10 @@ def test_a_lagging_queue_is_neither_a_recovery_nor_silence(admin, create_rule):
         create_rule(window_minutes=5000),
         create_rule(name="Silent", metric="calls", threshold=1, target="all"),
     )
-    admin.send(*calls(0, 0, 5))
-    check_at(failure_rule, 10)
-    admin.send(*calls(20, 30))
-    admin.post("events", calls(30, 1))
+    admin.send(*calls(minute=0, bad=5))
+    check_at(failure_rule, minute=10)
+    admin.send(*calls(minute=20, good=30))
+    admin.post("events", calls(minute=30, good=1))
 
     for rule in (failure_rule, silence_rule):
         evaluation.check(rule, times.now_us())
@@ -294,8 +319,8 @@ def test_a_lagging_queue_is_neither_a_recovery_nor_silence(admin, create_rule):
 
 def test_clickhouse_being_down_is_not_a_recovery(admin, create_rule, clickhouse):
     rule = create_rule(metric="failed", direction="above", threshold=1, window_minutes=5000)
-    admin.send(*calls(0, 0, 5))
-    check_at(rule, 10)
+    admin.send(*calls(minute=0, bad=5))
+    check_at(rule, minute=10)
 
     clickhouse.stop()
     try:
@@ -321,8 +346,8 @@ def test_clickhouse_being_down_is_not_a_recovery(admin, create_rule, clickhouse)
 )
 def test_changing_a_firing_rule(admin, create_rule, method, body, ending):
     rule, skill = create_rule(), "<b>退款/a</b>"
-    admin.send(*calls(0, 0, 5, skill))
-    check_at(rule, 10)
+    admin.send(*calls(minute=0, bad=5, skill=skill))
+    check_at(rule, minute=10)
 
     assert admin.post(f"alert-rules/{rule.id}", body, method).status_code < 300
 
@@ -369,8 +394,8 @@ def test_unreadable_thresholds(typed_text):
 
 def test_another_project_sees_and_changes_nothing(admin, create_rule, member, make_project):
     rule, outsider = create_rule(), member("admin", "outsider", make_project())
-    admin.send(*calls(0, 0, 5))
-    check_at(rule, 10)
+    admin.send(*calls(minute=0, bad=5))
+    check_at(rule, minute=10)
 
     for path in ("alerts", "alert-rules", "destinations", "deliveries"):
         assert admin.get(path)["results"]

@@ -20,7 +20,7 @@ from skillops.rollouts.approvals import first_ratings
 from tests.support.members import T0
 from tests.support.server import Server, wait_until
 
-SIZE = 3000
+SIZE = 3000  # traces
 
 
 def calls_in(turns, skill=None, window=None):
@@ -28,7 +28,7 @@ def calls_in(turns, skill=None, window=None):
         event
         for turn in turns
         for event in turn.events
-        if "status" in event
+        if "status" in event  # only calls have a status
         and skill in (None, event["skill"])
         and (window is None or event["start_time"] in window)
     ]
@@ -38,7 +38,7 @@ def failure_rate(calls):
     return sum(call["status"] == "failed" for call in calls) / len(calls)
 
 
-@pytest.fixture(scope="module", params=[5, 22], ids=["made at noon", "made at dawn"])
+@pytest.fixture(scope="module", params=[5, 22], ids=["made at noon", "made at dawn"])  # UTC hours
 def story_and_turns(request):
     demo_story = Story.ending(datetime(2026, 3, 4, request.param, tzinfo=UTC))
     return demo_story, list(traffic.turns(demo_story, SIZE))
@@ -109,7 +109,7 @@ def test_the_same_customers_come_whenever_the_demo_is_made(story_and_turns):
 def test_the_smallest_demo_gives_the_guard_ample_evidence_against_the_bad_coupon(admin, hours_ago):
     demo_story = Story.ending(T0 - timedelta(hours=hours_ago))
     governance.prepare(admin.project, demo_story)
-    events = [event for turn in traffic.turns(demo_story, 0) for event in turn.events]
+    events = [event for turn in traffic.turns(demo_story, size=0) for event in turn.events]
     admin.send(*msgspec.to_builtins(events))
     governance.load(admin.project, demo_story, admin.user)
     guard = admin.get("skills/coupon_issue/guard")

@@ -1,4 +1,8 @@
-"""Findings through intake and the API: storage, other traces, the registry, mutes and pages."""
+"""Findings through intake and the API: storage, other traces, the registry, mutes and pages.
+
+`event` is by default the span "s1" of the trace "t1": a call of the skill "weather", `at` seconds after a
+fixed time. `admin.trace()` reads "t1".
+"""
 
 import io
 import json
@@ -24,6 +28,7 @@ def listed_findings(member, **query):
 
 
 def pay(trace_id, at, span_id="s1", session="c1", **fields):
+    """A call of the skill "pay", by default always with equal params and in one session."""
     fields = {"params": {"order": 7, "amount": 5}, "session_id": session, **fields}
     return event(span_id, "pay", trace_id=trace_id, at=at, **fields)
 
@@ -49,10 +54,11 @@ def test_a_late_span_replaces_findings_and_a_resend_adds_none(admin):
 
 def test_params_are_checked_against_the_named_version_else_the_trace_else_stable_else_latest(admin):
     weather = GovernedSkill(admin, "weather")
-    weather.register("1", "low", parameters=city_schema("string"))
-    weather.register("2", "low", parameters=city_schema("integer"))
+    weather.register("1", risk="low", parameters=city_schema("string"))
+    weather.register("2", risk="low", parameters=city_schema("integer"))
 
     def schemas_broken(trace_id, **fields):
+        """Send a call, and return the version whose schema it broke, or "log" for the trace's own schema."""
         admin.send(event(trace_id=trace_id, params={"city": "北京"}, **fields))
         return [finding["figures"].get("version", "log") for finding in admin.trace(trace_id)["findings"]]
 
@@ -78,21 +84,21 @@ def test_a_name_stops_being_unknown_once_it_runs_or_is_registered(admin):
     assert listed_findings(admin) == [("unknown_skill", "t1", "s1"), ("unknown_skill", "t1", "s2")]
     admin.send(event("s1", "track", trace_id="later", at=9000))
     assert [finding["skill"] for finding in admin.trace()["findings"]] == ["trace"]
-    GovernedSkill(admin, "trace").register("1", "low")
+    GovernedSkill(admin, "trace").register("1", risk="low")
     assert listed_findings(admin) == admin.trace()["findings"] == []
 
 
 @pytest.mark.parametrize("batches", [[[0, 1]], [[0], [1]], [[1], [0], [1]]])
 def test_a_side_effect_repeats_across_traces_in_any_order(admin, batches):
-    GovernedSkill(admin, "pay").register("1", "medium", idempotency="none")
-    pair = [pay("a", 0), pay("b", 4000, params={"amount": 5, "order": 7})]
+    GovernedSkill(admin, "pay").register("1", risk="medium", idempotency="none")
+    pair = [pay("a", at=0), pay("b", at=4000, params={"amount": 5, "order": 7})]
     for batch in batches:
         admin.send(*(pair[index] for index in batch))
     admin.send(
-        pay("other-session", 1, session="c2"),
-        pay("other-params", 2, params={"order": 8}),
-        pay("refused", 3, status="failed", error_code="ALREADY_PAID"),
-        pay("another-day", 100_000),
+        pay("other-session", at=1, session="c2"),
+        pay("other-params", at=2, params={"order": 8}),
+        pay("refused", at=3, status="failed", error_code="ALREADY_PAID"),
+        pay("another-day", at=100_000),
     )
     assert listed_findings(admin) == [("duplicate_side_effect", "b", "s1")]
     assert admin.trace("b")["findings"][0]["figures"]["earlier_trace_id"] == "a"
@@ -111,22 +117,23 @@ def test_a_side_effect_repeats_across_traces_in_any_order(admin, batches):
     ],
 )
 def test_a_retry_after_a_timeout_respects_the_policy_and_keys(admin, policy, keys, repeated, second_trace):
-    GovernedSkill(admin, "pay").register("1", "medium", idempotency=policy)
+    """`keys` has a letter for each call's idempotency key, and is empty if neither call has a key."""
+    GovernedSkill(admin, "pay").register("1", risk="medium", idempotency=policy)
     first, second = ({"order": 7, **({"idempotency_key": key} if key else {})} for key in keys or ["", ""])
-    admin.send(pay("a", 0, params=first, **TIMEOUT), pay(second_trace, 5, "s2", params=second))
+    admin.send(pay("a", at=0, params=first, **TIMEOUT), pay(second_trace, at=5, span_id="s2", params=second))
     assert listed_findings(admin) == [("duplicate_side_effect", second_trace, "s2")] * repeated
 
 
 def test_a_missing_confirmation_counts_only_if_the_runtime_reports_confirmations(admin):
-    GovernedSkill(admin, "pay").register("1", "high", idempotency="idempotent")
+    GovernedSkill(admin, "pay").register("1", risk="high", idempotency="idempotent")
     admin.send(
-        pay("no", 0, confirmed=False),
-        pay("yes", 0, confirmed=True),
-        pay("yes", 1, "inner", parent_span_id="s1", params={}),
-        pay("silent", 0),
-        pay("waiting", 0, confirmed=False, status="paused"),
-        pay("once", 0, confirmed=True),
-        pay("once", 1, "s2", params={}),
+        pay("no", at=0, confirmed=False),
+        pay("yes", at=0, confirmed=True),
+        pay("yes", at=1, span_id="inner", parent_span_id="s1", params={}),
+        pay("silent", at=0),
+        pay("waiting", at=0, confirmed=False, status="paused"),
+        pay("once", at=0, confirmed=True),
+        pay("once", at=1, span_id="s2", params={}),
         event(trace_id="harmless", confirmed=False),
     )
     assert listed_findings(admin) == [
@@ -143,7 +150,7 @@ def test_reprocessing_applies_new_thresholds_to_past_traces(admin, member):
     assert admin.post("findings/thresholds", {"max_steps": 0}, "patch").status_code == 400
     assert admin.post("findings/thresholds", body, "patch").json() == body
     assert listed_findings(admin) == [("too_many_steps", "t1", "s6")]
-    admin.post("resettlements")
+    admin.post("resettlements")  # requests reprocessing
     reprocessing.work()
     assert listed_findings(admin) == [("oversized_result", "t1", "s6")]
 
@@ -213,7 +220,7 @@ def test_real_conversations_give_their_known_findings(server, shared_data, name)
 def test_the_demo_shows_every_kind_and_little_else(demo_server):
     api = demo_server.api(project="Demo shop")
     assert {row["kind"] for row in api.read("findings/counts")["results"]} == set(KINDS)
-    planted_count = 3 * len(MISTAKES)
+    planted_count = 3 * len(MISTAKES)  # a demo of this size makes each mistake three times
     assert (
         sum(row["findings"] for row in api.read("findings/counts", **ALL_TIME)["results"])
         < 1.5 * planted_count

@@ -122,7 +122,7 @@ def test_a_window_with_too_many_calls_to_read_leaves_the_narrower_ones():
             return super().measurements(start_us, end_us)
 
     traffic = TooHeavyTraffic(Calls(replace(WORSE["crash"], per_minute=50), seed=0))
-    now_us = traffic.looks()[-1]
+    now_us = traffic.check_times()[-1]
     assert now_us - traffic.calls.start_us > 30 * MINUTE
     assert analyse(traffic.trial(now_us), traffic, now_us).assessment == "worse"
 

@@ -33,7 +33,7 @@ def test_a_thread_that_ends_closes_its_connection(settings):
         gc.enable()
 
 
-def test_the_engines_own_login_cannot_read_the_data(settings):
+def test_the_engines_default_login_cannot_read_the_data(settings):
     refusal = pytest.raises(errors.ServerException, match="Not enough privileges")
     with Client("127.0.0.1", urlsplit(settings.CLICKHOUSE_URL).port) as client, refusal:
         client.execute("SELECT count() FROM skillops.spans")
@@ -66,7 +66,7 @@ def test_the_lists_of_tables_match_the_rollups_and_the_schema():
 
 
 def test_migrations_can_be_repeated():
-    client.on_every_node(0, "TRUNCATE TABLE migrations")
+    client.on_every_node(0, "TRUNCATE TABLE migrations")  # 0 is a dummy project id
     migrations.migrate()
     applied_rows = client.execute_admin("SELECT DISTINCT name FROM migrations ORDER BY name")
     assert [name for (name,) in applied_rows] == sorted(file.stem for file in migrations.FOLDER.glob("*.sql"))

@@ -1,4 +1,7 @@
-"""What every implementation of the Queue protocol must do."""
+"""What every implementation of the Queue protocol must do.
+
+`put` uses project 1 by default, which is the 1 in `backlog(1)`, `parked(1)`, `replay(1)` and `rewrite(1, …)`.
+"""
 
 import multiprocessing
 import os
@@ -129,6 +132,7 @@ def test_abandoned_batches_return_in_ever_smaller_groups(queue):
         assert [batch.attempts for batch in batches] == [attempt] * size
     with queue.consumer() as consumer:
         sizes = [len(consumer.take(max_spans=1000, max_bytes=2**20)) for _ in range(33)]
+    # Batches 1 to 16 have had at least four attempts, 17 to 256 three, and the last 44 only two.
     assert sizes == [1] * 16 + [16] * 15 + [44, 0]
 
 
@@ -145,7 +149,11 @@ def test_a_parked_batch_is_listed_and_not_handed_out(queue, open_queue):
     park_all(queue)
     [parked] = open_queue().parked(1)
     assert (parked.span_count, parked.accepted_us, parked.reason) == (4, accepted_us, "无法保存 a")
-    assert (abandon(queue), queue.backlog(1), queue.parked(2)) == ([], Backlog(0, 1, None), [])
+    assert (abandon(queue), queue.backlog(1), queue.parked(2)) == (
+        [],
+        Backlog(pending=0, parked=1, oldest_pending_us=None),
+        [],
+    )
 
 
 def test_replay_queues_one_batch_or_a_whole_project_and_resets_attempts(queue):
@@ -220,6 +228,7 @@ def test_rewriting_reaches_waiting_and_parked_batches_of_one_project(queue):
     put(queue, b"other", project=2)
 
     def edit(payload):
+        """Return the new payload and span count. A count of 0 removes the batch, and None leaves it alone."""
         return None if payload == b"kept" else (payload.upper(), 0 if b"gone" in payload else 1)
 
     assert queue.rewrite(1, edit) == 4

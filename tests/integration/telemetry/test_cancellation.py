@@ -1,4 +1,8 @@
-"""A cancelled call is neither a success nor a failure, however its sender reports it."""
+"""A cancelled call is neither a success nor a failure, however its sender reports it.
+
+`call`, `failure`, `llm` and `span` build spans from (span id, parent id, skill), with times in milliseconds;
+`calls` and `rows` assemble them. `event` is by default a call of the skill "weather" in the trace "t1".
+"""
 
 import pytest
 
@@ -132,12 +136,12 @@ def test_a_rule_that_names_the_code_keeps_it_a_failure_but_a_wildcard_does_not(a
 
 
 def test_each_way_that_opentelemetry_reports_a_cancellation_is_recognised(admin):
-    error = {"status": {"code": 2}}
+    error = {"status": {"code": 2}}  # OTLP's STATUS_CODE_ERROR
     spans = [
         otel.tool(id=1, attributes={"skillops.status": "cancelled"}),
         otel.tool(id=2, events={"exception": {"exception.type": "asyncio.exceptions.CancelledError"}}),
         otel.tool(id=3, attributes={"error.type": "AbortError"}, **error),
-        otel.tool(id=4, attributes={"rpc.grpc.status_code": 1}, **error),
+        otel.tool(id=4, attributes={"rpc.grpc.status_code": 1}, **error),  # gRPC's CANCELLED
         otel.tool(id=5, attributes={"http.response.status_code": 499}, **error),
         otel.tool(id=6, status={"code": 2, "message": "context canceled"}),
     ]
@@ -158,7 +162,7 @@ def test_the_trace_page_shows_no_failure(admin):
 
 
 def test_repeating_a_cancelled_write_is_a_duplicate_side_effect(admin):
-    GovernedSkill(admin, "pay").register("1", "medium", idempotency="none")
+    GovernedSkill(admin, "pay").register("1", risk="medium", idempotency="none")
     order = {"order": 7}
     admin.send(event("a", "pay", params=order, status="cancelled"), event("b", "pay", at=5, params=order))
 

@@ -1,4 +1,7 @@
-"""Cost breakdowns, through the API and on the cost page."""
+"""Cost breakdowns, through the API and on the cost page.
+
+`event` is by default the span "s1" of the trace "t1": a call of the skill "weather", `at` seconds after T0.
+"""
 
 import random
 import re
@@ -112,7 +115,7 @@ def test_days_run_from_midnight_to_midnight_in_the_projects_zone(member, make_pr
     days = breakdown(admin, "days", "day", **{"from": "2026-03-06T12:00", "to": "2026-03-11"})
 
     expected = Counter(at.astimezone(admin.project.zone).date().isoformat() for at in moments)
-    assert {day: row[3] for day, row in days.items() if row[3]} == expected
+    assert {day: total for day, (*_parts, total) in days.items() if total} == expected
 
 
 def test_a_late_span_moves_cost_from_answering_to_routing(admin):

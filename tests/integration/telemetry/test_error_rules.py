@@ -118,7 +118,7 @@ def test_a_bad_rule_is_refused(admin, monkeypatch):
         assert add_rule(admin, pattern, error_class).status_code == 400
     monkeypatch.setattr(error_rules, "MAX_RULES", 1)
 
-    assert [add_rule(admin, pattern, "param").status_code for pattern in "aba"] == [200, 409, 200]
+    assert [add_rule(admin, pattern, "param").status_code for pattern in ("a", "b", "a")] == [200, 409, 200]
 
 
 def test_no_pattern_can_break_trace_assembly(admin):

@@ -1,4 +1,7 @@
-"""The graph of skills: its edges, how failures travel along the edges, and the drawing."""
+"""The graph of skills: its edges, how failures travel along the edges, and the drawing.
+
+`event` takes a span id and a skill. It is by default in the trace "t1", and starts `at` seconds after T0.
+"""
 
 import random
 import re
@@ -34,7 +37,7 @@ def drawn_titles(html, shape):
 
 
 def test_the_three_kinds_of_edge_over_a_period_and_in_one_trace(admin):
-    admin.send(*checkout("t1"), *checkout("t2", 60, "failed"))
+    admin.send(*checkout("t1"), *checkout("t2", at=60, status="failed"))
     graph = admin.get("lineage")
     assert edges(graph) == {
         ("order", "calls", "pay"): 2,
@@ -61,9 +64,9 @@ def test_a_late_parent_replaces_the_edge_that_was_there(admin):
 
 def test_failures_are_followed_from_where_they_start_to_every_caller(admin):
     pay_failure = event("p", "pay", trace_id="t3", status="failed")
-    admin.send(*checkout("t1"), *checkout("t2", 60, "failed"), pay_failure)
+    admin.send(*checkout("t1"), *checkout("t2", at=60, status="failed"), pay_failure)
     bank, pay = admin.get("lineage/skills/bank"), admin.get("lineage/skills/pay")
-    assert bank["reaches"] == [
+    assert bank["reaches"] == [  # `directly`: failures from calling bank itself; `started`: at any depth
         {"skill": "pay", "directly": 1, "started": 1},
         {"skill": "order", "directly": 0, "started": 1},
     ]
@@ -90,7 +93,9 @@ def test_callers_are_found_through_cycles(admin):
 
 
 def test_an_edge_leads_to_its_failed_traces_first(admin):
-    admin.send(*checkout("old", 0, "failed"), *(e for n in range(1, 8) for e in checkout(f"t{n}", n * 3600)))
+    admin.send(
+        *checkout("old", status="failed"), *(e for n in range(1, 8) for e in checkout(f"t{n}", at=n * 3600))
+    )
     edge = {"source": "pay", "target": "bank", "kind": "calls"}
     examples = admin.get("lineage/examples", **edge)["results"]
     assert [example["trace_id"] for example in examples] == ["old", "t7", "t6", "t5", "t4", "t3"]

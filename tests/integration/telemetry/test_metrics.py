@@ -1,4 +1,8 @@
-"""Each metric's definition, on numbers that are easy to check by hand."""
+"""Each metric's definition, on numbers that are easy to check by hand.
+
+`event` is by default the span "s1" of the trace "t1": a call of the skill "weather", `at` seconds after T0,
+which is two days ago. `admin.skills()` returns the API's metrics by skill.
+"""
 
 from datetime import timedelta
 

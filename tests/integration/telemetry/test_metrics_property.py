@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
 class PlannedTrace(NamedTuple):
     """A model call chooses the first attempt; the others are its fallbacks; a last model call answers."""
 
-    at: int
+    at: int  # seconds after T0
     routing_tokens: int
     attempts: list[Attempt]
 
@@ -69,7 +69,13 @@ def events_of(plan, trace_id):
         yield event(n, attempt.skill, at=at, **under_root, **fields)
         if attempt.tokens:
             yield model_call(
-                f"in{n}", attempt.tokens, 1, model="m", at=at, trace_id=trace_id, parent_span_id=n
+                f"in{n}",
+                attempt.tokens,
+                output_tokens=1,
+                model="m",
+                at=at,
+                trace_id=trace_id,
+                parent_span_id=n,
             )
     yield model_call("answer", 1000, model="m", at=at + 1, **under_root)
 
@@ -116,6 +122,7 @@ COUNTS = [
 )
 def test_metrics_agree_with_an_independent_calculation(member, make_project, plans, random, start, end):
     admin = member("admin", project=make_project())
+    # A dollar a token, so that the expected costs are token counts.
     prices.set_price(project=admin.project, model="m", input=1e6, output=1e6, by="test")
     events = [e for n, plan in enumerate(plans) for e in events_of(plan, f"t{n}")]
     events += random.choices(events, k=len(events) // 2)

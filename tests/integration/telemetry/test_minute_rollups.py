@@ -61,6 +61,7 @@ def both_admins(member, make_project, monkeypatch):
 
 
 def differences(both_admins, *windows):
+    """How the two projects' answers differ, in each window of (start, end) seconds after T0."""
     mismatches = []
     for window in windows:
         start, end = ((T0 + timedelta(seconds=at)).isoformat() for at in window)
@@ -78,6 +79,7 @@ def test_any_window_gives_the_same_answers_also_after_erasure_and_expiry(both_ad
         assert admin.post("erasures", {"user_id": "u3"}).status_code == 202
         finish(admin.project)
     assert differences(both_admins, (1234.5, 10800)) == []
+    # Each trace has two calls. The erased user's traces are gone, and the quiet hour's have no minute rollup.
     sql = "SELECT sum(arraySum(cell.calls)) FROM skill_minutes FINAL WHERE project = %(project)s"
     assert client.select(both_admins[1].project.id, sql) == [
         (2 * sum(n % 7 != 3 and n % 20 > 0 for n in range(150)),)
@@ -85,8 +87,10 @@ def test_any_window_gives_the_same_answers_also_after_erasure_and_expiry(both_ad
 
     for admin in both_admins:
         assert admin.post("retention", {"trace_days": 1}, "patch").status_code == 200
+        # `sweep` runs one step of expiry.
         wait_until(lambda admin=admin: sweep() or not admin.get("retention")["deleting"])
     assert differences(both_admins, (1234.5, 10800)) == []
+    # Of all ClickHouse's tables, only those kept by the hour still have rows.
     assert [
         table for table, rows in stored(both_admins[1].project).items() if rows and "_hours" not in table
     ] == []

@@ -11,11 +11,11 @@ from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.spans import Span
 from tests.support.members import event
 
-MILLION = 1_000_000
+MILLION = 1_000_000  # prices are per million tokens: gpt-4o-mini's input is $0.15, or $0.075 if cached
 
 
 def call_cost(admin, model, trace_id="t1", **tokens):
-    """Send a call that used the model, for a million input tokens by default, and return its cost."""
+    """Send a call of the skill "weather", by default with a million input tokens, and return its cost."""
     admin.send(event(trace_id=trace_id, usage={"model": model, **(tokens or {"input_tokens": MILLION})}))
     return admin.trace(trace_id)["usage"]["cost_usd"]
 
@@ -60,12 +60,12 @@ def test_a_price_overrides_one_model_in_one_project_until_it_is_removed(admin, m
     assert admin.post("prices", {"model": " GPT-4o-mini", "input": 2, "output": 3}).status_code == 200
 
     assert call_cost(admin, "openai/gpt-4o-mini", input_tokens=MILLION, output_tokens=MILLION) == 5
-    assert call_cost(admin, "gpt-4o", "other model") == 2.5
+    assert call_cost(admin, "gpt-4o", trace_id="other model") == 2.5
     assert call_cost(outsider, "gpt-4o-mini") == pytest.approx(0.15)
 
     assert admin.api.delete("/api/v1/prices/gpt-4o-mini").status_code == 204
-    assert call_cost(admin, "gpt-4o-mini", "later") == pytest.approx(0.15)
-    assert admin.trace()["usage"]["cost_usd"] == 5
+    assert call_cost(admin, "gpt-4o-mini", trace_id="later") == pytest.approx(0.15)
+    assert admin.trace("t1")["usage"]["cost_usd"] == 5  # the first trace keeps the cost that it was given
     assert admin.api.delete("/api/v1/prices/gpt-4o-mini").status_code == 404
 
 

@@ -1,4 +1,7 @@
-"""Searching text: `GET traces?q=`, the find box and the explorer."""
+"""Searching text: `GET traces?q=`, the find box and the call explorer.
+
+`event` is by default the span "s1" of the trace "t1": a call to a skill, `at` seconds after a fixed time.
+"""
 
 import html
 import json
@@ -14,6 +17,7 @@ from skillops.telemetry.queries.search import Bindings, Search
 from tests.support.members import event, model_call
 
 HOUR, DAY = 3600, 86_400
+ESCAPED_BEI = "u5317"  # 北 as JSON escapes it, without the backslash
 
 
 def api_trace_ids(member, **query):
@@ -34,7 +38,7 @@ def link(page, pattern):
 
 def events_holding(text):
     """A trace for each place that can hold the text, named after the place."""
-    places = {
+    fields_by_place = {
         "request": {"kind": "agent", "context": f"where is {text}?"},
         "long": {"kind": "agent", "context": "well, " * 500 + text},
         "answer": {"kind": "agent", "result": f"{text} left today"},
@@ -45,7 +49,7 @@ def events_holding(text):
         "error": {"status": "failed", "error_message": f"cannot refund {text}"},
         "attribute": {"attributes": {"ticket": {"about": text}}},
     }
-    return [event(trace_id=name, at=-n, **fields) for n, (name, fields) in enumerate(places.items())]
+    return [event(trace_id=name, at=-n, **fields) for n, (name, fields) in enumerate(fields_by_place.items())]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +66,7 @@ def test_an_order_or_phone_number_is_found_wherever_it_is(admin, member, make_pr
 
     for spelling in spellings:
         assert api_trace_ids(admin, q=spelling) == expected, spelling
-        assert api_call_trace_ids(admin, q=spelling) == expected[4:], spelling
+        assert api_call_trace_ids(admin, q=spelling) == expected[4:], spelling  # the first four are not calls
     page = admin.page("find", q=spellings[1])
     assert page_trace_ids(page) == expected
     assert page.count("<mark>") == len(expected)
@@ -96,14 +100,14 @@ def test_escaped_chinese_is_found_and_shown_decoded(admin):
     expected = ["t1", "error", "attribute", "context"]
 
     assert api_trace_ids(admin, q="北京") == api_call_trace_ids(admin, q="北京") == expected
-    assert "u5317" not in b"".join(admin.api.get("/api/v1/calls.csv").streaming_content).decode()
+    assert ESCAPED_BEI not in b"".join(admin.api.get("/api/v1/calls.csv").streaming_content).decode()
     for path in ("find", "calls"):
         assert admin.page(path, q="北京").count("<mark>北京</mark>") == 4
     for trace_id in expected:
         trace_page = admin.page(f"traces/{trace_id}", q="北京")
         assert " match" in trace_page, trace_id
-        assert "u5317" not in trace_page.partition("Raw span")[0], trace_id
-        assert "u5317" not in admin.page(f"traces/{trace_id}", view="replay"), trace_id
+        assert ESCAPED_BEI not in trace_page.partition("Raw span")[0], trace_id
+        assert ESCAPED_BEI not in admin.page(f"traces/{trace_id}", view="replay"), trace_id
 
 
 def test_any_text_is_found_under_any_encoder_and_depth(project):
@@ -143,7 +147,7 @@ def test_traces_are_listed_newest_first_and_filtered(admin):
         event(trace_id="chat", kind="agent", context="hello", caller=caller),
         event(trace_id="good", at=-1, environment="staging"),
         event(trace_id="bad", at=-2, status="failed", context="hello", caller=caller),
-        model_call("s1", 1, trace_id="model", at=-3, status="failed"),
+        model_call("s1", input_tokens=1, trace_id="model", at=-3, status="failed"),
         event(trace_id="waits", at=-4, status="paused"),
         event(trace_id="left", at=-5, kind="agent", status="failed", error_code="CancelledError"),
         event("s2", trace_id="left", at=2 * HOUR, status="failed", error_code="CancelledError"),

@@ -5,10 +5,11 @@ import random
 from skillops.telemetry.queries import regressions
 from skillops.telemetry.queries.metrics import Stats, combine
 
-WINDOWS = [(n, n + 1) for n in range(28)]
+WINDOWS = [(n, n + 1) for n in range(28)]  # each bucket's start and end, so that a time is a bucket's number
 
 
 def bucket(calls, failed=0, **fields):
+    """The stats of one time bucket: `bucket(100, 2)` has 100 calls, of which 2 failed."""
     return Stats(calls=calls, succeeded=calls - failed, failed=failed, first_attempts=calls, **fields)
 
 
@@ -55,6 +56,7 @@ def test_few_calls_tiny_changes_and_business_failures_are_left_out():
 
 def test_a_slower_tail_is_found():
     def timed_bucket(fast, slow):
+        """Calls of about 100 ms and of about 1 s, which fall in the histogram's bins 156 and 234."""
         return bucket(
             fast + slow, timed=fast + slow, histogram={156: fast, 234: slow}, min_ms=99, max_ms=1010
         )
