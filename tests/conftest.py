@@ -26,10 +26,10 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
-LONGEST_FILES = ("test_faults", "test_backups", "test_example", "test_fuzz", "test_serve")
-# A test that uses one of these is slow, since they start other programs.
+LONGEST_FILES = ("test_faults", "test_backups", "test_example", "test_fuzz", "test_serve")  # to run
+# A test that uses one of these fixtures is slow, since they start other programs.
 SLOW_FIXTURES = {"server", "demo_server", "browser", "postgres_server", "redis_server"}
-QUICK_END_TO_END_FILE = "test_rollout_journey"  # uses them too, but stays in `make test`
+QUICK_END_TO_END_FILE = "test_rollout_journey"  # uses SLOW_FIXTURES too, but stays in `make test`
 # The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
 _project_ids = itertools.count(1000)
 
@@ -52,7 +52,7 @@ def pytest_collection_modifyitems(items):
             item.path.stem not in LONGEST_FILES,
         )
     )
-    collect_less_often()
+    collect_less_often()  # Python's garbage collector, not pytest's collection
 
 
 @pytest.fixture(scope="session")
@@ -123,6 +123,7 @@ def clickhouse(tmp_path_factory, request):
 
 @pytest.fixture
 def make_project(db, clickhouse, settings, tmp_path):
+    """A function that creates an empty project, with a slug such as shop-1000."""
     from skillops.accounts.models import Project
 
     settings.DATA_DIR = tmp_path  # a queue of the test's own
@@ -142,7 +143,7 @@ def project(make_project):
 
 @pytest.fixture
 def member(project):
-    """member("viewer") is a Member of the project, named after their role unless told otherwise."""
+    """member("viewer") is a Member of the project, named after their role unless given a name."""
     from tests.support.members import Member
 
     return lambda role, name=None, project=project: Member(project, role, name or role)
@@ -155,6 +156,7 @@ def admin(member):
 
 @pytest.fixture
 def ann(member):
+    """An approver. With `bob`, one can propose a change and the other approve it."""
     return member("approver", "ann")
 
 

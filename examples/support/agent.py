@@ -17,7 +17,7 @@ UNHAPPY = re.compile(r"useless|human|complain|人工|投诉|没用", re.IGNORECA
 
 def answer(agent: Agent, sessions: Path, user: str, text: str) -> Reply:
     # A real application takes the caller from its own sign-in.
-    caller = Caller(user, f"chat-{user}", "" if user == "guest" else "member", "terminal")
+    caller = Caller(user, f"chat-{user}", permission="" if user == "guest" else "member", channel="terminal")
     path = sessions / f"{hashlib.sha256(user.encode()).hexdigest()[:16]}.json"
     session = Session.from_json(path.read_bytes(), caller) if path.exists() else Session(caller)
     if YES.fullmatch(text):

@@ -45,7 +45,7 @@ class PeriodicThread:
     """Calls `work` repeatedly in a daemon thread, with a pause in between that `wake` cuts short."""
 
     def __init__(self, name: str, pause_s: float, work: Callable[[], object]) -> None:
-        self.first_run = threading.Event()
+        self.first_run = threading.Event()  # set once the first run has ended
         self._name, self._pause_s, self._work = name, pause_s, work
         # Not an Event: that deadlocks if a signal handler sets it while the interrupted code is setting it.
         self._wake, self._stopped = SimpleQueue[None](), False

@@ -79,9 +79,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> Result:
-    from skillops_sdk.runtime import runtime  # here, so that `new` works without the extra
+    from skillops_sdk.runtime import runtime  # here, so that `new` works without the extra `[runtime]`
 
-    client.configure(url="")
+    client.configure(url="")  # no server: nothing is recorded, and no rollout applies
     log.addHandler(_TracebackHandler())
     log.setLevel(logging.INFO)
     params = sys.stdin.buffer.read().decode("utf-8-sig") if options.params == "-" else options.params

@@ -111,7 +111,7 @@ def configure(
     use(ConnectedClient(server, folder, environment, max_queue_bytes, max_spool_bytes))
 
 
-def use(client: Client) -> None:
+def use(client: Client) -> None:  # makes it this process's client
     global _client
     previous, _client = _client, client
     if previous:

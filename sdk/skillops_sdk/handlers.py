@@ -85,5 +85,5 @@ def run_handler(handle: Handler, params: dict[str, Any], context: HandlerContext
     error_class: Any = value["error_class"] if value.get("error_class") in ERROR_CLASSES else ""
     failure = SkillError(code, message, error_class=error_class, retryable=retryable)
     if not error_class and results.looks_like_type_name(code):
-        failure.error_class = ""
+        failure.error_class = ""  # probably an exception's name, so let the server classify it
     return Result.failure(failure).but(data=value.get("data"))

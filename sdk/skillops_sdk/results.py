@@ -25,7 +25,7 @@ _CAMEL_CASE = re.compile(r"(?:[\w$]+\.)*[A-Z]+[a-z0-9]+[A-Z]\w*")
 
 ErrorClass = Literal["param", "permission", "business", "system"]
 ERROR_CLASSES = ("param", "permission", "business", "system")
-_JSON_MODULES = ("json.encoder", "simplejson.encoder")
+_JSON_MODULES = ("json.encoder", "simplejson.encoder")  # see `Result.__bool__`
 
 
 class SkillError(Exception):

@@ -28,7 +28,7 @@ class Rule:
     candidate: str
     users: frozenset[str]  # whitelisted, directly or through a group
     threshold: int  # a user whose bucket is below this number gets the candidate
-    uses_default: bool = False  # with no stable version yet, other users keep the caller's default
+    uses_default: bool = False  # with no stable version yet, other users get what the agent already ran
 
     def version_for(self, user_id: str, default: str = "") -> str:
         non_candidate = default if self.uses_default else self.stable
@@ -92,7 +92,7 @@ class RulePoller:
             if response.status == 200:
                 self._rules, self._etag = parse(response.body), response.headers.get("ETag", "")
                 self._save(response.body)
-            elif response.status != 304:
+            elif response.status != 304:  # 304: the rules have not changed
                 raise Unreachable(str(response))
         except (Unreachable, ValueError) as error:
             self._fetch_problem.set(f"rollout rules cannot be fetched from {self._server.url}: {error}")

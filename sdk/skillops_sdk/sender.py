@@ -76,6 +76,7 @@ class Sender:
             self._queue.append(QueuedEvent(event, size, time.monotonic() + HOLD_S, self._journal.number))
             self._journal.append(line)
             self._buffered_bytes += size
+            # Send early when this event takes the buffer past an eighth of its limit.
             needs_sending = self._buffered_bytes - size <= self._max_bytes // 8 < self._buffered_bytes
         if self._closed:
             self._spool_remaining()
@@ -121,7 +122,7 @@ class Sender:
         try:
             self._send_queued(include_held=bool(flushes))
             if self._counts["sent"] and not self._server_problem.text:
-                self._rotation.take_over_spools()
+                self._rotation.take_over_spools()  # those left under this project's earlier tokens
             if time.monotonic() >= self._retry_at:
                 for batch in self._spool.batches(BATCH_BYTES):
                     if not self._deliver(batch):

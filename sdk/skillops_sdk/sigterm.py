@@ -8,6 +8,7 @@ Python runs no `atexit` function when SIGTERM kills it. So once a process has re
   and then kill the process, as uvicorn's does, so from then on each event is sent before its call returns.
 - If the signal is ignored, or handled by native code, it is left alone.
 
+Python's *handler* runs only if the operating system's *action* (a `struct sigaction`) passes it the signal.
 `_signal` is used because `signal` is too slow for every call, and would report our handler as SIG_DFL.
 """
 

@@ -54,7 +54,7 @@ class Caller:
         return snapshot({name: value for name, value in vars(self).items() if value})
 
 
-NOBODY = Caller()
+NOBODY = Caller()  # the caller when the application has named none
 
 
 class Span:
@@ -67,8 +67,8 @@ class Span:
 
     def __init__(self, kind: Kind, name: str, caller: Caller | None = None, trace_id: str = "") -> None:
         self._kind, self._name, self._failed = kind, name, False
-        self._event: Event = {}
-        self._external_waits: list[tuple[float, float]] = []
+        self._event: Event = {}  # each value is JSON text
+        self._external_waits: list[tuple[float, float]] = []  # start and end of each `external()` block
         # Finished calls in this span whose next decision is not known yet. None once this span ends.
         self._undecided: list[Span] | None = []
         self._parent: Span | None = None
@@ -196,7 +196,7 @@ class Span:
         trace_id, is_top_call = f"{context.trace_id:032x}", self._kind == "skill" and not _enclosing_call()
         attributes = (is_top_call and getattr(otel_span, "attributes", None)) or {}
         call_id = attributes.get("gen_ai.tool.call.id")
-        # The server merges this span with the framework's span, given that parent and the same call id.
+        # The server merges this span with the framework's if it is its child and has its tool call id.
         if not self.trace_id or (call_id and self.trace_id == trace_id):
             self.trace_id, self._event["parent_span_id"] = trace_id, f'"{context.span_id:016x}"'
             self.set(call_id=call_id)
@@ -207,7 +207,7 @@ class Span:
             for call in self._take_undecided():
                 call.next("retry" if child._is_retry_of(call) else "call_skill", skill=child._name)
         elif child._kind != "other":
-            self._set_decisions("null")  # the server reads the decision from that span
+            self._set_decisions("null")  # the server reads the decision from the child's span
 
     def _is_retry_of(self, earlier_call: "Span") -> bool:
         """Whether this call repeats a failed one, with the same params or with corrected ones."""

@@ -38,7 +38,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-_own_loop = PerProcess(_start_loop)
+_own_loop = PerProcess(_start_loop)  # for async handlers when no application's loop can run them
 # Event loops whose thread is waiting for this work. Running a handler in one would deadlock.
 _blocked_loops: ContextVar[frozenset[asyncio.AbstractEventLoop]] = ContextVar(
     "skillops_blocked", default=frozenset()

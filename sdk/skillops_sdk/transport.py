@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener, getproxies_environment, urlopen
 
-_IMPORTING_PID = os.getpid()
+_IMPORTING_PID = os.getpid()  # any other pid is a forked child
 
 
 class Unreachable(Exception):

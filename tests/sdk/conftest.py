@@ -25,7 +25,7 @@ class FakeServer(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def release(self, name, stable, candidate=None, whitelist=(), **changes):
-        """Serve a rollout rule for this skill."""
+        """Serve a rollout rule for this skill: the users in `whitelist` get the version `candidate`."""
         rule = {"state": "grey", "risk": "low", "stable_version": stable, "candidate_version": candidate}
         audience = {"internal_group": None, "whitelist": list(whitelist), "groups": [], "threshold": 0}
         self.rules = self.rules | {name: rule | audience | changes}
@@ -104,7 +104,10 @@ class Skills:
         root.mkdir()
 
     def write(self, folder, body="return params", *, module_code="", files=None, is_async=False, **yaml_keys):
-        """Write a skill whose `handle(params)` has this body. By default it is read-only and low-risk."""
+        """Write a skill whose `handle(params)` has this body. By default it is read-only and low-risk.
+
+        Its name is its folder's, and its version is 1. `yaml_keys` go into its skill.yaml.
+        """
         imports = "import asyncio, os, time\nfrom pathlib import Path\nfrom skillops_sdk import *\n"
         imports += f"HERE = Path({str(self.root.parent)!r})\n{textwrap.dedent(module_code)}\n"
         code = f"{imports}{'async ' * is_async}def handle(params):\n{textwrap.indent(body, '    ')}\n"
@@ -117,6 +120,7 @@ class Skills:
             path.write_text(content, encoding="utf-8")
 
     def runtime(self, **options):
+        """A new Runtime on this folder. It ignores the server's rollouts unless `governed=True`."""
         self.runtimes.append(Runtime(self.root, **{"governed": False} | options))
         return self.runtimes[-1]
 
@@ -125,7 +129,7 @@ class Skills:
         (self.root.parent / "go").touch()
 
     def logged_runs(self):
-        """The words that handlers have written with `log_run`."""
+        """The words that handlers have written with `log_run`, of tests/support/sdk.py."""
         return path.read_text().split() if (path := self.root.parent / "runs").exists() else []
 
 

@@ -1,4 +1,9 @@
-"""The agent: its routers, gates and flows."""
+"""The agent: its routers, gates and flows.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params. In a body, `log_run()` adds a word to `skills.logged_runs()`, and
+WAIT_FOR_GO_FILE blocks until `skills.create_go_file()`. `HERE` is a folder that handlers share.
+"""
 
 import asyncio
 import json
@@ -28,7 +33,7 @@ from tests.support.paths import ROOT
 from tests.support.sdk import WAIT_FOR_GO_FILE, log_run
 from tests.support.server import wait_until
 
-ANN = Caller("ann", "c1", "member")
+ANN = Caller("ann", session_id="c1", permission="member")
 EXAMPLE_SKILLS = ROOT / "examples" / "support" / "skills"
 
 
@@ -90,7 +95,7 @@ def test_low_confidence_asks_the_user_to_choose_among_the_likeliest_skills(skill
     skills.write("a", log_run(), display_name="查订单")
     skills.write("b", display_name="查快递")
     reply = Agent(
-        skills.runtime(language="zh"), ScriptedRouter(Choice("a", confidence=0.4, candidates="ab"))
+        skills.runtime(language="zh"), ScriptedRouter(Choice("a", confidence=0.4, candidates=("a", "b")))
     ).run("查", Session(ANN))
     assert (reply.text, skills.logged_runs()) == ("我还不确定您的需求，请问是要：查订单、查快递？", [])
     assert recorded_gates(fake_server) == [("gate: low_confidence", "ask_user")]
@@ -109,7 +114,7 @@ def test_a_high_risk_skill_waits_for_the_user_and_then_runs_once(skills, fake_se
         "confirmation",
         ["look"],
     )
-    for copy in (saved_and_restored(session), session):
+    for copy in (saved_and_restored(session), session):  # as if two processes each got the confirmation
         assert agent.confirm(copy, reply.question, said="ok").text == "Paid."
     assert agent.confirm(session, reply.question).text == "Nothing is waiting for your confirmation."
     assert skills.logged_runs() == ["look", "5"] and recorded_gates(fake_server) == [
@@ -131,7 +136,7 @@ def test_with_nothing_released_the_log_and_the_trace_say_so(skills, fake_server,
 
 
 def test_a_confirmation_expires_and_belongs_to_one_user(skills):
-    skills.write("pay", log_run(), risk=None)
+    skills.write("pay", log_run(), risk=None)  # an unrated skill counts as high-risk
     agent, session = Agent(skills.runtime(), ScriptedRouter(Choice("pay"))), Session(ANN)
     question = agent.run("pay", session).question
     with pytest.raises(ValueError, match="another user's"):
@@ -225,13 +230,12 @@ def test_a_flow_runs_in_order_and_carries_on_after_each_confirmation(skills, fak
         branch(lambda workspace: workspace["poll"] > 2, step("absent"), step("pay", {"to": "$left.n"})),
         step("pay", lambda workspace: {"to": workspace["request"]}),
     )
-    agent, session = Agent(skills.runtime(), flows={"f": flow}), Session(ANN, {"city": "杭州"})
+    agent, session = Agent(skills.runtime(), flows={"f": flow}), Session(ANN, variables={"city": "杭州"})
     first = agent.run("go", session, flow="f")
     second = agent.confirm(session := saved_and_restored(session), first.question)
     assert [first.text, second.text] == ["Please confirm: pay (to: 杭州).", "Please confirm: pay (to: go)."]
-    assert (
-        agent.confirm(session, first.question).steps == () and "go" not in skills.logged_runs()
-    )  # a double click
+    # A second click on the first question must not confirm the second.
+    assert agent.confirm(session, first.question).steps == () and "go" not in skills.logged_runs()
     session = saved_and_restored(session)
     assert agent.confirm(session, second.question).text == "Done."
     assert sorted(skills.logged_runs()[:2]) == ["$5", "杭州"] and skills.logged_runs()[2:] == [

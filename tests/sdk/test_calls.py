@@ -1,4 +1,9 @@
-"""Calls through the runtime: results, timeouts, permissions and fallbacks."""
+"""Calls through the runtime: results, timeouts, permissions and fallbacks.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params. In a body, `log_run()` adds a word to `skills.logged_runs()`, and
+WAIT_FOR_GO_FILE blocks until `skills.create_go_file()`. `HERE` is a folder that handlers share.
+"""
 
 import asyncio
 import io
@@ -187,6 +192,7 @@ def test_a_tool_has_a_name_that_providers_take_and_is_called_by_it(skills):
 
 def test_a_skill_that_calls_itself_is_stopped(skills):
     skills.write("a", f"{log_run()}return call_skill('a')")
+    # The top call runs, and so do 8 nested ones.
     assert skills.runtime().call("a").error_code == "TOO_DEEP" and len(skills.logged_runs()) == 9
 
 
@@ -217,6 +223,7 @@ def attempts(fake_server):
 
 
 def test_a_retry_rescues(skills, fake_server):
+    # Each run logs 4 characters, so only the first run fails.
     skills.write("a", f"{log_run()}if len((HERE / 'runs').read_text()) < 5: {RAISE_CONNECTION_ERROR}")
     assert skills.runtime().call("a").ok and attempts(fake_server) == [("a", None), ("a", "retry")]
 
@@ -270,7 +277,7 @@ def test_only_the_closest_alternate_is_tried_and_the_server_counts_each_tier(ski
     )
     assert ops.flush() and not failure.retryable
     api.wait_until_stored()
-    metrics = ("calls", "first_attempts", "rescued_by_alternate", "lost")
+    metrics = ("calls", "first_attempts", "rescued_by_alternate", "lost")  # lost: the fallback failed too
     assert {
         row["skill"]: [row[name] for name in metrics] for row in api.read("metrics/skills")["results"]
     } == {

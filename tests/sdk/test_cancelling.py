@@ -1,4 +1,9 @@
-"""A cancelled call is neither a success nor a failure."""
+"""A cancelled call is neither a success nor a failure.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params. In a body, `log_run()` adds a word to `skills.logged_runs()`, and
+WAIT_FOR_GO_FILE blocks until `skills.create_go_file()`.
+"""
 
 import asyncio
 import signal
@@ -125,7 +130,7 @@ def test_an_async_look_up_is_stopped_with_its_nested_calls(skills, fake_server):
     run_and_cancel(
         skills.runtime().acall("outer"),
         skills.logged_runs,
-        lambda: len(skills.logged_runs()) + len(fake_server.spans()) == 5,
+        lambda: len(skills.logged_runs()) + len(fake_server.spans()) == 2 + 3,  # words and spans
     )
     assert {status for _, status in statuses(fake_server)} == {"cancelled"}
 

@@ -1,4 +1,8 @@
-"""The commands `skillops-sdk new` and `skillops-sdk run`."""
+"""The commands `skillops-sdk new` and `skillops-sdk run`.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params. In a body, `log_run()` adds a word to `skills.logged_runs()`.
+"""
 
 import json
 import shlex

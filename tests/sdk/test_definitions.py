@@ -66,7 +66,7 @@ def assert_parsers_agree(text, name="folder"):
     assert (sdk_definition.name, sdk_definition.version, sdk_definition.timeout_ms) == (
         manifest.name,
         manifest.declared_version,
-        behaviour.timeout_ms or 30_000,
+        behaviour.timeout_ms or 30_000,  # the SDK's default
     )
     for key in ("description", "risk", "parameters", "result_schema", "aliases", "depends_on"):
         assert getattr(sdk_definition, key) == getattr(behaviour, key), key

@@ -17,6 +17,7 @@ from tests.support.server import SharedServer, wait_until
 pytestmark = pytest.mark.slow
 
 EXAMPLE = ROOT / "examples" / "support"
+SPANS_PER_REQUEST = 4  # the request, the router's choice, the call, and the router's reply
 
 
 class Shop:
@@ -56,7 +57,8 @@ class Shop:
         return [match[1] for match in matches]
 
     def both_agents_say(self, word, user, text="where is my parcel A1001?"):
-        return all(word in self.ask(user, text, [number])[0] for number in (0, 1))
+        """Whether both replies hold `word`. Version 1.0.0 of parcel_status answers "Hangzhou"."""
+        return all(word in self.ask(user, text, agents=[number])[0] for number in (0, 1))
 
     def stored_trace(self, trace_id):
         return wait_until(
@@ -68,6 +70,7 @@ class Shop:
         )
 
     def add_version(self, version, handler):
+        """Push a new version of parcel_status, whose handler has this one-line body."""
         folder = shutil.copytree(self.skills / "parcel_status", self.skills / f"parcel_status-{version}")
         (folder / "skill.yaml").write_text(
             (folder / "skill.yaml").read_text("utf-8").replace("1.0.0", version), "utf-8"
@@ -90,7 +93,9 @@ def test_a_new_folder_is_called_and_appears_in_the_dashboard(shop):
     shop.post_to_skills("count_letters/rollout", version="0.1.0", stage="full")
     wait_until(lambda: shop.both_agents_say("characters", "ann", "count letters"), pause=0.2)
     trace_id = shop.trace_ids[-1]
-    [call] = wait_until(lambda: (trace := shop.stored_trace(trace_id))["span_count"] == 4 and trace["calls"])
+    [call] = wait_until(
+        lambda: (trace := shop.stored_trace(trace_id))["span_count"] == SPANS_PER_REQUEST and trace["calls"]
+    )
     assert "count letters" in call["context"] and call["params"] == {"text": call["context"]}
     assert (call["skill"], call["version"], call["candidates"]) == (
         "count_letters",
@@ -114,7 +119,7 @@ def test_a_whitelist_toggle_moves_one_user_and_only_that_user(shop):
             shop.post_to_skills(f"parcel_status/whitelist/{switch}")
         wait_until(
             lambda city=city: shop.both_agents_say("Hangzhou", "ann") and shop.both_agents_say(city, "bob"),
-            5,
+            timeout=5,
             pause=0.2,
         )
         assert shop.both_agents_say("Hangzhou", "bo") and shop.both_agents_say("Hangzhou", "ann")
@@ -128,12 +133,12 @@ def test_the_guard_rolls_a_failing_candidate_back_and_the_runtime_follows(shop):
     for number in (0, 1):
         wait_until(
             lambda number=number: re.search(
-                "problem|person", shop.ask("tester0", "where is my parcel A1001?", [number])[0]
+                "problem|person", shop.ask("tester0", "where is my parcel A1001?", agents=[number])[0]
             ),
             pause=0.2,
         )
     for number, user in enumerate(testers[1:]):
-        assert "ran into a problem" in shop.ask(user, "where is my parcel A1001?", [number % 2])[0]
+        assert "ran into a problem" in shop.ask(user, "where is my parcel A1001?", agents=[number % 2])[0]
     assert all(shop.both_agents_say("Hangzhou", f"customer{number}") for number in range(20))
     wait_until(lambda: shop.api.read("skills/parcel_status")["candidate_version"] is None, pause=0.5)
     assert shop.api.read("skills/parcel_status/guard")["cause"] == "rolled_back"
@@ -141,15 +146,15 @@ def test_the_guard_rolls_a_failing_candidate_back_and_the_runtime_follows(shop):
 
 
 def test_a_repeated_payment_charges_once(shop):
-    assert shop.ask("cat", "订单 A1002 退款到余额", [0])[0].startswith("Please confirm")
+    assert shop.ask("cat", "订单 A1002 退款到余额", agents=[0])[0].startswith("Please confirm")
     sessions = {path: path.read_bytes() for path in (shop.folder / "sessions").iterdir()}
     for number in (0, 1, 0):
         # Restore the sessions, as if the reply had been lost and the user had confirmed again.
         for path, content in sessions.items():
             path.write_bytes(content)
-        assert shop.ask("cat", "确认", [number]) == ["Refunded ¥59.9. 已退款。"]
-    shop.ask("cat", "订单 A1002 退款", [1])
-    assert shop.ask("cat", "确认", [1]) == ["An order cannot be refunded twice. 不能重复退款。"]
+        assert shop.ask("cat", "确认", agents=[number]) == ["Refunded ¥59.9. 已退款。"]
+    shop.ask("cat", "订单 A1002 退款", agents=[1])
+    assert shop.ask("cat", "确认", agents=[1]) == ["An order cannot be refunded twice. 不能重复退款。"]
     [payment] = map(json.loads, (shop.folder / "payments.jsonl").read_text().splitlines())
     assert (payment["user"], payment["target"]) == ("cat", "wallet")
     for trace_id in shop.trace_ids[-6:]:
@@ -167,5 +172,5 @@ def test_stopping_the_server_for_a_while_loses_no_event(shop):
     shop.server.start()
     outage_traces = shop.trace_ids[-40:]
     count_sql = f"SELECT count(), uniqExact(trace_id) FROM spans FINAL WHERE trace_id IN {outage_traces}"
-    wait_until(lambda: shop.server.sql(count_sql) == [(160, 40)], pause=0.2)
+    wait_until(lambda: shop.server.sql(count_sql) == [(40 * SPANS_PER_REQUEST, 40)], pause=0.2)
     assert shop.server.sql("SELECT uniqExact(trace_id) FROM spans") == [(len(shop.trace_ids),)]

@@ -10,6 +10,7 @@ from skillops_sdk.runtime import repair
 from skillops_sdk.runtime.params import schema_for_model
 
 ANN = Caller("ann")
+# Both declare `openid` as a further name for the caller's id, beside `user_id`, `uid` and the like.
 READ_SKILL, WRITE_SKILL = (
     definitions.read(b"identity: openid\nidempotency: " + kind, "a") for kind in (b"read_only", b"key")
 )

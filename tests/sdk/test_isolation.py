@@ -1,4 +1,8 @@
-"""Skills that run in their own environment and processes."""
+"""Skills that run in their own environment and processes.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params. `HERE` is a folder that handlers share.
+"""
 
 import gc
 import os
@@ -22,7 +26,7 @@ match params["do"]:
             model.usage(5, 1)
         inner = call_skill("inner", {"n": "7"})
         return [tiny.VERSION, bool(importlib.util.find_spec("pytest")), caller().user_id, inner.data]
-    case "meet":
+    case "meet":  # ends only once two processes are running it at once
         (HERE / str(os.getpid())).touch()
         while len(list(HERE.glob("[0-9]*"))) < 2: time.sleep(0.01)
     case "refuse": raise SkillError("OUT_OF_STOCK", "缺货")
@@ -86,7 +90,7 @@ def test_a_skill_with_requirements_has_its_own_environment_and_processes(skills,
     skills.write("isolated", "await asyncio.sleep(0)\nreturn 2", is_async=True)
     runtime.library.refresh()
     assert call_isolated("").data == 2
-    wait_until(lambda: gc.collect() is None or not is_running(serving_process))
+    wait_until(lambda: gc.collect() is None or not is_running(serving_process))  # collects at each poll
 
     slow_import = "time.sleep(0.4)"  # longer than the timeout
     skills.write(

@@ -1,4 +1,9 @@
-"""Loading and reloading skills from folders and git repositories."""
+"""Loading and reloading skills from folders and git repositories.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params. In a body, `log_run()` adds a word to `skills.logged_runs()`, and
+WAIT_FOR_GO_FILE blocks until `skills.create_go_file()`. `HERE` is a folder that handlers share.
+"""
 
 import gc
 import os
@@ -61,7 +66,7 @@ def test_a_running_call_finishes_on_its_own_version_which_is_then_unloaded(skill
         skills.create_go_file()
         *values, package = running_call.result().data
     assert values == [1, "1"]
-    wait_until(
+    wait_until(  # `gc.collect()` is never None: it is there to collect garbage at each poll
         lambda: (
             gc.collect() is None or not [name for name in list(sys.modules) if name.startswith(f"{package}.")]
         )
@@ -205,7 +210,7 @@ def test_a_folder_with_too_many_files_is_refused_and_unused_copies_are_removed(
     skills, monkeypatch, state_dir
 ):
     monkeypatch.setattr(folders, "MAX_FILES", 2)
-    skills.write("a", files={"x": ""})
+    skills.write("a", files={"x": ""})  # a third file, beside handler.py and skill.yaml
     skills.write("b")
     (skills.root / "b" / "loop").symlink_to(skills.root)
     (unused_copy := state_dir / "copies" / "old").mkdir(parents=True)

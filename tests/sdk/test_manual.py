@@ -46,7 +46,7 @@ def test_the_manuals_first_example_traces_a_skill_with_nothing_else_installed(se
 
 
 def test_the_other_examples_run(fake_server, tmp_path):
-    fake_server.release("refund", "1.0", "2.0", ["u42"])
+    fake_server.release("refund", stable="1.0", candidate="2.0", whitelist=["u42"])
     names = {"ops": ops, "refund_v1": str.lower, "refund_v2": str.upper}
     exec(python_blocks("sdk"), names)
     with ops.trace(caller=ops.Caller("u42")):

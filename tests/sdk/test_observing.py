@@ -34,10 +34,12 @@ def test_a_decorated_call_has_all_five_facts_on_the_real_server(server):
     api = server.api("sdk-facts")
     ops.configure(server.url, api.token, environment="production")
     with ops.trace(
-        "北京明天会下雨吗", caller=ops.Caller(42, "c7", "member", "app"), trace_id="req-1"
+        "北京明天会下雨吗",
+        caller=ops.Caller(42, session_id="c7", permission="member", channel="app"),
+        trace_id="req-1",
     ) as request:
         with ops.model_call("gpt-4o-mini") as model:
-            model.usage(300, 20)
+            model.usage(input_tokens=300, output_tokens=20)
         weather("北京")
         asyncio.run(plan(object(), "上海"))
         request.reply("明天有雨")
@@ -209,7 +211,7 @@ def test_a_call_joins_the_active_opentelemetry_trace(fake_server):
 
 
 def test_observing_and_rollouts_need_no_other_package(fake_server):
-    fake_server.release("refund", "1.0")
+    fake_server.release("refund", stable="1.0")
     process = run_python(f"""
         import sys
         before = set(sys.modules)

@@ -36,6 +36,7 @@ aliases:
   channel: {线上: online, 门店: store}
   channels: {线上: online}
 """
+# They have the same params. Only a read-only skill accepts text that was cut off.
 WRITE_SKILL, READ_SKILL = (
     definitions.read(f"{YAML}idempotency: {kind}".encode(), "a") for kind in ("key", "read_only")
 )

@@ -1,4 +1,8 @@
-"""The SDK's evaluation of rollout rules."""
+"""The SDK's evaluation of rollout rules.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params.
+"""
 
 import random
 import shutil
@@ -40,11 +44,12 @@ def test_the_sdk_and_the_server_agree_for_ten_thousand_users():
         assert [sdk_rules[name].version_for(user) for user in users] == [
             rule_set.assign(name, user).version for user in users
         ], name
+    # 37.25% by bucket, and the listed users among the rest.
     assert 3900 < sum(sdk_rules["退款"].version_for(user) == "2.0" for user in users) < 4700
 
 
 def test_the_default_version_applies_only_to_skills_without_a_rule(fake_server):
-    fake_server.release("off", "1", state="offline")
+    fake_server.release("off", stable="1", state="offline")
     assert [ops.version_for(name, "u1", default="0") for name in ("off", "unregistered")] == ["", "0"]
     ops.configure("")
     assert ops.version_for("off", "u1", default="0") == "0"
@@ -56,7 +61,7 @@ def test_the_default_version_applies_only_to_skills_without_a_rule(fake_server):
     ids=str,
 )
 def test_the_last_rules_hold_while_the_server_is_away_and_after_a_restart(fake_server, answer, caplog):
-    fake_server.release("refund", "1", "2", ["7"])
+    fake_server.release("refund", stable="1", candidate="2", whitelist=["7"])
     assert ops.version_for("refund", 7) == "2"
     fake_server.override = lambda body: answer
     wait_until(lambda: "cannot be fetched" in caplog.text)
@@ -75,25 +80,25 @@ def test_a_file_that_appears_runs_only_for_those_to_whom_it_is_released(fake_ser
     runtime = skills.runtime(governed=True)
     assert answer_or_error(runtime, ANN) == "NOT_RELEASED" and runtime.available(ANN) == []
     assert fake_server.calls() == [] and fake_server.spans()[1]["name"] == "not released: pay"
-    fake_server.release("pay", "1")
+    fake_server.release("pay", stable="1")
     wait_until(lambda: answer_or_error(runtime, ANN) == "old")
 
     skills.write("pay", "return 'new'", version="2")
     runtime.library.refresh()
     assert answer_or_error(runtime, ANN) == "old"
-    fake_server.release("pay", "1", "2", ["ann"])
+    fake_server.release("pay", stable="1", candidate="2", whitelist=["ann"])
     wait_until(lambda: answer_or_error(runtime, ANN) == "new")
     restarted = skills.runtime(governed=True)
     assert [
         answer_or_error(instance, caller) for instance in (runtime, restarted) for caller in (ANN, BOB)
     ] == ["new", "old"] * 2
 
-    fake_server.release("pay", "2")
+    fake_server.release("pay", stable="2")
     wait_until(lambda: answer_or_error(runtime, BOB) == "new")
     runtime.library.refresh()
-    fake_server.release("pay", "1")  # a rollback after `full`
+    fake_server.release("pay", stable="1")  # a rollback after `full`
     wait_until(lambda: answer_or_error(runtime, ANN) == "old")
-    fake_server.release("pay", "1", state="offline")
+    fake_server.release("pay", stable="1", state="offline")
     wait_until(lambda: answer_or_error(runtime, ANN) == "NOT_RELEASED")
 
 
@@ -101,16 +106,16 @@ def test_a_missing_candidate_falls_back_to_stable_and_a_missing_stable_version_f
     fake_server, skills, state_dir
 ):
     skills.write("pay", "return 'old'")
-    fake_server.release("pay", "1", "2", ["ann"])
+    fake_server.release("pay", stable="1", candidate="2", whitelist=["ann"])
     runtime = skills.runtime(governed=True)
     assert answer_or_error(runtime, ANN) == "old" and fake_server.calls()[0]["missing_version"] == "2"
-    fake_server.release("pay", "2")
+    fake_server.release("pay", stable="2")
     wait_until(lambda: answer_or_error(runtime, ANN) == "NOT_LOADED")
     assert fake_server.calls()[-1]["error_message"] == "2 is released, but the folder holds 1"
 
     fake_server.override = lambda body: (503, {})
     client.get().close()
-    shutil.rmtree(state_dir / "servers")
+    shutil.rmtree(state_dir / "servers")  # where the last rules are cached
     ops.configure(fake_server.url, "token")
     assert answer_or_error(runtime, ANN) == "NOT_RELEASED"
 
@@ -123,14 +128,14 @@ def test_the_higher_of_the_files_and_the_servers_risk_applies(
     fake_server, skills, yaml_risk, server_risk, expected
 ):
     skills.write("pay", risk=yaml_risk)
-    fake_server.release("pay", "1", risk=server_risk)
+    fake_server.release("pay", stable="1", risk=server_risk)
     assert [skill.risk for skill in skills.runtime(governed=True).available()] == [expected]
 
 
 def test_code_that_is_saved_before_its_new_number_does_not_become_the_stable_version(
     fake_server, skills, caplog
 ):
-    fake_server.release("pay", "1")
+    fake_server.release("pay", stable="1")
     skills.write("pay", "return 'old'")
     runtime = skills.runtime(governed=True)
     for version, answer in (("1", "new"), ("2", "old")):

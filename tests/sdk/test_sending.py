@@ -21,7 +21,7 @@ def received_numbers(fake_server):
 
 
 def test_events_go_in_batches_with_the_token(fake_server):
-    record_calls(3000, 500)
+    record_calls(3000, size=500)
     assert ops.flush() and received_numbers(fake_server) == list(range(3000))
     assert len(fake_server.requests) < 100
     assert {(path, headers["Authorization"]) for path, headers, _ in fake_server.requests} == {
@@ -76,14 +76,14 @@ def test_a_bad_setting_raises_nothing_and_is_named(start_fake_server, url, token
 def test_a_batch_that_is_too_large_is_halved(fake_server):
     fake_server.override = lambda body: len(body) > 2000 and (413, {"detail": "too large"})
     record_calls(20)
-    record_calls(1, 3000)
+    record_calls(1, size=3000)
     assert ops.flush() and received_numbers(fake_server) == list(range(20)) and ops.stats().rejected == 1
 
 
 def test_an_invalid_event_is_counted_and_holds_up_no_other(server, caplog):
     ops.configure(server.url, server.api("sdk-invalid").token)
     for valid_count in (0, 2):
-        with ops.record_call("a", confidence=93):
+        with ops.record_call("a", confidence=93):  # invalid: a confidence is from 0 to 1
             record_calls(valid_count)
         assert ops.flush()
     assert ops.stats() == ops.Stats(recorded=4, sent=2, rejected=2) and "confidence must be" in caplog.text

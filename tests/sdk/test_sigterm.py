@@ -15,6 +15,8 @@ from skillops_sdk.spool import recover_journals
 from tests.support.server import wait_until
 
 KILLED_STATUS = -signal.SIGTERM
+# The start of every program. `work()` makes 60 calls, with the results 0 to 59. `ready()` tells the test to
+# send its signal, and `idle()` does so and then waits.
 # The sender never wakes by itself, so whatever arrives was sent because the process was stopped.
 PREAMBLE = """
 import asyncio, hashlib, multiprocessing, os, signal, sys, threading, time
@@ -192,7 +194,7 @@ def test_terminated_workers_send_their_calls_and_their_parent_lives(start_fake_s
         ready()
     """
     with running_program(code, fake_server := start_fake_server()) as process:
-        assert process.wait(50) == 0
+        assert process.wait(timeout=50) == 0
     assert received_results(fake_server) == list(range(60))
 
 
@@ -210,7 +212,7 @@ def test_process_1_goes_on_ignoring_the_signal(start_fake_server):
         pytest.skip("no process namespace can be made here")
     code = "work(range(30)); ready(); os.kill(1, SIGTERM); work(range(30, 60)); sys.exit(os.getpid() + 4)"
     with running_program(code, fake_server := start_fake_server(), launcher) as process:
-        assert process.wait(50) == 5
+        assert process.wait(timeout=50) == 5  # pid 1, plus 4
     assert received_results(fake_server) == list(range(60))
 
 

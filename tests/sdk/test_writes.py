@@ -1,4 +1,9 @@
-"""Writes: idempotency keys, and the lock that runs a user's writes one at a time."""
+"""Writes: idempotency keys, and the lock that runs a user's writes one at a time.
+
+`skills.write(name, body, **yaml_keys)` writes a skill; by default it is read-only, low-risk and version 1,
+and returns its params. In a body, `log_run()` adds a word to `skills.logged_runs()`, and
+WAIT_FOR_GO_FILE blocks until `skills.create_go_file()`. `HERE` is a folder that handlers share.
+"""
 
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +16,7 @@ from tests.support.sdk import WAIT_FOR_GO_FILE, log_run, run_python
 from tests.support.server import wait_until
 
 ANN, BOB = Caller("ann"), Caller("bob")
-PAY_BODY = f"{log_run()}return os.urandom(8).hex()"
+PAY_BODY = f"{log_run()}return os.urandom(8).hex()"  # a different result at each run
 
 
 def test_a_repeat_returns_the_first_result_and_is_not_recorded_as_a_call(skills, fake_server):
@@ -82,8 +87,9 @@ def test_a_write_whose_process_died_is_not_run_again(skills):
     )
 
 
+# `runs` counts the handler's runs in two calls with one key. It is 4 where each call is also retried.
 @pytest.mark.parametrize(
-    ("kind", "body", "runs"),
+    ("idempotency", "body", "runs"),
     [
         ("key", "raise ConnectionError", 1),
         ("key", "raise TimeoutError", 1),
@@ -96,8 +102,8 @@ def test_a_write_whose_process_died_is_not_run_again(skills):
         ("read_only", "return 1", 2),
     ],
 )
-def test_a_failed_write_runs_again_only_if_that_is_safe(skills, kind, body, runs):
-    skills.write("pay", log_run() + body, idempotency=kind)
+def test_a_failed_write_runs_again_only_if_that_is_safe(skills, idempotency, body, runs):
+    skills.write("pay", log_run() + body, idempotency=idempotency)
     skills.write("down", "raise ConnectionError", fallback=False)
     runtime = skills.runtime()
     assert runtime.call("pay", key="k").error_code == runtime.call("pay", key="k").error_code
@@ -116,6 +122,7 @@ def test_nested_writes_get_keys_from_the_outer_call(skills):
 def test_a_write_does_not_run_if_its_key_cannot_be_stored(skills, state_dir):
     skills.write("pay", PAY_BODY, idempotency="key")
     runtime = skills.runtime()
+    # Mark the database of keys as a newer SDK's, which this one refuses to write.
     sqlite3.connect(state_dir / "keys.sqlite3").execute("PRAGMA user_version = 2").connection.close()
     assert runtime.call("pay", key="k").error_code == "INTERNAL_ERROR" and skills.logged_runs() == []
 

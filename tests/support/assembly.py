@@ -40,11 +40,12 @@ def calls(*spans):
 
 
 def model_calls(*spans):
+    """Assemble the spans, and return the model calls by span id."""
     return {row.span_id: row for row in rows(spans).model_calls if not row.deleted}
 
 
 def tangled_trace(rng):
-    """Spans with ties in time, cycles, missing parents, wrappers, markers and conflicting copies."""
+    """Random spans with ties in time, cycles, missing parents, MCP wrappers, fallbacks and repeated ids."""
     ids = [f"s{n}" for n in range(rng.randint(1, 14))]
     spans = []
     for span_id in ids + rng.choices(ids, k=2):

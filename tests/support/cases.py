@@ -4,6 +4,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 
 def add(member, request, skill=None, **fields):
+    """Add a case that expects `skill` to be chosen for the request, or no skill for None."""
     response = member.post("cases", {"request": request, "expected_skill": skill, **fields})
     assert response.status_code == 201, response.content
     return response.json()

@@ -26,7 +26,7 @@ class Program(services.Service):
 
     def answers(self):
         if not self.url:
-            return (self.folder / "alive").exists()
+            return (self.folder / "alive").exists()  # the worker and beat touch this file
         with suppress(httpx.TransportError):
             return httpx.get(f"{self.url}/healthz", trust_env=False).is_success
 
@@ -34,7 +34,8 @@ class Program(services.Service):
 class Deployment(Server):
     """The whole compose file, with the same interface as `Server`.
 
-    `before(deployment)` runs once the stores are up, before `prepare`. `greeting` is what `prepare` printed.
+    `before(deployment)` runs once the stores are up, before the one-off service `prepare`, which migrates
+    them. `greeting` is what `prepare` printed.
     """
 
     def __init__(self, folder, *, webs=2, workers=2, shards=2, env=None, before=None):

@@ -8,11 +8,11 @@ from tests.support.paths import ROOT
 DOC = (ROOT / "docs" / "integrate" / "enforcing.md").read_text("utf-8")
 
 
-# The manual's two examples: one asks the server for each assignment, and one evaluates the rule set locally.
+# The manual's code: RECIPE asks the server for each assignment, and EVALUATOR applies the rule set locally.
 RECIPE, EVALUATOR = re.findall(r"```python\n(.*?)```", DOC, re.S)
 
 
-FLAGS = "/ofrep/v1/evaluate/flags"
+FLAGS = "/ofrep/v1/evaluate/flags"  # the OpenFeature Remote Evaluation Protocol; each skill is a flag
 
 
 def run(code, **names):

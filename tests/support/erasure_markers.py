@@ -1,6 +1,6 @@
 """Plants marker words for two end users, through the API, in every place that can hold a user's text.
 
-`python -m tests.support.erasure_markers COMMIT` records them as that commit stores them, in a backup.
+`python -m tests.support.erasure_markers COMMIT` plants them with that commit's code, and saves a backup.
 """
 
 import subprocess
@@ -19,8 +19,8 @@ BACKUPS = ROOT / "tests" / "upgrades" / "planted"
 GONE, KEPT = "qzvjxkwhgm", "wmkhzqjgxv"
 EARLIER = "xgjqzkvwmh"  # the marker of a user who was erased before the upgrade
 USER = f"user-{GONE}"  # the id of the user who will be erased
-ORDER = f"{GONE}20481"
-# Requests that both users make. Each user's call gets the first verdict on one of them.
+ORDER = f"{GONE}20481"  # an order number in the erased user's params
+# Requests that both users make. The erased user's call is judged first for one, and last for the other.
 SHARED = ("track my parcel", "track 我的快递")
 OWN = f"track the blue {GONE} lamp"  # a request that only the erased user makes
 START = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(days=1)
@@ -33,7 +33,10 @@ def send(api, path, body=None, method="POST"):
 
 
 def turn(marker, name, request, at=0, session=None):
-    """A trace with the marker in every field of an event that is not a number or a skill's name."""
+    """A trace with the marker in every field of an event that is not a number or a skill's name.
+
+    The trace's id is `MARKER-NAME`, and it starts `at` seconds after START.
+    """
     start = (START + timedelta(seconds=at)).isoformat()
     trace_fields = {"trace_id": f"{marker}-{name}", "start_time": start, "context": request}
     child_fields = trace_fields | {"parent_span_id": f"root-{marker}", "attributes": {marker: marker}}
@@ -74,7 +77,10 @@ def plant(api):
 
 
 def _plant_traffic(api):
-    events = [*turn(GONE, "own", OWN, session="kiosk"), *turn(KEPT, "next", "track it too", 60, "kiosk")]
+    events = [
+        *turn(GONE, "own", OWN, session="kiosk"),
+        *turn(KEPT, "next", "track it too", at=60, session="kiosk"),
+    ]
     for marker in (GONE, KEPT):
         for number, request in enumerate(SHARED):
             events += turn(marker, number, request)
@@ -125,13 +131,13 @@ def _plant_evals(api, model):
     assert GONE in draft
     evaluate(f'{draft}\nAlso: "{case["request"]}", "{OWN}", "track it too".')
     send(api, f"cases/{case['id']}", method="DELETE")
-    model.always = (400, {}, {"error": f"cannot read {OWN}"})
+    model.always = (400, {}, {"error": f"cannot read {OWN}"})  # the model's error quotes the user
     evaluate(f"Tracks a delivery, as in {OWN.upper()}!")
     model.always = None
 
 
 def _plant_for_upgrade(api):
-    """Add cases with histories that a migration must reconstruct. Each request says which history it has."""
+    """Add cases whose histories a migration must reconstruct. Each request's text names its history."""
 
     def judge(marker, request, **body):
         send(api, "events", turn(marker, request, request))

@@ -42,7 +42,7 @@ def unshrunk(count):
 
 
 def confine(monkeypatch, *urls):
-    """Fail the test, before any lookup or send, if this process uses an address that is not allowed."""
+    """Fail the test, before any lookup or send, if this process uses an address other than the `urls`'."""
     allowed = {(urlsplit(url).hostname, urlsplit(url).port) for url in urls if url}
 
     def guard(owner, name, address_of):

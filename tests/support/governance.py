@@ -18,6 +18,7 @@ class GovernedSkill:
         return GovernedSkill(member, self.name)
 
     def post(self, action, **body):
+        """POST to `skills/NAME/ACTION`, such as `rollout` or `pause`, and return the response."""
         return self.member.post(f"skills/{self.name}/{action}", body)
 
     def do(self, action, **body):
@@ -27,7 +28,7 @@ class GovernedSkill:
         return response.json()
 
     def ask(self, action, **body):
-        """An action that must wait for approval. Returns the change's id."""
+        """An action that must wait for approval. Returns the change request's id."""
         response = self.post(action, **body)
         assert response.status_code == 202, response.content
         return response.json()["change_id"]
@@ -53,7 +54,7 @@ class GovernedSkill:
 
 
 def upgrade_from_release(project):
-    """Store the releases as they were before migration 0002 of the registry, and run that migration."""
+    """Store each skill's release as it was before the registry's migration 0002, and run the migration."""
 
     def without_new_keys(stored):
         return {

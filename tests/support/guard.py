@@ -8,7 +8,7 @@ from skillops.guard import scheduler
 from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
-# Pairs of assessment and cause, as `GuardedSkill.check` returns them.
+# Pairs of the guard's assessment and the code for why, as `GuardedSkill.check` returns them.
 ROLLED_BACK = ("worse", "rolled_back")
 HEALTHY = ("healthy", "like_stable")
 DAY = 24 * 60  # in minutes
@@ -17,6 +17,7 @@ _trace_numbers = itertools.count()
 
 
 def minute(number):
+    """The time that many minutes after T0, which is a whole hour two days ago."""
     return T0 + timedelta(minutes=number)
 
 
@@ -49,14 +50,14 @@ def not_enough_data(cause):
 
 
 class GuardedSkill(GovernedSkill):
-    """A low-risk skill with the versions 1 to 3. Times are minutes after T0."""
+    """A low-risk skill with the versions 1 to 3, of which `stable` is long released. `at` is a `minute`."""
 
     def __init__(self, member, name="refund", stable="1"):
         super().__init__(member, name)
         for version in "123":
-            self.register(version, "low")
+            self.register(version, risk="low")
         if stable:
-            self.roll_out(-5000, stable, "full")
+            self.roll_out(at=-5000, version=stable, stage="full")
 
     @property
     def skill(self):

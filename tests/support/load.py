@@ -24,7 +24,7 @@ class Load:
         self.urls, self.token = urls, token
         self.workload = Workload(seed=1, period_s=3 * 3600)
         self.answers = []  # the status code of each response
-        self.failed = False
+        self.failed = False  # the test has failed, so the senders stop retrying
         self.done, self.workload_lock = threading.Event(), threading.Lock()
 
     def __enter__(self):
@@ -69,6 +69,7 @@ class Load:
 
 
 def _halves(body):
+    """Split an OTLP export in two: its odd spans and its even spans."""
     halves = []
     for parity in (0, 1):
         export = ExportTraceServiceRequest.FromString(body)

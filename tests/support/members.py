@@ -14,7 +14,7 @@ T0 = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(da
 
 
 def event(span_id="s1", skill="weather", *, at=0, **fields):
-    """A call in trace t1, `at` seconds after T0."""
+    """An event `at` seconds after T0. By default it is a successful call of "weather" in the trace "t1"."""
     start = (T0 + timedelta(seconds=at)).isoformat()
     skill_field = {"skill": skill} if fields.get("kind", "skill") == "skill" else {}
     return {"trace_id": "t1", "span_id": span_id, "start_time": start, **skill_field, **fields}
@@ -44,6 +44,7 @@ class Member:
         return response.json()
 
     def post(self, path, body=None, method="post"):
+        """Send JSON to a path under /api/v1/, and return the response, whatever its status."""
         data = body if isinstance(body, str | bytes) else json.dumps({} if body is None else body)
         return getattr(self.api, method)(f"/api/v1/{path}", data, content_type="application/json")
 
@@ -61,6 +62,7 @@ class Member:
         return response
 
     def wait_until_stored(self):
+        """Run the consumer in this process, and check that it left nothing queued or parked."""
         consume()
         status = self.get("status")
         assert (status["pending"], status["parked"]) == (0, 0), self.get("parked")

@@ -1,4 +1,7 @@
-"""A model on loopback: it calls the last tool whose description has the request's first word."""
+"""A fake language model on loopback. It calls the last tool whose description has the request's first word.
+
+The param `id` of its call is the request's last word.
+"""
 
 import json
 import threading
@@ -12,13 +15,13 @@ class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.seen = []  # each request's body, with its path and key
+        self.seen = []  # each request's body, with its path and, as `key`, its Authorization header
         # Canned answers as (status, headers, body): those in `script` once each, and then `always`.
         self.script, self.always = [], None
         self.delay = 0  # seconds before each answer
         self.busy = self.busiest = 0  # requests in progress: now, and at the peak
         self.lock, self.may_answer = threading.Lock(), threading.Event()
-        self.may_answer.set()
+        self.may_answer.set()  # a test clears it to hold the answers back
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):

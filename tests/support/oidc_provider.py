@@ -18,8 +18,8 @@ DISCOVERY = "/.well-known/openid-configuration"
 class Registration(rfc6749.ClientMixin):
     """SkillOps as the provider's registered client."""
 
-    site: str = "http://testserver"
-    method: str = "client_secret_basic"
+    site: str = "http://testserver"  # SkillOps's address
+    method: str = "client_secret_basic"  # how the client authenticates at the token endpoint
     id: str = "skillops"
     secret: str = "s3cret"
     grants: tuple = ("authorization_code", "refresh_token")

@@ -38,7 +38,10 @@ def key_values(attributes):
 
 
 def span(attributes=None, *, id=1, parent=None, name="work", at=0, ms=100, events=None, **otlp_fields):
-    """A span `at` seconds after T0. `events` maps names to attributes, and `otlp_fields` are raw keys."""
+    """A span that starts `at` seconds after T0 (a whole hour two days ago) and lasts `ms`.
+
+    `events` maps names to attributes, and `otlp_fields` are further keys of the OTLP span.
+    """
     start = int(T0.timestamp()) * 10**9 + round(at * 10**9)
     return {
         "traceId": TRACE,
@@ -80,7 +83,7 @@ def request(*spans, resource=None):
 def encode(document, content_type):
     if content_type == JSON:
         return json.dumps(document).encode()
-    document = copy.deepcopy(document)
+    document = copy.deepcopy(document)  # OTLP's JSON has ids in hex, but protobuf's parser wants base64
     for item in document["resourceSpans"][0]["scopeSpans"][0]["spans"]:
         for owner in (item, *item.get("links", ())):
             for key in owner.keys() & {"traceId", "spanId", "parentSpanId"}:

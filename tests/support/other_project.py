@@ -16,6 +16,7 @@ class OtherProject:
         self.owner, project = owner, owner.project
 
         def make(path, key="id", **body):
+            """Create an object, and return the field `key` of the response, if one is named."""
             response = owner.post(path, body)
             assert response.status_code < 300, response.content
             return key and response.json()[key]
@@ -24,13 +25,13 @@ class OtherProject:
         owner.send(event(skill="s", context=SECRET, caller=caller), event("s2", SECRET, context=SECRET))
         skill = GovernedSkill(owner, "s")
         skill.register("1", description=SECRET)
-        make("groups", None, name="g", members=[SECRET])
-        make("prices", None, model="m", input=1, output=1)
-        queue.get().put(project.id, [(b"", 1)])
+        make("groups", key=None, name="g", members=[SECRET])
+        make("prices", key=None, model="m", input=1, output=1)
+        queue.get().put(project.id, [(b"", 1)])  # an empty batch, said to hold one span
         with queue.get().consumer() as consumer:
             [batch] = consumer.take(max_spans=1, max_bytes=1)
             consumer.park(batch.id, SECRET)
-        self.ids = {
+        self.ids = {  # by the placeholders of routes.ROUTES
             "batch": batch.id,
             "change": skill.ask("rollout", version="1", stage="full", reason=SECRET),
             "member": owner.user.id,
@@ -41,7 +42,7 @@ class OtherProject:
             "error_rule": make("error-rules", pattern=SECRET, error_class="param"),
             "mute": make("findings/mutes", kind="loop", skill=SECRET),
             "case": make("cases", request=f"open {SECRET}", expected_skill="s"),
-            "verdict": make("verdicts", "batch", kind="correct", trace_id="t1", span_id="s1"),
+            "verdict": make("verdicts", key="batch", kind="correct", trace_id="t1", span_id="s1"),
             "run": make("evals"),
             "job": make("resettlements"),
             "erasure": make("erasures", user_id=f"{SECRET}-user", reference=SECRET),
@@ -50,7 +51,7 @@ class OtherProject:
         deliveries = project.destinations.get().deliveries
         self.ids["delivery"] = deliveries.create(title=SECRET, state="failed", created_us=0, due_us=0).id
         owner.get(f"changes/{self.ids['change']}")  # the first reading is recorded on the change
-        self.rows = routes.rows(project.slug, **self.ids)
+        self.rows = routes.rows(project.slug, **self.ids)  # every route, addressed to these objects
 
     def everything(self):
         """The project's rows in every table that refers to a project, and its parked batches."""

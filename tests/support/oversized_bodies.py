@@ -1,4 +1,8 @@
-"""Bodies that are small to send and would be huge to hold. Each is made for a limit of `size` bytes."""
+"""Request bodies that are small to send and would be huge to hold.
+
+INTAKE and OTLP map a name to a function that makes a body for a limit of `size` bytes. The functions in
+OTHERS and SLOW take no argument.
+"""
 
 import gzip
 import io
@@ -34,6 +38,7 @@ def packed(path, body, content_type=JSON):
 
 
 def events(unit, before=b"", after=b""):
+    """A maker of a gzipped body for the events route, `filled` with these bytes."""
     return lambda size: packed("/api/v1/events", filled(size, unit, before, after))
 
 
@@ -65,7 +70,7 @@ def protobuf(unit, *field_numbers):
 def nested_protobuf(size):
     value = b""
     for _ in range(2000):
-        value = field(5, field(1, value))
+        value = field(5, field(1, value))  # an AnyValue whose array holds the last one
     return packed("/v1/traces", field(1, field(1, field(1, field(2, value)))), PROTOBUF)
 
 
@@ -82,7 +87,7 @@ def resource_of_many_scopes(size):
 
 EVENT = json.dumps(event(start_time=1.7e9), separators=(",", ":")).encode()
 OPEN_EVENT = EVENT[:-1] + b',"params":'  # an event's JSON, up to where its params begin
-SPANS = b'{"resourceSpans":[{"scopeSpans":[{"spans":['
+SPANS = b'{"resourceSpans":[{"scopeSpans":[{"spans":['  # an export's JSON, up to its first span
 
 INTAKE = {
     "zeros past the limit": lambda size: packed("/api/v1/events", bytes(4 * size)),
@@ -109,6 +114,7 @@ OTLP = {
     "empty JSON spans": otlp_json(b"{},", SPANS, b"{}]}]}]}"),
     "empty JSON spans, spaced": otlp_json(b"{},".ljust(40), SPANS, b"{}]}]}]}"),
     "empty JSON attributes": otlp_json(b"{},", SPANS + b'{"attributes":[', b"{}]}]}]}]}"),
+    # Each unit is a tag and the length 0. Fields 1, 2, 2 are resource_spans, scope_spans and spans.
     "empty protobuf resources": protobuf(b"\x0a\x00"),
     "empty protobuf spans": protobuf(b"\x12\x00", 1, 2),
     "empty protobuf spans, padded tags": protobuf(b"\x92\x00\x00", 1, 2),
@@ -144,8 +150,9 @@ def whitelist(content):
     return uploaded("whitelists/preview", "members", content, group="staff")
 
 
-def workbook(*addition):
-    return whitelist(workbook_with(*addition))
+def workbook(part, after, unit, count):
+    """The upload of `workbook_with(...)` as a whitelist."""
+    return whitelist(workbook_with(part, after, unit, count))
 
 
 def workbook_with(part, after, unit, count):
@@ -168,9 +175,9 @@ LISTED_SHEET = (
     b'<sheet xmlns:r="http://schemas.openxmlformats.org/officeDocument/2006/relationships" '
     b'name="a" sheetId="1" r:id="rId1"/>'
 )
-HEADER = b"request,expected_skill\n"
+HEADER = b"request,expected_skill\n"  # of a CSV file of cases
 
-# These have fixed limits, which no setting changes.
+# Bodies for routes other than the intake. Those routes have fixed limits, which no setting changes.
 OTHERS = {
     "a list of wrong items": lambda: posted("registry/baseline", {"skills": [0] * 400_000}),
     "many keys": lambda: posted("skills/refund/pause", dict.fromkeys(map(str, range(200_000)), 0)),
@@ -178,17 +185,17 @@ OTHERS = {
     "empty objects in a manifest": lambda: posted("skills/a/versions", filled(4 * MIB, b"{},", b"[", b"{}]")),
     "JSON inside a field": lambda: posted("cases", {"history": "[" + "{}," * 600_000 + "{}]"}),
     "YAML aliases": lambda: pushed("skill.yaml", aliases(30)),
-    "YAML aliases in many files": lambda: pushed("skill.yaml", aliases(5), 1000),
+    "YAML aliases in many files": lambda: pushed("skill.yaml", aliases(5), copies=1000),
     "YAML nesting": lambda: pushed("skill.yaml", "[" * 3 * MIB),
-    "empty tools": lambda: pushed("tools.json", '{"tools":[' + "{}," * MIB + "{}]}", 4),
-    "workbook past its size": lambda: workbook(SHEET, b"<sheetData>", b" ", 40 * MIB),
-    "workbook of one wide row": lambda: workbook(SHEET, b'<row r="1">', b"<c/>", 7 * MIB),
-    "workbook of styles": lambda: workbook("xl/styles.xml", b'<cellXfs count="1">', b"<xf/>", 6 * MIB),
+    "empty tools": lambda: pushed("tools.json", '{"tools":[' + "{}," * MIB + "{}]}", copies=4),
+    "workbook past its size": lambda: workbook(SHEET, b"<sheetData>", b" ", count=40 * MIB),
+    "workbook of one wide row": lambda: workbook(SHEET, b'<row r="1">', b"<c/>", count=7 * MIB),
+    "workbook of styles": lambda: workbook("xl/styles.xml", b'<cellXfs count="1">', b"<xf/>", count=6 * MIB),
     "workbook of one sheet many times": lambda: workbook(
         "xl/workbook.xml",
         b"<sheets>",
         LISTED_SHEET,
-        2000,
+        count=2000,
     ),
     "ids: blank lines": lambda: whitelist(filled(16 * MIB, b"\r")),
     "ids: empty columns": lambda: whitelist(filled(16 * MIB, b",", b"user_id,name\n")),
@@ -205,9 +212,9 @@ SLOW = {
     "events just under the count of values": lambda: packed(
         "/api/v1/events", b"[[" + b"0.1," * 3_990_000 + b"0]]"
     ),
-    "workbook of empty rows": lambda: workbook(SHEET, b"<sheetData>", b"<row/>", 1_400_000),
+    "workbook of empty rows": lambda: workbook(SHEET, b"<sheetData>", b"<row/>", count=1_400_000),
     "workbook of strings": lambda: workbook(
-        SHEET, b"</row>", b'<row><c t="inlineStr"><is><t>a</t></is></c></row>', 370_000
+        SHEET, b"</row>", b'<row><c t="inlineStr"><is><t>a</t></is></c></row>', count=370_000
     ),
     "ids: a wide table": lambda: whitelist(b"user_id,name\n" + (b"a," * 1000 + b"\n") * 1990 + b"null,a"),
 }

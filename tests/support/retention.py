@@ -19,6 +19,7 @@ from tests.support.server import wait_until
 
 
 def on_every_node(sql):
+    """Run SQL on every ClickHouse node, on behalf of no project."""
     return client.on_every_node(0, sql)
 
 
@@ -42,6 +43,7 @@ def in_process(fast_clickhouse_cleanup, monkeypatch):
 
 
 def sweep():
+    """Run the erasure and expiry steps that are due, once."""
     erasure_steps.run_due()
     expiry_steps.run_due()
 
@@ -54,11 +56,11 @@ def finish(project):
         sweep()
         return not jobs.count_pending(project.id)
 
-    wait_until(work_and_check, 120, pause=0.02)
+    wait_until(work_and_check, timeout=120, pause=0.02)
 
 
 def ten_minutes_later(monkeypatch):
-    """Move remasking's clock forward, so that its next purge is due."""
+    """Move remasking's clock forward, so that its next purge of replaced, unmasked rows is due."""
     later_us = now_us() + 2 * remasking.PURGE_EVERY_US
     monkeypatch.setattr(remasking, "now_us", lambda: later_us)
     monkeypatch.setattr(vacuum, "empty_sqlite_log", lambda: True)  # not possible in a test's transaction
@@ -84,6 +86,7 @@ def database():
 
 
 def files_with(folder, marker):
+    """The files under `folder` whose bytes match the pattern `marker`."""
     paths = []
     for path in Path(folder).rglob("*"):
         try:

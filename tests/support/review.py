@@ -11,6 +11,8 @@ from tests.support.members import T0, event
 
 
 class Reviewer:
+    """A member who reviews the week before T0's. `day` counts from the start of that week."""
+
     def __init__(self, member):
         self.member, self.project = member, member.project
         self.week = Week.containing(T0, self.project.zone).shifted(-1)
@@ -20,16 +22,21 @@ class Reviewer:
         return times.to_datetime(self.week.start_us) + timedelta(days=days)
 
     def call(self, trace_id, skill="orders", request="where is my parcel", day=1, **fields):
+        """The event of a call in the week. It is not sent."""
         start = self.day(day).isoformat()
         return event("s1", skill, trace_id=trace_id, context=request, start_time=start, **fields)
 
     def release(self, skill, version, description, day=-60, **stage):
+        """Register a low-risk version and roll it out: by default to everyone, long before the week."""
         with clock.at(self.day(day)):
             GovernedSkill(self.member, skill).register(version, "low", description=description)
             GovernedSkill(self.member, skill).do("rollout", version=version, **stage or {"stage": "full"})
 
     def scan(self, *suspects):
-        """Store a finished scan with these suspects, ranked in this order unless one has `rank=None`."""
+        """Store a finished scan with these suspects, ranked in this order unless one has `rank=None`.
+
+        Each is a dict of Suspect's fields, with at least `trace_id`. An unranked one is in the random sample.
+        """
         window = {"start_us": self.week.start_us, "end_us": self.week.end_us}
         scan = self.project.scans.create(**window, state="done", finished_at=clock.now(), calls=1000)
         defaults = {"span_id": "s1", "start_us": self.week.start_us, "skill": "orders", "score": 0.5}

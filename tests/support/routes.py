@@ -6,13 +6,14 @@ from skillops.accounts.models import Role
 
 EVERYONE = set(Role.values)
 READERS = EVERYONE - {"runtime"}
-SENDERS = EVERYONE - {"viewer"}
+SENDERS = EVERYONE - {"viewer"}  # the roles that may send spans
 EDITORS = READERS - {"viewer"}
 APPROVERS = EDITORS - {"editor"}
 ADMINS = {"admin"}
 
 # Method, address, the roles let in, and the status that they get for an empty body in an empty project.
-# What an address names (the skill s, the trace t1, {ids}) belongs to another project: see other_project.py.
+# What an address names (the skill s, trace t1, session c1, user u1, group g, model m, and each {id}) belongs
+# to another project: see other_project.py.
 ROUTES = [
     ("POST", "/api/public/otel/v1/traces", SENDERS, 200),
     ("GET", "/api/v1/alert-rules", READERS, 200),

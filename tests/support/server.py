@@ -20,6 +20,7 @@ client = Client()
 client.force_login(User.objects.get(username="admin"))
 print(client.session.session_key)
 """
+# Runs the command on each line of its input, and prints its output as one line of JSON.
 COMMAND_LOOP_CODE = """
 import io, json, sys
 from django.core.management import call_command
@@ -134,7 +135,7 @@ class Server:
         return self.run(*arguments).stdout.strip()
 
     def api(self, project="default", role="admin", user="tester"):
-        """Create a token for this user and role, and return a client that uses it."""
+        """Create a token for this user, role and project, and return a client that uses it."""
         return Api(
             self.url, self.ask("token", "create", "--user", user, "--role", role, "--project", project)
         )

@@ -126,12 +126,12 @@ class Postgres(Service):
 
 class Redis(Service):
     def __init__(self):
-        self.server = program("redis-server")
+        self.server = program("redis-server")  # the executable
         super().__init__()
         self.url = f"redis://:secret@127.0.0.1:{self.port}/0"
 
     def command(self):
-        """Start Redis with the options that docker-compose.yml gives it."""
+        """Redis with the options that docker-compose.yml gives it, and "secret" as its password."""
         options = [re.sub(r"\$\{.*", "secret", word) for word in COMPOSE["redis"]["command"][1:]]
         return [self.server, "--bind", "127.0.0.1", "--port", str(self.port), *options]
 

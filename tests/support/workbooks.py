@@ -6,7 +6,11 @@ import openpyxl
 
 
 def xlsx(*rows, formats=None, merged=(), other=None):
-    """A workbook of these rows. `formats` are by cell, and `other` is the only row of a second sheet."""
+    """A workbook of these rows, as bytes.
+
+    `formats` maps cells to number formats, `merged` lists ranges such as "A1:B1", and `other` is the only row
+    of a second sheet.
+    """
     book, output = openpyxl.Workbook(), io.BytesIO()
     for row in rows:
         book.active.append(row)

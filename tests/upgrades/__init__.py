@@ -1,4 +1,4 @@
-"""Data folders that earlier commits wrote, each with the answers that its commit gave."""
+"""Data folders that earlier commits wrote, each with the API's answers at that commit."""
 
 import json
 import tarfile
@@ -9,7 +9,8 @@ WHOLE_PERIOD = {"from": "2026-01-01", "to": "2036-01-01"}
 ROUTES_WITH_PERIOD = ("metrics/skills", "lineage", "costs/models", "calls", "findings", "suspects")
 # Percentiles may rise: commit 844657a computed them one rank too low, from the same durations.
 PERCENTILES = ("/p50_ms", "/p95_ms", "/p99_ms")
-# The worker writes these each time that it checks an alert rule, which it may do before the rule is read.
+# Fields that the worker writes each time it checks an alert rule, which it may do before the rule is read.
+# `hindrance` is why the check could not judge the rule.
 LAST_CHECK = ("/checked_until", "/hindrance")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.support.server import Server
 from tests.upgrades import FOLDER, read
 
-# Routes whose answers don't depend on the date, except in the fields of `LAST_CHECK`.
+# Routes whose answers don't depend on the date, except for when an alert rule was last checked, and how.
 ROUTES = (
     "metrics/skills lineage costs/models calls findings suspects verdicts cases evals prices groups members"
     " rollouts changes alert-rules"

@@ -19,7 +19,7 @@ from skillops_sdk.spans import Span
 
 HISTORY_TURNS = 6
 CLICK_TEXT = "✓"  # stands in the history for a confirmation without words
-MAX_UNFINISHED_CHARACTERS = 2000  # of earlier requests that the agent asked a question about
+MAX_UNFINISHED_CHARACTERS = 2000  # of `Session.unfinished`: requests that the agent asked a question about
 MAX_ROUTING_S = 3600
 
 
@@ -47,13 +47,15 @@ class Agent:
         """
         if flow and flow not in self._flows:
             raise ValueError(f"there is no flow named {flow!r}")
-        pending = Pending(request, flow, str(request_id or "") or secrets.token_hex(16), [], 0)
+        idempotency_key = str(request_id or "") or secrets.token_hex(16)
+        pending = Pending(request, flow, idempotency_key, steps=[], asked_at=0)  # a new request has no steps
         return self._serve(request, session, pending, hand_off, request_id)
 
     def confirm(self, session: Session, question: str, *, said: str = "", request_id: str = "") -> Reply:
         """Run the call that the user has confirmed, and continue. A model cannot confirm for the user.
 
-        Pass the `Reply.question` that the user saw, so that a second click cannot confirm the next call.
+        Pass the `Reply.question` id that the user saw, so that a second click cannot confirm the next call.
+        `said` is the user's words of confirmation, if they typed any.
         """
         pending = session.pending
         oldest_valid = time.time() - self.limits.confirm_within_s
@@ -61,7 +63,7 @@ class Agent:
             with spans.trace(said, caller=session.caller, trace_id=request_id) as trace:
                 trace.reply(text := self.runtime._say("nothing_to_confirm"))
             return Reply(text, trace_id=trace.trace_id)
-        return self._serve(said, session, pending, "", request_id)
+        return self._serve(said, session, pending, hand_off="", trace_id=request_id)
 
     async def arun(
         self, request: str, session: Session, *, flow: str = "", hand_off: str = "", request_id: str = ""
@@ -85,7 +87,7 @@ class Agent:
         with spans.trace(user_text or pending.request, caller=session.caller, trace_id=trace_id) as trace:
             try:
                 reply = Reply(self._answer(task, session, pending, unfinished, hand_off))
-            except Halt as halt:
+            except Halt as halt:  # a gate has ended the request
                 reply = self._reply_at_gate(halt, task, session, pending, unfinished)
             trace.next(reply.action, text=reply.text)
             if threads.should_stop():
@@ -95,12 +97,12 @@ class Agent:
 
     def _answer(self, task: Task, session: Session, pending: Pending, unfinished: str, hand_off: str) -> str:
         if hand_off:
-            raise Halt("signal", reason=str(hand_off))
+            raise Halt("signal", reason=str(hand_off))  # the gate for a hand-off that the application wants
         try:
             if pending.flow:
                 result, say = self._flows[pending.flow](task), self.runtime._say
                 return result.user_message or say("done" if result.ok else "FAILED", skill=pending.flow)
-            for step in pending.steps:
+            for step in pending.steps:  # resume: finished steps are replayed, and the confirmed one runs
                 task._call_for_router(step.skill, step.params)
             while (choice := self._route(task, session, unfinished)).skill:
                 task._call_for_router(choice.skill, choice.params)

@@ -1,4 +1,4 @@
-"""Flows, which make calls in a fixed order. A flow is any function from a task to a result."""
+"""Flows, which make calls in a fixed order. A flow is any function from a request's Task to a Result."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
@@ -18,7 +18,7 @@ Condition = Callable[[Workspace], object]
 def step(
     skill: str, params: Mapping[str, Any] | Callable[[Workspace], Any] | None = None, *, save: str = ""
 ) -> Flow:
-    """A flow of one call. Its data is kept as the task variable `save`, by default the skill's name."""
+    """A flow of one call. Later steps refer to its data as `$NAME`, where NAME is `save` or the skill."""
 
     def run(task: Task) -> Result:
         try:

@@ -14,12 +14,12 @@ from skillops_sdk.runtime.messages import Messages
 Gate = Literal[
     "low_confidence",
     "missing_params",
-    "confirmation",
+    "confirmation",  # a high-risk call waits for the user's consent
     "failures",  # too many calls failed in a row
     "signal",  # the application asked for a hand-off
     "step_limit",
     "time_limit",
-    "error",
+    "error",  # the router or the flow raised an exception
 ]
 ReplyAction = Literal["respond", "ask_user", "handoff", "stop"]
 GATE_ACTIONS: dict[Gate, ReplyAction] = {
@@ -42,7 +42,7 @@ class Limits:
     failures: int = 2  # after this many failed calls in a row, the agent hands off to a person
     steps: int = 6  # the most calls in one request
     seconds: float = 60  # the longest that one request may take
-    confirm_within_s: float = 900
+    confirm_within_s: float = 900  # how long the user has to confirm a high-risk call
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,10 @@ class Reply:
 
 
 class Halt(BaseException):
-    """Raised at a gate. Not an Exception, so that a flow's own `except Exception` cannot swallow it."""
+    """Raised at a gate. Not an Exception, so that a flow's own `except Exception` cannot swallow it.
+
+    `text` is for the user and `reason` for the trace. `paused` is the call that awaits confirmation.
+    """
 
     def __init__(self, gate: Gate, text: str = "", *, reason: str = "", paused: Step | None = None) -> None:
         super().__init__(gate)
@@ -83,8 +86,8 @@ def describe_halt(say: Messages, halt: Halt, steps: Sequence[Step], skills: Skil
         skill = skills.get(step.skill)
         param_texts = [
             f"{_param_label(skill, name)}: {value if isinstance(value, str) else payloads.strict_json(value)}"
-            for name, value in step.result.data.items()
-            if not identity.is_identity(skill, name)
+            for name, value in step.result.data.items()  # a paused call's data is its params
+            if not identity.is_identity(skill, name)  # leave out the caller's own user id
         ]
         return say("confirm", skill=title(step), params=say.join(param_texts) or "–")
     text = say("handoff" if halt.gate in ("failures", "signal") else halt.gate, steps=limits.steps)

@@ -18,7 +18,7 @@ from skillops_sdk.transport import Endpoint, Unreachable
 
 
 @dataclass(frozen=True)
-class Situation:
+class Situation:  # all that a router is told
     request: str
     skills: Sequence[Definition]  # those that this caller may run
     _: KW_ONLY
@@ -127,7 +127,7 @@ def _extract_params(text: str, skill: Definition) -> dict[str, Any]:
     return values
 
 
-CONFIDENCE_PARAM = "routing_confidence"
+CONFIDENCE_PARAM = "routing_confidence"  # an extra param of every tool, in which the model rates its choice
 # Longer results are shown to the model in outline. The latest gets more room: the reply usually needs it.
 LATEST_STEP_CHARS = 2000
 EARLIER_STEP_CHARS = 200

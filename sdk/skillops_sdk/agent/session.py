@@ -10,7 +10,7 @@ from skillops_sdk.results import Result
 from skillops_sdk.spans import Caller
 
 FORMAT = 1  # the version of a saved session's JSON
-_REFERENCE = re.compile(r"\$([^\W\d]\w*)((?:\.\w+)*)")
+_REFERENCE = re.compile(r"\$([^\W\d]\w*)((?:\.\w+)*)")  # such as `$step1.items.0.id`
 _INDEX = re.compile(r"\[(\d+)\]")
 MAX_OUTLINE_KEYS = 20
 
@@ -27,16 +27,16 @@ class Step:
 
 @dataclass(frozen=True)
 class Pending:
-    """A request that waits for the user to confirm its last step."""
+    """A request in progress. A session keeps it while it waits for the user to confirm its last step."""
 
     request: str
     flow: str  # its name, or "" if the router chooses the calls
     key: str  # the request's idempotency key
     steps: list[Step]
-    asked_at: float  # Unix time
+    asked_at: float  # when the user was asked to confirm, in Unix time
 
     @property
-    def question(self) -> str:
+    def question(self) -> str:  # not text: the id of the question that asks for confirmation
         return files.hashed_name(self.key, self.steps[-1].id)
 
 

@@ -17,6 +17,7 @@ class Task:
     """Makes a request's calls.
 
     When a paused request resumes, `earlier` holds its steps, ending with the step that the user confirmed.
+    `key` is the request's idempotency key.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Task:
             raise Halt("time_limit", reason=reason)
 
     def call(self, skill: str, params: Any = None, *, save: str = "") -> Result:
-        """Call a skill. `save` keeps the result's data as that task variable."""
+        """Call a skill. With `save`, the result's data is kept in the workspace under the name given."""
         return self._step(skill, params, save, by_router=False)
 
     def _call_for_router(self, skill: str, raw_params: Any) -> None:

@@ -2,7 +2,7 @@
 
 It exchanges JSON Lines with the parent. Its first message is `problem`, which is empty if the handler has
 loaded. During each call it may send any number of `event` and `call` messages, and the parent answers each
-`call` with a result. The call's last message has the key `ended`.
+`call` with a result. The call's last message has the key `ended`, with what the handler added to its span.
 """
 
 import json

@@ -17,7 +17,7 @@ from skillops_sdk.loading.schemas import Schema
 RISKS = ("low", "medium", "unrated", "high")  # from lowest to highest
 MAX_NAME_LENGTH = 128
 
-_REGISTRY_ONLY_KEYS = (
+_REGISTRY_ONLY_KEYS = (  # valid in skill.yaml, but read only by the server
     *("api", "endpoint", "method", "result_version", "instructions", "hints", "extra", "owner", "systems"),
     "launch_date",
 )
@@ -65,7 +65,7 @@ class Definition:
         return self.idempotency == "read_only"
 
     @property
-    def repeatable(self) -> bool:
+    def repeatable(self) -> bool:  # safe to run again, even without an idempotency key
         return self.idempotency in ("read_only", "idempotent")
 
 
@@ -106,7 +106,7 @@ def _bytes(value: Any) -> int:
 
 def _fallback(value: Any) -> Fallback:
     if not isinstance(value, dict):
-        return Fallback(*[yaml_values.flag(value)] * 3)
+        return Fallback(*[yaml_values.flag(value)] * 3)  # one flag sets retry, alternate and explain
     if unknown_keys := value.keys() - vars(Fallback()):
         raise LoadError(f"takes retry, alternate and explain, not {min(unknown_keys)}")
     settings: dict[str, Any] = {}
@@ -172,7 +172,7 @@ def read(content: bytes, folder_name: str) -> Definition:
 
 def _similar_keys(key: str) -> list[str]:
     anagrams = [known_key for known_key in _READERS if sorted(known_key) == sorted(key)]
-    return anagrams or get_close_matches(key, _READERS, 1, 0.85)
+    return anagrams or get_close_matches(key, _READERS, n=1, cutoff=0.85)
 
 
 def _runtime_values(document: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Listing(NamedTuple):
     """A folder's files. The listing changes whenever their content may have changed."""
 
     entries: tuple[tuple[str, int, int, int], ...]  # path, size, mtime and ctime
-    problem: str = ""
+    problem: str = ""  # why the folder cannot be read
 
 
 def scan(root: Path, only: Collection[str] | None = None) -> dict[str, Listing]:
@@ -93,7 +93,7 @@ def copy(folder: Path, listing: Listing, store: Path) -> Path:
 
 
 def remove_unused(store: Path, in_use: set[Path]) -> None:
-    """Remove the copies or environments that no process has had loaded for a long time."""
+    """Remove the skill copies or virtual environments that no process has had loaded for a long time."""
     for path in store.glob("*/"):
         with suppress(OSError):
             if path in in_use:

@@ -1,4 +1,4 @@
-"""The library: it watches a source's folders, and keeps their skills loaded as they change."""
+"""The library: it watches a source (a folder or git repository), and reloads its skills as they change."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from skillops_sdk.loading.versions import LoadedSkill, VersionStore
 
 POLL_EVERY_S = 0.5
 RETRY_LOAD_AFTER_S = 30  # a load may fail for a temporary reason, such as a package index that is down
-SLOW_LOAD_S = 60
+SLOW_LOAD_S = 60  # a load that takes longer is reported as a problem, and no longer waited for
 
 LoadTask = Callable[[], None]
 
@@ -32,7 +32,7 @@ class _FolderState:
     current: LoadedSkill | None = None
     # Versions that the folder held before and that are still released. None marks one that failed to load.
     old_versions: dict[str, LoadedSkill | None] = field(default_factory=dict)
-    last_listing: Listing | None = None
+    last_listing: Listing | None = None  # the folder's file names, sizes and times at its last load
     last_load_at: float = 0
     loading_pid: int = 0  # a pid, because a forked child does not continue its parent's load
     problem: StandingWarning = field(default_factory=StandingWarning)
@@ -52,7 +52,7 @@ class Library:
     def __init__(self, source: Source, *, state_dir: str | os.PathLike[str] | None = None) -> None:
         self.state_dir = Path(state_dir).expanduser().absolute() if state_dir else client.get().state_dir
         self._source = sources.open_source(source, self.state_dir)
-        self._store = VersionStore(self.state_dir, self._source.name)
+        self._store = VersionStore(self.state_dir, self._source.name)  # keeps each version's files on disk
         self._folders: dict[str, _FolderState] = {}
         self._last_scan: dict[str, Listing] = {}
         self._source_problem, self._duplicate_warning = StandingWarning(), StandingWarning()
@@ -155,7 +155,7 @@ class Library:
             if waited_s > SLOW_LOAD_S:
                 self._set_problem(folder, state, f"it has been loading for more than {SLOW_LOAD_S} s")
         elif listing != state.last_listing or (state.problem.text and waited_s > RETRY_LOAD_AFTER_S):
-            copy: Path | Exception
+            copy: Path | Exception  # a snapshot of the folder to run from, or why none could be made
             try:
                 copy = folders.copy(self._source.root / folder, listing, self._store.copies)
             except (LoadError, OSError) as error:
@@ -191,7 +191,7 @@ class Library:
         self._store.save_pointers(folder, skill, released=version in _released_versions(name))
         if self._store.saved_copy(folder, version) != skill.copy:
             log.warning("SkillOps: %s %s is released, and has changed without a new version", name, version)
-        with self._lock("publishing"):
+        with self._lock("index"):
             if not previous or previous.definition.name != name:
                 state.old_versions = {}
             elif self._store.saved_copy(folder, previous.definition.version) == previous.copy:
@@ -209,7 +209,7 @@ class Library:
             if not state.current or state.current.definition.name != name:
                 continue
             if version not in state.old_versions and (copy := self._store.saved_copy(folder, version)):
-                with self._lock(("earlier", name)):
+                with self._lock(("old version", name)):
                     if version not in state.old_versions:
                         try:
                             skill = self._load(folder, copy)
@@ -218,7 +218,7 @@ class Library:
                                 "SkillOps: version %s of %s cannot be loaded again: %s", version, name, error
                             )
                             skill = None
-                        with self._lock("publishing"):
+                        with self._lock("index"):
                             state.old_versions = state.old_versions | {version: skill}
             if (old_skill := state.old_versions.get(version)) and old_skill.definition.name == name:
                 return old_skill
@@ -226,7 +226,7 @@ class Library:
 
     def _rebuild_index(self) -> None:
         """Rebuild `_skills`, in which calls look up a skill's loaded versions."""
-        with self._lock("publishing"):
+        with self._lock("index"):
             skills: dict[str, dict[str, LoadedSkill]] = {}
             duplicates = []
             for folder, state in sorted(self._folders.copy().items(), key=lambda item: _precedence(item[0])):

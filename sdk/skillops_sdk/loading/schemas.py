@@ -38,7 +38,7 @@ def _validator(schema: str) -> Any:
 
 
 def aliases(declared: Any, top_level: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Map each parameter's other spellings to values, from its own `aliases` and the top-level key."""
+    """Map each parameter's other spellings to values, from its own `aliases` and the file's `aliases`."""
     fields = {} if declared is None or is_schema(declared) else _fields_by_name(declared)
     properties = {} if declared is None else read(declared).get("properties", {})
     by_param: dict[str, dict[str, Any]] = {}

@@ -26,7 +26,7 @@ TYPE_SYNONYMS |= {"double": "number", "bool": "boolean", "list": "array", "dict"
 # JSON Schema keywords that hold values of the schema's own type, and those that always hold text.
 VALUE_KEYWORDS = ("enum", "const", "default")
 TEXT_KEYWORDS = ("description", "title", "pattern", "format")
-# In a schema these keys never hold a mapping. A key that does is a field which happens to have that name.
+# In a schema these keys never hold a mapping. If one does, it is a field that happens to be so named.
 _SCHEMA_KEYWORDS = ("type", "$ref", "$schema", "anyOf", "oneOf", "allOf", "enum", "required")
 
 _UNITS_MS = {
@@ -48,7 +48,7 @@ def is_null(value: Any) -> bool:
 
 
 def resolve(value: Any, json_type: Any = None) -> Any:
-    """Return what an unquoted scalar means as `json_type`, or else in JSON. Other values are unchanged."""
+    """Read an unquoted scalar as `json_type` if it can be, else by JSON's rules. Other values stay."""
     if not isinstance(value, Unquoted):
         return value
     if json_type == "string" and not is_null(value):

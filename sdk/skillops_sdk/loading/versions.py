@@ -26,7 +26,7 @@ class LoadedSkill:
 
 
 class VersionStore:
-    """The copies, environments and version pointers of one source, in the state folder."""
+    """On disk: copies of skills' folders, virtual environments, and pointers from versions to copies."""
 
     def __init__(self, state_dir: Path, source_name: str) -> None:
         self.copies, self._environments = state_dir / "copies", state_dir / "environments"
@@ -38,7 +38,7 @@ class VersionStore:
         return LoadedSkill(definition, handle, copy)
 
     def save_pointers(self, folder: str, skill: LoadedSkill, *, released: bool) -> None:
-        """Record the skill's copy as that of its version, and as the folder's last good copy.
+        """Point both the skill's version and the folder's "last good" pointer at the skill's copy.
 
         A released version keeps its first copy: people often save new code before changing the version.
         """
@@ -57,7 +57,7 @@ class VersionStore:
     def forget(self, folder: str) -> None:
         shutil.rmtree(self._pointer(folder, None).parent, ignore_errors=True)
 
-    def sweep(self, loaded: list[LoadedSkill]) -> None:
+    def sweep(self, loaded: list[LoadedSkill]) -> None:  # removes long-unused copies and environments
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + SWEEP_EVERY_S
             folders.remove_unused(self.copies, {skill.copy for skill in loaded})

@@ -18,7 +18,7 @@ from skillops_sdk.runtime.execution import Execution, NestedCall, Outcome
 from skillops_sdk.runtime.messages import Messages
 from skillops_sdk.spans import Caller, Span
 
-MAX_DEPTH = 8
+MAX_DEPTH = 8  # of skills that call skills
 ALLOW_TIMEOUT_S = 10
 
 
@@ -38,7 +38,7 @@ class Attempt(NamedTuple):
 class AttemptRunner:
     library: Library
     governed: bool  # whether the server's rollout rules choose the version
-    allow: Callable[[Caller, Definition], Any]
+    allow: Callable[[Caller, Definition], Any]  # the application's permission check; may be async
     say: Messages  # `say(key, **values)` words a message for the end user
     call: NestedCall  # makes the calls that a handler makes to other skills
     _warning: StandingWarning = field(default_factory=StandingWarning)
@@ -60,7 +60,7 @@ class AttemptRunner:
     def attempt(self, name: str, raw_params: Any, context: CallContext, **fallback_fields: str) -> Attempt:
         definition = None
         with spans.record_call(name, raw_params, caller=context.caller, **fallback_fields) as span:
-            span.set(confirmed=context.confirmed or None, context=context.request or None)
+            span.set(confirmed=context.confirmed or None, context=context.request or None)  # None is left out
             try:
                 definition = (resolved := self._resolve(name, context.caller)).definition
                 span.set(version=definition.version or None, missing_version=resolved.missing_version or None)
@@ -134,7 +134,7 @@ class AttemptRunner:
                 raise SkillError("CONFIRMATION_REQUIRED", error_class="permission", detail=detail)
             return Outcome(Result.success(repaired).but(result="paused", error_code="CONFIRMATION_REQUIRED"))
         key = context.key or str(repaired.get("idempotency_key") or "")
-        if context.key_by_params:
+        if context.key_by_params:  # the key covers a whole request, so make it specific to these params
             key = files.hashed_name(key, payloads.canonical_json(repaired))
         if not definition.read_only:
             span.set(idempotency_key=key or None)

@@ -47,7 +47,7 @@ class UserLock:
 class CallContext:
     caller: Caller
     key: str = ""  # the idempotency key
-    confirmed: bool | None = None  # None where the application does not ask for confirmations
+    confirmed: bool | None = None  # by the end user; None if the application asks for no confirmations
     deadline: float = math.inf  # on the monotonic clock
     depth: int = 0  # how many calls enclose this one
     user_lock: UserLock | None = None  # held by the nearest enclosing call that has one

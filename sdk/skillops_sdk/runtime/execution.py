@@ -31,7 +31,7 @@ NestedCall = Callable[[str, Any, CallContext], Result]
 
 class Outcome(NamedTuple):
     result: Result
-    detail: str = ""
+    detail: str = ""  # the cause of a failure, for the trace and not for the user
     is_repeat: bool = False  # the result is that of an earlier call with this idempotency key
 
     @classmethod
@@ -50,8 +50,8 @@ class Execution:
     context: CallContext
     state_dir: Path
     call: NestedCall  # makes the handler's calls to other skills
-    key_record: KeyRecord | None = None
-    user_lock: UserLock | None = None
+    key_record: KeyRecord | None = None  # the stored state of the call's idempotency key
+    user_lock: UserLock | None = None  # held by a `serial` skill: one user's calls run one at a time
 
     def run(self) -> Outcome:
         """Run the handler. Raises SkillError if it was not started."""
@@ -102,7 +102,7 @@ class Execution:
     def _run_in_thread(self, deadline: float) -> Outcome:
         """Run in the handler's thread, so that the key and the lock are held until it really ends."""
         if not self.skill.definition.read_only:
-            threads.shield()
+            threads.shield()  # a write ignores cancellation
         try:
             result = (outcome := self._run_with_nested_calls(deadline)).result
             if result.error_code == "OUTCOME_UNKNOWN":
@@ -176,7 +176,7 @@ class Execution:
 
     def _timed_out(self, detail: str) -> Outcome:
         definition = self.skill.definition
-        if not definition.repeatable:
+        if not definition.repeatable:  # a second run could do harm, and this one may have had effect
             return Outcome.from_error(outcome_unknown(f"timed out: {detail}"))
         return Outcome.system_failure("TIMEOUT", detail, retryable=definition.retry_on_timeout)
 

@@ -20,12 +20,9 @@ def call(runner: AttemptRunner, name: str, raw_params: Any, context: CallContext
     result, first_span, definition = runner.attempt(name, raw_params, context)
     if not _needs_fallback(result) or not definition:
         return result
-    say, policy, tried_text, span_fields = (
-        runner.say,
-        definition.fallback,
-        "",
-        {"fallback_of": first_span.span_id},
-    )
+    say, policy = runner.say, definition.fallback  # `say(key)` words a message for the end user
+    span_fields = {"fallback_of": first_span.span_id}
+    tried_text = ""  # tells the user which fallbacks failed too
     if policy.retry and result.retryable and context.left_s > RETRY_AFTER_S:
         time.sleep(RETRY_AFTER_S)
         if threads.should_stop():
@@ -47,7 +44,7 @@ def call(runner: AttemptRunner, name: str, raw_params: Any, context: CallContext
     if not policy.explain:
         return result
     reference = say("reference", trace_id=first_span.trace_id)
-    # A nested failure's message ends with the reference already.
+    # A nested failure's message ends with this reference to the trace already.
     message = result.user_message.removesuffix(reference) + tried_text + reference
     with Span("other", name, context.caller) as marker:
         marker.set(fallback="exhausted", error_message=message, **span_fields)
@@ -62,7 +59,7 @@ def _needs_fallback(result: Result) -> bool:
 def _find_alternate(
     runner: AttemptRunner, skill: Definition, raw_params: Any, context: CallContext
 ) -> Definition | None:
-    allowed = skill.fallback.alternate
+    allowed = skill.fallback.alternate  # False for none, True for any similar skill, or a tuple of names
     # A write's alternates must be listed by name: a read that succeeded would pass for the write.
     if not allowed or (allowed is True and not skill.read_only):
         return None

@@ -1,4 +1,7 @@
-"""Identity params, which say whom a call acts for. They get the caller's id, whatever a model wrote."""
+"""Identity params, which say whom a call acts for. They get the caller's id, whatever a model wrote.
+
+In skill.yaml, `identity` names further such params, and `other_users` those that may name someone else.
+"""
 
 import json
 import re

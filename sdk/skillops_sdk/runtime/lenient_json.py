@@ -1,4 +1,7 @@
-"""Parsing an object from text that is nearly JSON. A library repairs it, and the repair is checked."""
+"""Parsing an object from text that is nearly JSON. A library repairs it, and the repair is checked.
+
+In the error messages, "they" are the call's params.
+"""
 
 import json
 import re

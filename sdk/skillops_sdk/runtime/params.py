@@ -44,6 +44,7 @@ def openai_tool(definition: Definition) -> dict[str, Any]:
 def repair(definition: Definition, raw: Any, caller: Caller = NOBODY) -> dict[str, Any]:
     """Return valid params, from a dict or from text that is nearly JSON. Raises SkillError otherwise."""
     schema = declared_schema(definition)
+    # Identity params, such as `user_id`, always get the caller's id.
     identity_names = [name for name in schema["properties"] if is_identity(definition, name)]
     nested_check = identity.NestedIdentityCheck(definition, caller.user_id)
     coercer = Coercer(definition.parameters or {}, nested_check.value_for)

@@ -82,7 +82,7 @@ class Runtime:
     ) -> Result:
         """Call a skill. It never raises. `params` is a dict, or the text that a model wrote.
 
-        If `confirmed` is given and is not True, a high-risk skill is paused and does not run.
+        `key` is the idempotency key. If `confirmed` is given and is not True, a high-risk skill is paused.
         """
         context = CallContext(
             caller or spans.caller(),
