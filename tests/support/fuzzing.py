@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from hypothesis import Phase, settings
 
-LONG = int(os.environ.get("FUZZ") or 0)  # the multiplier of a long run, or 0 for the short seeded run
+FUZZ_MULTIPLIER = int(os.environ.get("FUZZ") or 0)  # 0 in the short seeded run
 
 # Values that a database, a parser or a conversion has been known to choke on.
 TEXTS = [
@@ -21,18 +21,18 @@ NUMBERS = [0, -1, 1, 2**15, 2**31, 2**32, 2**63 - 1, 2**63, 2**64, -(2**63) - 1,
 AWKWARD = [*TEXTS, *NUMBERS, None, True, False, [], {}, [[]], [None], {"": {}}]
 
 
-def places(value):
+def container_key_pairs(value):
     """Each container inside a JSON value, with each of its keys."""
     if isinstance(value, dict | list):
         for key in list(value) if isinstance(value, dict) else range(len(value)):
             yield value, key
-            yield from places(value[key])
+            yield from container_key_pairs(value[key])
 
 
 def examples(count, **options):
     """Hypothesis settings for `count` examples, or for more with new seeds in a long run."""
-    if LONG:
-        return settings(max_examples=count * LONG, derandomize=False, **options)
+    if FUZZ_MULTIPLIER:
+        return settings(max_examples=count * FUZZ_MULTIPLIER, derandomize=False, **options)
     return settings(max_examples=count, **options)
 
 

@@ -124,14 +124,14 @@ class IdToken(core.OpenIDCode):
         return False
 
     def get_client_claims(self, client):
-        return {"iss": self.provider.url, **self.provider.forced}
+        return {"iss": self.provider.url, **self.provider.claim_overrides}
 
     def generate_user_info(self, user, scope, claims):
         return core.UserInfo(sub=user["sub"])
 
 
 class Provider:
-    """`edits` changes its JSON answers, by path. `forced` replaces claims of the ID token."""
+    """`edits` changes its JSON answers, by path. `claim_overrides` replaces claims of the ID token."""
 
     def __init__(self):
         self.reset()
@@ -155,7 +155,7 @@ class Provider:
         threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
 
     def reset(self):
-        self.client, self.edits, self.forced = Registration(), {}, {}
+        self.client, self.edits, self.claim_overrides = Registration(), {}, {}
 
     def find_client(self, client_id):
         return self.client if client_id == self.client.id else None

@@ -114,7 +114,7 @@ OTLP = {
     "empty JSON spans": otlp_json(b"{},", SPANS, b"{}]}]}]}"),
     "empty JSON spans, spaced": otlp_json(b"{},".ljust(40), SPANS, b"{}]}]}]}"),
     "empty JSON attributes": otlp_json(b"{},", SPANS + b'{"attributes":[', b"{}]}]}]}]}"),
-    # Each unit is a tag and the length 0. Fields 1, 2, 2 are resource_spans, scope_spans and spans.
+    # Each unit is a tag and the length 0. The numbers are the enclosing fields, from resource_spans down.
     "empty protobuf resources": protobuf(b"\x0a\x00"),
     "empty protobuf spans": protobuf(b"\x12\x00", 1, 2),
     "empty protobuf spans, padded tags": protobuf(b"\x92\x00\x00", 1, 2),

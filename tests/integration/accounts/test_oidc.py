@@ -277,7 +277,7 @@ def test_a_provider_that_takes_the_secret_in_the_body_or_needs_none(provider, se
 @pytest.mark.parametrize("configured_suffix, provider_suffix", [("/", ""), ("", "/")])
 def test_a_slash_after_the_issuer_does_not_matter(provider, settings, configured_suffix, provider_suffix):
     settings.OIDC_ISSUER += configured_suffix
-    provider.forced["iss"] = provider.url + provider_suffix
+    provider.claim_overrides["iss"] = provider.url + provider_suffix
     provider.edits[DISCOVERY] = lambda document: document | {"issuer": provider.url + provider_suffix}
 
     assert signed_in_user(sign_in(provider)) == "u-1"
@@ -285,7 +285,7 @@ def test_a_slash_after_the_issuer_does_not_matter(provider, settings, configured
 
 @pytest.mark.parametrize("claim", [{"aud": "another"}, {"iss": "https://example.com"}, {"exp": 1_000_000}])
 def test_an_id_token_for_another_client_from_another_issuer_or_expired_is_refused(provider, claim):
-    provider.forced = claim
+    provider.claim_overrides = claim
 
     assert sign_in(provider).callback_response.status_code == 502 and not User.objects.exists()
 

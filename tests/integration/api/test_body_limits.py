@@ -17,7 +17,7 @@ from ingest.common import json_text
 from ingest.receive import limits
 from skillops.core import json_limits
 from tests.support import otel, oversized_bodies
-from tests.support.fuzzing import LONG, examples
+from tests.support.fuzzing import FUZZ_MULTIPLIER, examples
 from tests.support.members import event
 from tests.support.oversized_bodies import MIB, OversizedBody
 
@@ -69,7 +69,7 @@ def assert_refused_within_memory(member, name, oversized, max_mib):
 
 @pytest.mark.parametrize("name", oversized_bodies.INTAKE | oversized_bodies.OTLP)
 def test_intake_refuses(admin, settings, name):
-    if not LONG:
+    if not FUZZ_MULTIPLIER:
         for limit in ("MAX_REQUEST_BYTES", "MAX_REQUEST_SPANS", "MAX_REQUEST_VALUES"):
             setattr(settings, limit, getattr(settings, limit) // 16)
     size = settings.MAX_REQUEST_BYTES
@@ -78,7 +78,7 @@ def test_intake_refuses(admin, settings, name):
     )
 
 
-@pytest.mark.parametrize("name", oversized_bodies.OTHERS | (oversized_bodies.SLOW if LONG else {}))
+@pytest.mark.parametrize("name", oversized_bodies.OTHERS | (oversized_bodies.SLOW if FUZZ_MULTIPLIER else {}))
 def test_other_routes_refuse(admin, name):
     assert_refused_within_memory(
         admin,

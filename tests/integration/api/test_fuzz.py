@@ -220,7 +220,7 @@ def corrupt(case, random):
         places += [(case.query, parameter.name) for parameter in case.operation.query]
     if isinstance(case.body, dict) and case.media_type == otel.JSON:
         case.body = json.loads(json.dumps(case.body))
-        places += fuzzing.places(case.body)
+        places += fuzzing.container_key_pairs(case.body)
     if places:
         container, key = random.choice(places)
         value = random.choice(fuzzing.AWKWARD)
@@ -268,7 +268,11 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, real_values
 
     got_request_exception.connect(record_crash)
     for operation in operations:
-        modes = [GenerationMode.POSITIVE, *GenerationMode] if fuzzing.LONG else [GenerationMode.POSITIVE]
+        modes = (
+            [GenerationMode.POSITIVE, *GenerationMode]
+            if fuzzing.FUZZ_MULTIPLIER
+            else [GenerationMode.POSITIVE]
+        )
         cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes)
 
         @fuzzing.unshrunk(2)
@@ -277,7 +281,7 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, real_values
             random = Random(f"{label} {seed}")
             use_real_values(case, real_values, random)
             # Corrupting a request reveals most when it was valid.
-            corruption_count = 8 if call(case) and fuzzing.LONG else 1
+            corruption_count = 8 if call(case) and fuzzing.FUZZ_MULTIPLIER else 1
             valid_parts = case.path_parameters, case.query, case.body
             for _ in range(corruption_count):
                 case.path_parameters, case.query, case.body = (
@@ -308,7 +312,7 @@ def test_no_query_parameter_fails_on_an_awkward_value(admin, real_values):
     failures = [
         (path, name, value[:30])
         for name, path in routes.items()
-        for value in (values if fuzzing.LONG else [b"\0"])
+        for value in (values if fuzzing.FUZZ_MULTIPLIER else [b"\0"])
         if admin.api.get(path, {name: value}).status_code >= 500
     ]
     assert failures == []

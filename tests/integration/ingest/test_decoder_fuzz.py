@@ -20,7 +20,15 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import yaml_json
 from skillops.quality.suspects import scans
 from tests.support import otel, oversized_bodies
-from tests.support.fuzzing import AWKWARD, LONG, NUMBERS, TEXTS, examples, places, unshrunk
+from tests.support.fuzzing import (
+    AWKWARD,
+    FUZZ_MULTIPLIER,
+    NUMBERS,
+    TEXTS,
+    container_key_pairs,
+    examples,
+    unshrunk,
+)
 from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event, model_call
 from tests.support.paths import CAPTURES
@@ -129,7 +137,7 @@ randoms = st.randoms(use_true_random=True)
 def with_bad_values(document, random):
     document = json.loads(json.dumps(document))
     for _ in range(random.randint(1, 3)):
-        if not (slots := list(places(document))):
+        if not (slots := list(container_key_pairs(document))):
             break
         (owner, key), (source, source_key) = random.choice(slots), random.choice(slots)
         roll = random.random()
@@ -186,7 +194,7 @@ def sender(admin):
     assert admin.post("suspects/scan", {"from": "2000-01-01"}).status_code == 202
     scans.run_due()
     assert admin.project.scans.get().error == ""
-    calls = admin.get("calls", limit=min(1000, 2 + 5 * LONG), **{"from": "2000-01-01"})["results"]
+    calls = admin.get("calls", limit=min(1000, 2 + 5 * FUZZ_MULTIPLIER), **{"from": "2000-01-01"})["results"]
     assert calls
     for trace_id in {call["trace_id"] for call in calls}:
         admin.page("traces", id=trace_id)
@@ -365,7 +373,7 @@ def test_only_lone_surrogates_are_replaced_wherever_the_text_is_cut(parts, piece
 TRACE_SHAPES = {
     "spread over many partitions": lambda: [
         event(n, start_time=f"{2001 + n // 12}-{n % 12 + 1:02}-01T00:00:00Z")
-        for n in range(120 if LONG else 3)
+        for n in range(120 if FUZZ_MULTIPLIER else 3)
     ],
     "a chain deeper than Python's stack": lambda: [event(n, parent_span_id=n + 1) for n in range(1200)],
     "a ring of parents and fallbacks": lambda: [
