@@ -5,7 +5,7 @@ from django.urls import path
 from ingest import status
 from ingest.receive import grpc, views
 
-COLLECTOR = "opentelemetry.proto.collector"
+COLLECTOR = "opentelemetry.proto.collector"  # the package of OTLP's gRPC services
 
 urlpatterns = [
     path("healthz", status.alive),
@@ -18,7 +18,7 @@ urlpatterns = [
     path("api/v1/parked/<int:batch_id>/replay", status.ReplayBatch.as_view(), name="parked-replay"),
     path("api/v1/events", views.Events.as_view()),
     path("v1/traces", views.OtlpTraces.as_view()),
-    path("api/public/otel/v1/traces", views.OtlpTraces.as_view()),
+    path("api/public/otel/v1/traces", views.OtlpTraces.as_view()),  # where Langfuse's SDKs send
     path("v1/metrics", views.OtlpOtherSignals.as_view()),
     path("v1/logs", views.OtlpOtherSignals.as_view()),
     path(f"{COLLECTOR}.trace.v1.TraceService/Export", grpc.Traces.as_view()),

@@ -19,7 +19,7 @@ _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, strict=Fals
 _decode_strictly = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
-_JSON_STARTS = frozenset('{["-0123456789tfnNI \t\r\n')
+_JSON_STARTS = frozenset('{["-0123456789tfnNI \t\r\n')  # N and I start NaN and Infinity
 _SURROGATE_HINT = re.compile(r"\\u[dD][89a-fA-F]")
 _LONE_SURROGATE = re.compile(
     r"\\ud(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|[c-f][0-9a-f]{2}(?<!\\ud[89ab]..\\u....))", re.I
@@ -55,7 +55,7 @@ def _with_fallback(convert: Callable[[str], Any], fallback: Callable[[str], Any]
     return parse_number
 
 
-# `int` and `Decimal` refuse some very large numbers. This decoder takes them, but is slower.
+# `int` and `Decimal` refuse some very large numbers. This decoder takes such numbers, but is slower.
 _big_number_decoder = json.JSONDecoder(
     parse_int=_with_fallback(int, Decimal),
     parse_float=_with_fallback(Decimal, str),

@@ -54,7 +54,7 @@ def mask_all(project_id: int, masker: Masker, spans: Sequence[Span]) -> list[Spa
     editor.mask_repeats(editor.repeat_detectors(by_trace))
     masked_spans = editor.edited_spans(keep_notes=False)
     checksums = {trace_id: fingerprints.checksum(by_trace[trace_id]) for trace_id in by_trace}
-    mask_resource = cache(masker.json)  # many spans share a resource
+    mask_resource = cache(masker.json)  # many spans share an OpenTelemetry resource
     for index, span in enumerate(masked_spans):
         resource, checksum = mask_resource(span.resource), checksums.get(span.trace_id, span.searched_for)
         if resource != span.resource or span.trace_id in checksums:
@@ -122,7 +122,7 @@ class _SpanEditor:
         return by_trace
 
     def repeat_detectors(self, by_trace: FingerprintsByTrace) -> dict[str, RepeatDetector]:
-        """Return a detector for each trace. A session's traces share it, since names recur across turns."""
+        """Return a detector for each trace. A session's traces share one, as names recur across turns."""
         if not by_trace:
             return {}
         session_of = {span.trace_id: span.session_id for span in self.spans if span.session_id}
@@ -157,7 +157,7 @@ class _SpanEditor:
                         edit.texts[name] = masked_text
                         edit.detections[name] = [*edit.detections.get(name, ()), *detections]
 
-    def edited_spans(self, *, keep_notes: bool) -> list[Span]:
+    def edited_spans(self, *, keep_notes: bool) -> list[Span]:  # see `_write_note`
         result = list(self.spans)
         for index, edit in self.edits.items():
             if result[index].kind == "skill":
@@ -165,17 +165,17 @@ class _SpanEditor:
             result[index] = msgspec.structs.replace(result[index], **edit.texts)
         return result
 
-    def _write_note(self, span: Span, edit: _SpanEdit, keep_earlier: bool) -> None:
-        """Attach a MaskingNote to a call whose params or result were masked, for the checks of findings.
+    def _write_note(self, span: Span, edit: _SpanEdit, keep_notes: bool) -> None:
+        """Attach a MaskingNote to a call whose params or result were masked, for the finding checks.
 
-        With `keep_earlier`, an existing note keeps its entries, because they describe the original text.
+        With `keep_notes`, an existing note keeps its entries, because they describe the original text.
         """
         params_field, texts = "params" if span.params else "raw_params", edit.texts
         if params_field not in texts and "result" not in texts:
             return
         attributes, earlier_note = notes.detach(texts.get("attributes", span.attributes))
         note = earlier_note or notes.MaskingNote()
-        if params_field in texts and keep_earlier and note.params:
+        if params_field in texts and keep_notes and note.params:
             for detection in edit.detections[params_field][: notes.MAX_SHAPES]:
                 digest = self.masker.value_digest(detection.kind, detection.value)
                 note.shapes.setdefault(digest, notes.shape_of(detection))
@@ -183,6 +183,6 @@ class _SpanEditor:
             note.problems = {schema: mask_text(problem)[0] for schema, problem in note.problems.items()}
         elif params_field in texts:
             self.note_writer.describe_params(note, span, texts[params_field], edit.detections[params_field])
-        if "result" in texts and not (keep_earlier and note.result_bytes):
+        if "result" in texts and not (keep_notes and note.result_bytes):
             self.note_writer.describe_result(note, span.result, texts["result"])
         texts["attributes"] = notes.attach(attributes, note)

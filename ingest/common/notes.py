@@ -48,7 +48,7 @@ class MaskingNote(msgspec.Struct, omit_defaults=True, gc=False):
     # Digest of the original params. All spellings of a number get the same mask, so without this a call that
     # corrects the spelling would look like a repeat.
     params: str = ""
-    # Digest of the call without its idempotency key. "deed" is only its name in storage.
+    # Digest of the skill and its params, without the idempotency key. "deed" is only its name in storage.
     effect: str = msgspec.field(default="", name="deed")
     key: str = ""  # digest of the idempotency key
     callers: dict[str, str] = {}  # digest of each param that holds the caller's id, by its name
@@ -126,7 +126,7 @@ class NoteWriter:
     def _schemas_in_spans(self) -> dict[str, dict[str, schemas.Schema]]:
         by_skill: dict[str, dict[str, schemas.Schema]] = defaultdict(dict)
         for span in self._spans:
-            if "tool." in span.attributes:
+            if "tool." in span.attributes:  # every attribute that defines tools has this in its name
                 for name, schema in schemas.tools_defined_by(span).items():
                     if schema:
                         by_skill[name][schema.digest] = schema
@@ -136,7 +136,7 @@ class NoteWriter:
 def shape_of(detection: Detection) -> int | str:
     """Return a masked value's shape. The shape of an unquoted JSON number starts with an equals sign."""
     value, has_dummy = detection.value, detection.kind in _DUMMY_NUMBERS
-    if detection.quote:
+    if detection.quote:  # an unquoted JSON number, whose mask needs quotes
         return "=" + (_dummy_number(detection) if has_dummy else _DIGIT.sub("1", value[:40]))
     return _dummy_number(detection) if has_dummy and _FORMATTED_NUMBER.fullmatch(value) else len(value)
 
@@ -184,7 +184,7 @@ def _original_fails_too(error: ValidationError, value: Any, shapes: Shapes, mask
         return False
     if not masks_in_value or keyword in _SHAPE_KEYWORDS:
         return True
-    if keyword == "pattern":
+    if keyword == "pattern":  # only a dummy number (a str shape) keeps the original's format
         return all(isinstance(shapes.get(masks.digest_in(mask)), str) for mask in masks_in_value)
     if keyword in ("enum", "const") and isinstance(value, str):
         details = error.kind.as_dict()

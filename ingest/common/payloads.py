@@ -62,8 +62,9 @@ def error_in(result: str, depth: int = 2) -> str:
     """Return the error that a result reports about the call itself, or "".
 
     A business record whose own status is "failed", such as a failed payment, is not an error of the call.
+    `depth` is how many levels to look at, going down through `data`.
     """
-    result = readable(result)
+    result = readable(result)  # decodes \u escapes
     if result[0] == '"':
         message = result[1 : MAX_QUOTE_LENGTH + 1].removesuffix('"')
         return message.partition("\\n")[0] if _ERROR_TEXT.match(message) else ""

@@ -1,4 +1,4 @@
-"""The registered versions of a project's skills, cached until the catalogue's revision changes."""
+"""The registered versions of a project's skills, cached until the registry's revision counter changes."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from skillops.definitions.risk import Risk
 from skillops.registry import skills
 from skillops.registry.models import Skill, Version
 
-DEFAULT_LABEL = ""  # in a Registry: the stable version, or else the latest
+DEFAULT_LABEL = ""  # a Registry's key for the stable version, or else the latest
 
 
 class RegisteredVersion:
@@ -54,6 +54,7 @@ def _cached_registry(project_id: int, _cache_key: object) -> Registry:
     registry: dict[str, dict[str, RegisteredVersion]] = defaultdict(dict)
     for name, label, risk, definition in versions.values_list("skill__name", "label", "risk", "definition"):
         if release := releases.get(name):
+            # A version's own declared risk counts too, unless the skill's rating overrides it (`rated`).
             high_risk = release.risk == Risk.HIGH or (risk == Risk.HIGH and label not in release.rated)
             by_label = registry[name]
             by_label[label] = RegisteredVersion(label, definition, high_risk)

@@ -83,7 +83,7 @@ def count(value: Any) -> int:
     return int(amount)
 
 
-def instant(value: Any, zone: tzinfo) -> int:
+def instant(value: Any, zone: tzinfo) -> int:  # `zone` applies to a time without an offset
     """Read ISO 8601 or Unix time as microseconds. The magnitude shows whether it is in s, ms, µs or ns."""
     amount = _as_number(value)
     if amount is not None and 0 <= amount < 10**20:

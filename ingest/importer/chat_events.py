@@ -37,7 +37,7 @@ class ChatConverter:
         start = conversation.first_time
         events = _SessionBuilder(conversation, start or Timestamp(self._import_us), self.error_pattern).events
         if start is None:
-            self._import_us += len(events)
+            self._import_us += len(events)  # each event took one microsecond
         return events
 
 
@@ -128,7 +128,7 @@ class _SessionBuilder:
             used_ids.add(call_id)
             model_call["requested"].append({"call_id": call_id, "skill": call.name})
             event = self._add(
-                call_span_id + UNANSWERED_SUFFIX,
+                call_span_id + UNANSWERED_SUFFIX,  # `_attach_result` removes the suffix
                 time,
                 skill=call.name,
                 call_id=call_id,
@@ -158,7 +158,7 @@ class _SessionBuilder:
             open_calls = self.unanswered[("name", message.tool_name) if message.tool_name else ("any", "")]
         while open_calls:
             call, started = open_calls.pop()
-            if "result" in call:
+            if "result" in call:  # already answered, through another of its keys
                 continue
             call["span_id"] = call["span_id"].removesuffix(UNANSWERED_SUFFIX)
             # Without a status, intake can still read a failure from the result.

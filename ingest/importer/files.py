@@ -24,7 +24,7 @@ _OPENS_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[{]|(?:\{.*)?[\[{]
 _UP_TO_NEXT_BRACKET = re.compile(r'(?>[^"\[\]{}]++|"(?>[^"\\]++|\\.)*+")*+([\[\]{}])', re.S)
 _LIST_KEY = re.compile(rf'"(?:{"|".join(LIST_KEYS)})"\s*:\s*\[$')
 _SPACE = re.compile(r"[\s\ufeff]*")
-_OTHER_ZONE = timezone(timedelta(hours=1))
+_OTHER_ZONE = timezone(timedelta(hours=1))  # any zone but UTC; see `Timestamp.read`
 
 
 @dataclass
@@ -196,7 +196,7 @@ def _scan_document(text: str, start: int, line: int) -> tuple[int, list[int]]:
     """Find where the value at `start` ends, and the lines of its records. The parser reports neither."""
     item_lines: list[int] = []
     depth, position, in_list = 0, start, False
-    list_depth = 1 if text[start] == "[" else 2
+    list_depth = 1 if text[start] == "[" else 2  # records are in `[...]`, or in `{"events": [...]}`
     while text[start] in "[{" and depth < 10_000 and (match := _UP_TO_NEXT_BRACKET.match(text, position)):
         position, line = match.end(), line + match[0].count("\n")
         if match[1] in "[{":

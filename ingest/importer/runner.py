@@ -29,7 +29,7 @@ class Importer:
         status = client.get("/api/v1/status")
         if "project" not in status:
             raise InvalidRequest(f"{client.url} does not answer as SkillOps does; check --url")
-        self._project: str = status["project"]
+        self._project: str = status["project"]  # its name
         self._slug: str = status["slug"]
         client.post(EventSender.path, [])  # checks that the token may send
 

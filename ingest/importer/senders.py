@@ -28,7 +28,7 @@ class OutgoingSpan(NamedTuple):
 
 
 class Sender(ABC):
-    path: ClassVar[str]
+    path: ClassVar[str]  # of the intake route
 
     def __init__(self, client: Client, report: ImportReport) -> None:
         self.client, self.report = client, report

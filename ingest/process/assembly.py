@@ -50,7 +50,7 @@ class AssemblyRules:
 
 
 def retract_findings(rows: TraceRows) -> None:
-    """Add a deleted finding row for each call without findings, to replace a row stored earlier."""
+    """Add a tombstone for each call without findings, to replace a finding row that was stored earlier."""
     with_findings = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
     for call in rows.calls:
         if (key := (call.trace_id, call.span_id, call.start_us)) not in with_findings:
@@ -83,10 +83,10 @@ def _add_rows(
     generation: int,
     rows: TraceRows,
 ) -> None:
-    """Add a trace's rows, with a revision that makes them replace the rows of any earlier assembly."""
+    """Add a trace's rows, with a `revision` that makes them replace the rows of any earlier assembly."""
     # The revision counts the spans, so if two workers race on a trace, the worker that saw more spans wins.
     span_count = len(copies)
-    if span_count > len(tree.nodes):
+    if span_count > len(tree.nodes):  # count only the copies that ClickHouse keeps: one a span and hour
         span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
     revision = generation << 32 | span_count
 
@@ -98,7 +98,7 @@ def _add_rows(
     rows.findings += findings
     rows.summaries.append(summary)
 
-    # Mark as deleted every other row that an earlier assembly may have made. That saves reading the old rows.
+    # Mark as deleted every other row that an earlier assembly may have made. Then no old row has to be read.
     hours, model_call_ids = {summary.start_us // HOUR}, {row.span_id for row in model_calls}
     for span in copies:
         node = tree.nodes.get(span.span_id)  # None for an unanswered call that has been answered since

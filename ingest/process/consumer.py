@@ -43,7 +43,7 @@ class Linger:
     def __init__(self) -> None:
         self.wait_until = 0.0
 
-    def record_round(self, span_count: int, started: float) -> None:
+    def record_round(self, span_count: int, started: float) -> None:  # `started` is a `time.monotonic()`
         is_full = span_count >= ROUND_SPANS
         self.wait_until = 0 if is_full else started + min(MAX_LINGER_S, span_count * LINGER_S_PER_SPAN)
 
@@ -69,11 +69,11 @@ class BatchLoop:
 
     def run(self) -> bool:
         """Return False if there was nothing to take, because other workers hold every batch."""
-        rollup_due = 0.0
+        rollup_due = 0.0  # when to roll up next; stays 0 until a round has been stored
         try:
             while not self.has_failed and (batches := self._take_round()):
                 self._store(batches)
-                # Acknowledge a batch that failed before at once, so that it is not blamed for a later crash.
+                # If a batch has failed before, acknowledge it at once, or a later crash is blamed on it.
                 failed_before = any(batch.attempts > ISOLATE_AFTER_ATTEMPTS for batch in batches)
                 if (started := time.monotonic()) >= rollup_due or failed_before:
                     self._roll_up_and_ack()

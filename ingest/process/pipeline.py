@@ -25,7 +25,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     if not (spans := ingest_filter.filter_spans(project_id, spans)):
         return set()
     spans = remasking.mask_incoming(project_id, spans)
-    # `stored_ns` counts up within each trace, and not across all spans. That keeps the range too narrow for
+    # `stored_ns` (the time of storing) counts up within each trace only, to keep the range too narrow for
     # another worker's timestamps to fall inside it.
     traces = _by_trace(spans)
     timestamps = range(now := time.time_ns(), now + max(map(len, traces.values())))
@@ -69,7 +69,7 @@ def assemble_stored(
     if not spans:
         return set()
     rows = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules)
-    assembly.retract_findings(rows)
+    assembly.retract_findings(rows)  # an earlier assembly may have stored findings that no longer hold
     writer.write_trace_rows(project_id, rows)
     if _is_outdated(project_id, rules):
         ingest_filter.reopen_erasures(project_id, spans)

@@ -90,7 +90,7 @@ def mask_stored(project_id: int, copies: Sequence[Span]) -> Sequence[Span]:
 
 
 def _schedule_purge(project_id: int, trace_ids: Collection[str], hours: Collection[int]) -> None:
-    keys = queries.trace_keys(project_id, trace_ids)
+    keys = queries.trace_keys(project_id, trace_ids)  # ClickHouse's hashes of the ids
     Remasking.objects.create(project_id=project_id, trace_keys=keys, hours=sorted(hours))
 
 
@@ -104,6 +104,7 @@ def purge_unmasked() -> None:
         if not queue.is_consumed(project.id, until_us - PURGE_EVERY_US):
             continue
         remaskings = due.filter(project=project)
+        # A Remasking without `hours` has no rows to delete, only copied text to mask.
         to_purge = [remasking for remasking in remaskings if remasking.hours]
         if to_purge:
             hours = {hour for remasking in to_purge for hour in remasking.hours}
@@ -119,7 +120,7 @@ def purge_unmasked() -> None:
         # Tried only once: a write-ahead log that is too busy to be emptied is soon overwritten anyway.
         vacuum.empty_sqlite_log()
         if to_purge:
-            queue.get().scrub()
+            queue.get().scrub()  # the queue's files may still hold the unmasked spans
         remaskings.delete()
 
 

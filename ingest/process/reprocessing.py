@@ -36,13 +36,13 @@ def step(job: Resettlement) -> bool:
         _give_up(job)
     elif job.claim():
         try:
-            with job.refund_on_outage():
+            with job.refund_on_outage():  # an outage does not use up an attempt
                 _advance(job)
         except Exception as error:
             if jobs.is_outage(error):
                 raise
             logger.exception("Reprocessing job %s failed", job.id)
-            job.transition(error=jobs.describe_error(error))
+            job.transition(error=jobs.describe_error(error))  # `transition` saves the given fields
             return False
     return True
 
@@ -54,10 +54,10 @@ def _advance(job: Resettlement) -> None:
         job.stored_before_ns = time.time_ns()
         job.transition(stored_before_ns=job.stored_before_ns, total_spans=reprocessing.count_spans(job))
 
-    span_keys = reprocessing.next_spans(job, STEP_SPANS)
+    span_keys = reprocessing.next_spans(job, STEP_SPANS)  # (trace id, hour) of each span
     trace_ids = {trace_id for trace_id, _ in span_keys}
     trace_hours = stored_spans.trace_hours(job.project_id, trace_ids) if span_keys else []
-    stale_hours = sorted({*job.stale_hours, *(hour for _, hour in trace_hours)})
+    stale_hours = sorted({*job.stale_hours, *(hour for _, hour in trace_hours)})  # rollups to rebuild
     job.transition(stale_hours=stale_hours)
     pipeline.assemble_stored(job.project_id, trace_hours, rules)
 

@@ -113,7 +113,7 @@ def _span(event: Any, fields: FieldSetter, now: int) -> Span:
     return span
 
 
-def _set_skill(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
+def _set_skill(span: Span, skill: Any, unknown_fields: dict[str, Any]) -> None:
     try:
         skill = "" if skill is None else values.short_text(skill).strip()
     except InvalidInput as error:
@@ -126,7 +126,7 @@ def _set_skill(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
         raise InvalidInput("is required when kind is skill", Reason.MISSING_FIELD, field="skill")
     else:
         if span.name and span.name != skill:
-            attributes["name"] = span.name
+            unknown_fields["name"] = span.name
         span.name = skill
 
 

@@ -22,7 +22,7 @@ class FieldSetter:
     """Validates fields and sets them on spans. Make one for each request."""
 
     def __init__(self, zone: tzinfo, expired_before_us: int = 0) -> None:
-        self.expired_before_us = expired_before_us
+        self.expired_before_us = expired_before_us  # retention has expired all earlier times
         self.encoder = encoder = json_text.FieldEncoder()
 
         def payload(value: Any) -> str:

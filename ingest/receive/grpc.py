@@ -74,7 +74,7 @@ class GrpcView(OtlpView):
             trailers["grpc-status-details-bin"] = _base64(status)
             trailers["google.rpc.retryinfo-bin"] = _base64(retry)  # where Python's exporter looks
         response = self.respond(b"", trailers)
-        response.http_equivalent_status = error.status_code  # type: ignore[attr-defined]
+        response.http_equivalent_status = error.status_code  # type: ignore[attr-defined]  # for the metrics
         return response
 
 

@@ -57,7 +57,7 @@ def _layout(message: Any, layouts: dict[str, Layout]) -> Layout:
         layout = layouts[message.full_name] = {}
         for field in message.fields:
             if field.message_type:
-                layout[field.number << 3 | 2] = _layout(field.message_type, layouts)
+                layout[field.number << 3 | 2] = _layout(field.message_type, layouts)  # its tag: wire type 2
     return layouts[message.full_name]
 
 
@@ -105,7 +105,7 @@ def _check_counts(body: bytes) -> None:
             offset += number if wire_type else 0
         elif inner_layout is _SPAN_LAYOUT and (spans_left := spans_left - 1) < 0:
             raise too_many_spans()
-        elif number:
+        elif number:  # the nested message's length
             if len(stack) > _MAX_DEPTH:
                 raise InvalidRequest(f"the body is nested more than {_MAX_DEPTH} deep")
             stack.append((end, layout))

@@ -16,6 +16,7 @@ def write_sixty_definitions(root):
     files |= {f"misc_{n}/skill.yaml": "description: Does a chore" for n in range(5)}
     read_only_tool = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
     files["tools.json"] = json.dumps({"tools": [{"name": f"read_{n}", **read_only_tool} for n in range(40)]})
+    # Invalid files that a push must skip.
     files |= dict.fromkeys(["pay_0/fixtures.json", "node_modules/x/skill.yaml", "ci.yaml"], "{ not read")
     for path, content in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -24,9 +25,10 @@ def write_sixty_definitions(root):
 
 def test_one_admin_pushes_sixty_live_skills_and_records_the_baseline(server, new_page, tmp_path):
     write_sixty_definitions(tmp_path)
+    # The skill `stray` will have traffic but no definition.
     api = server.api("founding", user="founder")
     api.post(
-        "/api/v1/events", json=[event("a", "pay_1", version="1.0"), event("b", "stray")]
+        "/api/v1/events", json=[event("a", skill="pay_1", version="1.0"), event("b", skill="stray")]
     ).raise_for_status()
     api.wait_until_stored()
     page = server.sign_in(new_page(), "founder")
@@ -59,7 +61,7 @@ def test_one_admin_pushes_sixty_live_skills_and_records_the_baseline(server, new
     page.uncheck("#only-unrated")
     press("Low")
     expect(page.locator("#record .legend")).to_have_text("High 15 Medium 5 Low 40 Unrated 0 Left out 1")
-    page.check("[name=once]")
+    page.check("[name=once]")  # confirms that the baseline can be recorded only once
     press("Record the baseline")
     expect(page.locator("#recorded")).to_contain_text("60")
 
@@ -74,6 +76,7 @@ def test_one_admin_pushes_sixty_live_skills_and_records_the_baseline(server, new
     assert (
         api.post("/api/v1/skills/pay_1/rollout", json={"version": "2.0", "stage": "full"}).status_code == 202
     )
+    # A lone admin is offered an invitation for the second person that approvals need.
     press("Create link")
     expect(page.locator("#invitation-url")).to_contain_text("/join/")
     assert [row["role"] for row in api.read("invitations")["results"]] == ["approver"]

@@ -1,4 +1,8 @@
-"""Request bodies recorded from unmodified frameworks, replayed against a running server."""
+"""Request bodies recorded from unmodified frameworks, replayed against a running server.
+
+In each capture, an agent calls `weather_query`, then `order_query`, which fails and is retried. Its
+`expected.json` holds the true figures, and lists under `not_in_spans` the facts that the framework omits.
+"""
 
 import base64
 import gzip

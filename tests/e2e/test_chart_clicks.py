@@ -11,11 +11,11 @@ FIND_SHAPE_CENTRES = """() => [...document.querySelector(".chart").querySelector
 
 
 def params_after_clicks(page, address, name):
-    """Click each series in turn, and return the query parameter `name` of each page that opens."""
+    """Click each series in turn, and return the query parameter `name` of each page, or "-" if absent."""
     param_values, centres = [], [None]
     while len(param_values) < len(centres):
         page.goto(address)
-        page.wait_for_function("() => document.querySelector('.chart').on")
+        page.wait_for_function("() => document.querySelector('.chart').on")  # Plotly adds `on` as it draws
         centres = page.evaluate(FIND_SHAPE_CENTRES)
         page.mouse.move(*centres[len(param_values)])
         page.wait_for_selector(".hoverlayer .legend")
@@ -31,9 +31,11 @@ def test_each_segment_and_line_opens_its_own_calls(server, new_page):
     events = [
         event(trace_id="fault", status="failed", error_class="system"),
         event(trace_id="business", status="failed", error_class="business"),
-        model_call("chooser", 1000, at=1),
-        event(at=2, usage=usage),
-        model_call("chat", 1000, trace_id="chat"),
+        model_call("chooser", input_tokens=1000, at=1),  # routing cost
+        event(at=2, usage=usage),  # cost inside a skill
+        model_call(
+            "chat", input_tokens=1000, trace_id="chat"
+        ),  # the cost of answering, which belongs to no call
     ]
     api.post("/api/v1/events", json=events).raise_for_status()
     api.wait_until_stored()

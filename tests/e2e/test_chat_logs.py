@@ -27,6 +27,7 @@ def test_a_log_gives_its_true_counts_however_often_it_is_imported(server, shared
         rows = api.read("metrics/skills", **ALL_TIME)["results"]
         return output.getvalue(), {row["skill"]: row for row in rows}
 
+    # Date the first import earlier, so that a log without times gets other times when imported again.
     days_ago = times.now_us() - 3 * times.DAY
     with monkeypatch.context() as patch:
         patch.setattr(times, "now_us", lambda: days_ago)

@@ -57,7 +57,7 @@ def park_unreadable_batch(server, api):
 def assert_all_stored(server, api, load, *, parked_count):
     wait_until(lambda: api.read("status")["pending"] == 0, timeout=120, pause=0.3)
     assert [batch["span_count"] for batch in api.read("parked")["results"]] == [1] * parked_count
-    assert load.workload.totals.spans == 50 * load.answers.count(200)
+    assert load.workload.totals.spans == 50 * load.answers.count(200)  # `Load` sends 50 spans a request
     stored.verify(server, api, load.workload.totals)
 
 
@@ -75,7 +75,7 @@ def test_killing_any_embedded_process_or_all_of_them(tmp_path, rounds):
         with Load([server.url], api.token) as load:
             for _ in rounds:
                 for name, find_processes in victims.items():
-                    load.wait_for(200)
+                    load.wait_for(status=200)
                     processes = find_processes()
                     assert processes, name
                     wait_for_a_half_stored_batch(server)
@@ -92,6 +92,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
     with Deployment(tmp_path) as deployment, deployment.signed_in() as browser:
         api = deployment.api()
         assert "/welcome/" in deployment.greeting
+        # Each store, its name in error messages, and intake's HTTP status while it is down.
         stores = [
             *((shard, "ClickHouse", 200) for shard in deployment.shards),
             (deployment.redis, "Redis", 503),
@@ -118,7 +119,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
                         program.stop()
                     for program in programs:
                         program.start()
-                load.wait_for(200)
+                load.wait_for(status=200)
         assert_all_stored(deployment, api, load, parked_count=len(rounds))
         assert all(
             shard.sql("SELECT count() FROM skillops_local.spans") != [(0,)] for shard in deployment.shards
@@ -127,7 +128,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
 
 @contextmanager
 def small_volume(folder):
-    """Mount a small private file system. Yields the command prefix to run in it, and a path to it."""
+    """Mount a small private file system. Yield the command prefix to run in it, and a path to it."""
     mount = 'mount -t tmpfs -o size=600m volume "$0" && echo mounted && read _'
     command = [services.program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, folder]
     folder.mkdir()
@@ -174,7 +175,7 @@ def fill_during_a_merge(server, filler):
         wait_until(lose_a_write)
 
 
-def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
+def test_a_full_disk_and_an_unreadable_batch(tmp_path, rounds):
     with small_volume(tmp_path / "data") as (command_prefix, volume):
         server = Server(tmp_path, command=[*command_prefix, sys.executable, "-m", "skillops"])
         server.data = volume
@@ -185,9 +186,9 @@ def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
                     park_unreadable_batch(server, api)
                     wait_for_a_half_stored_batch(server)
                     fill_during_a_merge(server, volume / "filler")
-                    load.wait_for(503)
+                    load.wait_for(status=503)
                     assert {browser.get(f"/p/default{path}").status_code for path in PAGES} <= {200, 503}
                     server.child("worker").kill()
                     (volume / "filler").unlink()
-                    load.wait_for(200)
+                    load.wait_for(status=200)
             assert_all_stored(server, api, load, parked_count=len(rounds))

@@ -41,7 +41,7 @@ def test_a_chunked_request_or_a_gzip_request(api, chunked, zipped):
 
     for path, body, headers in [
         ("/api/v1/events", events, {}),
-        ("/v1/traces", protobuf_export(trace_id, 500), PROTOBUF_HEADERS),
+        ("/v1/traces", protobuf_export(trace_id, span_count=500), PROTOBUF_HEADERS),
     ]:
         data = gzip.compress(body) if zipped else body
         content = (data[at : at + 1000] for at in range(0, len(data), 1000)) if chunked else data
@@ -56,7 +56,9 @@ def test_a_chunked_request_or_a_gzip_request(api, chunked, zipped):
 
 
 def test_a_protobuf_export(api):
-    response = api.export(protobuf_export("aa" * 16, 1) + protobuf_export("bb" * 16, 2, start_ns=1))
+    response = api.export(
+        protobuf_export("aa" * 16, span_count=1) + protobuf_export("bb" * 16, span_count=2, start_ns=1)
+    )
 
     assert (response.status_code, response.headers["Content-Type"]) == (200, PROTOBUF_HEADERS["Content-Type"])
     partial = ExportTraceServiceResponse.FromString(response.content).partial_success
@@ -67,7 +69,7 @@ def test_a_protobuf_export(api):
 def test_a_server_whose_time_zone_is_utc_plus_9(api, server):
     assert server.env["TZ"] == "Asia/Tokyo"
     spellings = ["2025-05-31 23:30:00", "2025-05-31T23:30:00Z", "2025-06-01T08:30:00+09:00", 1748734200]
-    events = [event(n, "clock", trace_id="zone", start_time=time) for n, time in enumerate(spellings)]
+    events = [event(n, skill="clock", trace_id="zone", start_time=time) for n, time in enumerate(spellings)]
     api.post("/api/v1/events", json=events)
     api.wait_until_stored()
 
@@ -79,6 +81,7 @@ def test_a_server_whose_time_zone_is_utc_plus_9(api, server):
 
 
 def test_the_order_number_9007199254740993_in_the_browser(api, server, new_page):
+    # 2**53 + 1, which JavaScript's numbers would round down.
     order = {"order": 9007199254740993}
     api.post("/api/v1/events", json=event(trace_id="order", params=order, result=order))
     api.wait_until_stored()

@@ -25,7 +25,7 @@ def test_a_wrong_call_becomes_a_case_and_a_fix_that_passes_its_eval(server, new_
             f"/api/v1/skills/{skill}/rollout", json={"version": version, "stage": "full"}
         ).raise_for_status()
     products = ["台灯", "耳机", "水壶", "背包", "键盘", "风扇"]
-    calls = [
+    calls = [  # (skill, request, confidence)
         ("parcel", text.format(product), 0.9)
         for product in products
         for text in ("帮我看看{}的配送进度", "{}快递到哪了")
@@ -52,11 +52,11 @@ def test_a_wrong_call_becomes_a_case_and_a_fix_that_passes_its_eval(server, new_
     expect(page.locator("#request")).to_have_text(MISROUTED_REQUEST)
     expect(page.get_by_role("region", name="Suggested")).to_contain_text(PARCEL_DESCRIPTION)
     expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
-    for key in ("a", "d", "m", "Enter"):
+    for key in ("a", "d", "m", "Enter"):  # accept the suggestion, blame the description, make a case, save
         page.keyboard.press(key)
     expect(page.locator("#last-verdict")).to_contain_text("Should have been parcel")
     expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
-    page.keyboard.press("s")
+    page.keyboard.press("s")  # add similar requests
 
     expect(page.get_by_label("Expected skill")).to_have_value("parcel")
     page.get_by_label("帮我看看台灯的配送进度").check()

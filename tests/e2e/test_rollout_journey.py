@@ -10,7 +10,7 @@ from tests.support.server import wait_until
 def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page):
     server.run("project", "create", "Governed")
     ann_api, _bob_api = (server.api("governed", user=name) for name in ("author", "second"))
-    runtime = server.api("governed", "runtime", "governed-agent")
+    runtime = server.api("governed", role="runtime", user="governed-agent")
     for version, description in [("1", "Refunds an order"), ("2", "Refunds part of an order")]:
         manifest = {"version": version, "description": description, "risk": "high"}
         ann_api.post("/api/v1/skills/refund/versions", json=manifest).raise_for_status()
@@ -52,7 +52,7 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
     assert (version_for("001"), version_for("1")) == ("2", "1")
 
     ann.goto(rollout_url)
-    for version in "12":
+    for version in "12":  # switch the whitelist off, then on again
         press(ann, "Whitelist of refund", "switch")
         assert version_for("001") == version
 

@@ -32,6 +32,7 @@ def test_the_compose_file_needs_its_secrets_and_publishes_only_the_web_port(tmp_
 
     assert "run make .env" in config().stderr
     subprocess.run(["make", ".env"], cwd=tmp_path, check=True)
+    # The four secrets all differ.
     assert len({line.partition("=")[2] for line in (tmp_path / ".env").read_text().split()}) == 4
     compose_services = json.loads(config().stdout)["services"]
     assert [name for name, service in compose_services.items() if "ports" in service] == ["web"]
@@ -53,6 +54,7 @@ def shards():
 def use_cluster(shards, settings, request):
     """Return a function that points this process at the named cluster, and at a database for this test."""
 
+    # The name "" stands for a single server.
     def point_at(cluster):
         settings.CLICKHOUSE_URL = f"{shards[0].url}_{abs(hash(request.node.name))}"
         settings.CLICKHOUSE_CLUSTER = cluster
@@ -65,13 +67,13 @@ def test_a_trace_stays_on_one_shard_and_the_shards_cannot_change(use_cluster):
     migrations.migrate()
     migrations.migrate()
     for span_id in "12":
-        writer.write(1, [Span(f"t{number}", span_id, int(span_id) * 10**15) for number in range(20)])
+        writer.write(1, [Span(f"t{number}", span_id, start_us=int(span_id) * 10**15) for number in range(20)])
     counts_by_shard = client.on_every_node(1, "SELECT uniqExact(trace_id), count() FROM spans")
     assert sum(traces for traces, _ in counts_by_shard) == 20 and all(
         0 < 2 * traces == span_count for traces, span_count in counts_by_shard
     )
 
-    use_cluster("first_only")
+    use_cluster("first_only")  # a cluster of only the first of the two nodes
     with pytest.raises(Conflict, match="was shard 1 of 2 and is now shard 1 of 1"):
         migrations.migrate()
     use_cluster("")
@@ -88,7 +90,9 @@ def test_a_single_servers_tables_are_never_replaced_by_distributed_ones(use_clus
 
 
 @pytest.mark.parametrize(
-    ("cluster", "message"), [("mirrored", "has no Keeper"), ("typo", "no cluster named")]
+    # The cluster `mirrored` has both nodes as replicas of one shard.
+    ("cluster", "message"),
+    [("mirrored", "has no Keeper"), ("typo", "no cluster named")],
 )
 def test_an_unusable_cluster_is_refused(use_cluster, cluster, message):
     use_cluster(cluster)

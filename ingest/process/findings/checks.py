@@ -58,7 +58,7 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
     has_failure = False
     for node, call in calls:
         versions = settings.registry.get(call.skill)
-        exact_version = versions.get(call.version) if versions else None
+        exact_version = versions.get(call.version) if versions else None  # "" finds DEFAULT_LABEL
         version = exact_version or (versions[DEFAULT_LABEL] if versions else None)
         if params := call.params or call.raw_params:
             _check_schema(findings, node, call, params, exact_version)
@@ -123,12 +123,12 @@ def _check_identity(findings: FindingCollector, call: Call, version: RegisteredV
 def _check_schema(
     findings: FindingCollector, node: Node, call: Call, params: str, version: RegisteredVersion | None
 ) -> None:
-    """Validate the params. If the call has no version, prefer the schema that was shown to the model."""
+    """Validate the params. Unless the call names a registered version, prefer the schema the model saw."""
     shown_schema = None if version and call.version else findings.span_tools.tools_for(node).get(call.skill)
     schema = shown_schema or (version.schema if version else None)
     if not schema or not (problem := _schema_problem(findings, call, schema, params)):
         return
-    if shown_schema:
+    if shown_schema:  # `case` chooses the wording of the finding's message
         findings.flag(call, "invalid_params", case="log", problem=problem)
     elif version:
         findings.flag(call, "invalid_params", case="version", version=version.label, problem=problem)
@@ -137,7 +137,7 @@ def _check_schema(
 def _schema_problem(findings: FindingCollector, call: Call, schema: schemas.Schema, params: str) -> str:
     """Return the first validation error. For masked params, use what intake noted before masking."""
     note = findings.masking_notes.for_params(call)
-    if not note.params:
+    if not note.params:  # the params were not masked
         return schemas.first_problem(schema, params)
     if (problem := note.problems.get(schema.digest)) is not None:
         return problem
@@ -146,10 +146,10 @@ def _schema_problem(findings: FindingCollector, call: Call, schema: schemas.Sche
 
 def _check_result(findings: FindingCollector, call: Call, result: str, limit: int) -> None:
     note = findings.masking_notes.for_result(call)
-    if call.status == "success" and note.error is not False:
+    if call.status == "success" and note.error is not False:  # None unless masking changed the answer
         error = result[:MAX_QUOTE_LENGTH] if note.error else payloads.error_in(result)
         if error:
-            findings.flag(call, "masked_error", error=error)
+            findings.flag(call, "masked_error", error=error)  # a hidden error; unrelated to masking
     # A character takes at most four bytes.
     size = note.result_bytes or (len(result.encode()) if 4 * len(result) > limit else 0)
     if size > limit:
@@ -165,7 +165,7 @@ def _seems_nonexistent(findings: FindingCollector, node: Node, call: Call, setti
         return False
     if _NO_SUCH_SKILL.search(findings.error_text(call)):
         return True
-    # Alternates are never listed as candidates. A version, or one of these errors, shows that a skill exists.
+    # Alternates are never in `candidates`. A version, or one of these errors, shows that a skill exists.
     if call.fallback == "alternate" or call.version or call.error_class in ("system", "permission"):
         return False
     if call.candidates.startswith('["'):

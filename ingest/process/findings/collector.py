@@ -53,6 +53,7 @@ class FindingCollector(dict[str, FindingRow]):
 
         A check then reads the same words whether or not masking was on.
         """
+        # Cut with room to spare at each step: decoding \u escapes and blanking both shorten the text.
         return masks.replace_masks(self.masker.text(readable(text[: 24 * length])[: 4 * length]))[:length]
 
     def error_text(self, call: Call) -> str:
@@ -69,7 +70,7 @@ class FindingCollector(dict[str, FindingRow]):
         row = self.row(call)
         if kind not in row.kinds:
             row.kinds.append(kind)
-            row.figures.append(msgspec.json.encode(details).decode())
+            row.figures.append(msgspec.json.encode(details).decode())  # the values for the kind's message
 
 
 class SpanTools:

@@ -42,6 +42,7 @@ def check(findings: FindingCollector, tree: TraceTree) -> None:
     for call in failures:
         skill_concepts = concepts_by_skill[call.skill]
         other_concepts = frozenset().union(*concepts_by_skill.values()) - skill_concepts
+        # Skip a failure that the reply admits, by name or without naming another failed skill.
         if any(admission & skill_concepts or not admission & other_concepts for admission in admissions):
             continue
         claim = next((c for c in claims if _is_about(c, skill_concepts, successes[-MAX_SKILLS:])), None)

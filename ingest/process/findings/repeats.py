@@ -36,7 +36,7 @@ def check_side_effects(findings: FindingCollector, calls: list[tuple[Call, Regis
         if not call.params or not (call.status in ("success", "cancelled") or timed_out):
             continue
         effect, key = _effect_digests(call, findings.masking_notes.for_params(call), findings.masker)
-        key = key if version.safe_to_repeat == "key" else 0
+        key = key if version.safe_to_repeat == "key" else 0  # 0: no idempotency key excuses a repeat
         if (earlier_call := last_by_effect.get(effect)) and not (key and (effect, key) in keys_used):
             findings.flag(call, "duplicate_side_effect", case=_CASE_BY_EARLIER_STATUS[earlier_call.status])
         last_by_effect[effect] = call
@@ -101,7 +101,7 @@ def _effect_digests(call: Call, note: MaskingNote, masker: Masker) -> tuple[int,
 
 
 def _check_bounces(findings: FindingCollector, calls: list[Call], params: list[bytes]) -> set[str]:
-    """Flag each bounce once, and return the span ids of the calls in bounces."""
+    """Flag each bounce once, and return its calls' span ids. `params` holds each call's `_params_key`."""
     bounced_ids: set[str] = set()
     start, flagged = 0, False
     for index in range(1, len(calls)):

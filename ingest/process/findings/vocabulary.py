@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 FIND = "find"  # the only action that changes nothing
-# English stems match at the start of a word.
+# Each concept's stems, as a regex. English stems match at the start of a word.
 _ACTIONS = {
     FIND: "get|find|found|search|quer[yi]|look|fetch|retriev|locat|list|read|check|track|status"
     "|think|calculat|查|搜|找到|获取",

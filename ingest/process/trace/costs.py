@@ -128,7 +128,7 @@ def _fill_usage(inner: Span, outer: Span) -> Span:
 def _wrappers(node: Node) -> list[Node]:
     """Return the spans that other instrumentations may have put around the same model call."""
     wrappers: list[Node] = []
-    ancestor, levels_left = node.parent, 4
+    ancestor, levels_left = node.parent, 4  # look at most four levels up
     while levels_left and ancestor and ancestor.span.kind in ("llm", "other"):
         if ancestor.span.kind == "llm":
             wrappers.append(ancestor)

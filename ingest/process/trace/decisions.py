@@ -18,11 +18,11 @@ from skillops.telemetry.spans import Span
 # Only this many deciders before and after a call are tried, so that assembly takes linear time.
 MAX_DECIDERS_TRIED = 8
 
-_decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode
+_decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode  # (call id, skill) pairs
 _start_us = attrgetter("span.start_us")
 
 # The enclosing call and the agent. Sub-agents may run in parallel, so a call looks among its own agent's
-# deciders first.
+# deciders first, and then among all that have its enclosing call.
 DeciderKey = tuple[Node | None, Node | None]
 
 
@@ -91,6 +91,7 @@ def _find_chooser(node: Node, deciders: list[Node], requested_names: dict[Node, 
 
 
 def _set_next_decision(node: Node, call: Call, deciders: list[Node]) -> None:
+    """Copy to the call what the first decider after it chose: to respond, retry or call another skill."""
     start_us, nearly_end_us = node.span.start_us, node.span.end_us - CLOCK_SLACK_US
     index = bisect_left(deciders, nearly_end_us if nearly_end_us > start_us else start_us, key=_start_us)
     following = deciders[index : index + MAX_DECIDERS_TRIED]

@@ -54,6 +54,7 @@ def same_request(failure: Call, later: Call) -> bool:
 
 
 def link(tree: TraceTree) -> None:
+    """Set each first attempt's `outcome`: "direct" is a success, and "lost" means its fallbacks failed."""
     for _, call in tree.calls:
         call.outcome = "" if call.fallback else "direct" if call.status == "success" else call.status
     for node in tree.top_down:

@@ -12,7 +12,7 @@ MAX_COMPARED_LENGTH = 1000  # of an error message
 
 def link(tree: TraceTree) -> None:
     latest_sibling: dict[Node | None, Call] = {}
-    busy_until: dict[Node, int] = {}
+    busy_until: dict[Node, int] = {}  # by enclosing call: when its nested calls so far end
     for node, call in tree.calls:
         # A fallback repeats its first attempt, so it does not count as coming after that attempt.
         if not call.fallback and (previous := latest_sibling.get(node.enclosing_call)):
@@ -38,7 +38,7 @@ def find_failure_causes(tree: TraceTree) -> None:
     # From the bottom up, so that a nested call already knows where its own failure started.
     for node in tree.top_down[::-1]:
         if node.call and node in nested_calls and (cause := _cause(node.call, nested_calls[node])):
-            cause.reached_caller = True
+            cause.reached_caller = True  # its failure was passed up
             node.call.failed_below = cause.failed_below or cause.skill  # the skill where the failure began
 
 
@@ -64,6 +64,7 @@ def _cause(caller: Call, nested: list[tuple[Node, Call]]) -> Call | None:
         dealt_with = last_success_us.get(call.skill, 0) > call.start_us
         return -overlap[call.span_id], dealt_with, node.span.end_us
 
+    # A first attempt's outcome is "failed" if it had no fallback, and "lost" if its fallbacks failed too.
     unrescued = [entry for entry in nested if entry[1].outcome in ("failed", "lost")]
     return min(unrescued, key=rank)[1] if unrescued else None
 

@@ -43,7 +43,7 @@ class TraceTree:
     """A trace's nodes and calls. A span without a user or session takes them from the rest of the trace."""
 
     def __init__(self, copies: Sequence[Span], classifier: failures.ErrorClassifier) -> None:
-        tree = SpanTree(copies)
+        tree = SpanTree(copies)  # keeps one of each span's stored copies
         self.nodes = nodes = _build_nodes(tree)
         self.top_down = list(nodes.values())
         self.caller = NO_CALLER
@@ -111,7 +111,7 @@ def _build_nodes(tree: SpanTree) -> dict[str, Node]:
         else:
             node = Node(span, None, None, None, span.context, caller)
         nodes[span.span_id] = node
-        if span.kind == "skill" and span.fallback != "exhausted":
+        if span.kind == "skill" and span.fallback != "exhausted":  # "exhausted": the runtime gave up
             outer = node.enclosing_call
             if outer and outer.call and _is_same_call(previous := innermost.get(outer, outer.span), span):
                 innermost[outer] = span

@@ -24,7 +24,7 @@ class SpanBuilder:
         self.result: Any = None  # `span.result` before it was encoded
 
     def set_kind(self, kind: str | None, source: str) -> str:
-        """Set the span's kind, unless an earlier mapping has. Return the kind that it has now."""
+        """Set the span's kind and its `source` format, unless an earlier format has. Return its kind."""
         span = self.span
         if span.kind == "other":
             span.kind, span.source = kind or "other", source
@@ -51,6 +51,7 @@ class SpanBuilder:
                 return
 
     def set_count(self, field: str, value: Any) -> bool:
+        """Set a token count. Return False if the value is unusable, or the field is already set."""
         if value is None or getattr(self.span, field) is not None:
             return False
         try:

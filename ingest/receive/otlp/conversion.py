@@ -174,7 +174,7 @@ def _read_failure(builder: SpanBuilder) -> None:
         span.status, span.error_message = "paused", ""
         return
     span.status = "failed"
-    is_generic = error_type in ("", "tool_error", "_OTHER")
+    is_generic = error_type in ("", "tool_error", "_OTHER")  # values that say nothing about the error
     code = span.error_code or (exception_type if is_generic else "") or error_type or _cancelled_status(otel)
     span.error_code = code[: values.MAX_SHORT_TEXT]
     span.error_message = builder.encoder.text(message)

@@ -23,11 +23,13 @@ def test_each_trace_gets_the_rows_that_it_gets_alone():
 
 
 def test_unknown_and_zero_are_stored_as_they_are(project):
-    default_rows = [row_type("t", "s", 1) for row_type in (Span, Call, ModelCall, TraceSummary, FindingRow)]
+    default_rows = [
+        row_type("t", "s", start_us=1) for row_type in (Span, Call, ModelCall, TraceSummary, FindingRow)
+    ]
     zero_rows = [
-        Span("zero", "s", 1, duration_ms=0, retryable=False, input_tokens=0, kind="", status=""),
-        Call("zero", "s", 1, external_ms=0, confirmed=False),
-        ModelCall("zero", "s", 1, input_tokens=0, cost_usd=0),
+        Span("zero", "s", start_us=1, duration_ms=0, retryable=False, input_tokens=0, kind="", status=""),
+        Call("zero", "s", start_us=1, external_ms=0, confirmed=False),
+        ModelCall("zero", "s", start_us=1, input_tokens=0, cost_usd=0),
     ]
     for row in default_rows + zero_rows:
         writer.write(project.id, [row])

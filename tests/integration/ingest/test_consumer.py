@@ -2,6 +2,7 @@
 
 import io
 import time
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -25,6 +26,7 @@ def queue_calls(member, *skills):
 
 
 def backlog(member):
+    """Return the number of pending spans, and of parked batches."""
     status = member.get("status")
     return status["pending"], status["parked"]
 
@@ -34,19 +36,19 @@ def call_counts(member):
 
 
 @pytest.fixture
-def refuse_poison(clickhouse):
-    """Make ClickHouse refuse calls of the skill `poison`, but not their spans. Call the result to undo it."""
+def poison_constraint(clickhouse):
+    """Make ClickHouse refuse calls of the skill `poison`, but not their spans, until `.drop()` is called."""
 
     def allow_poison():
         client.on_every_node(0, "ALTER TABLE calls DROP CONSTRAINT IF EXISTS no_poison")
 
     client.on_every_node(0, "ALTER TABLE calls ADD CONSTRAINT no_poison CHECK skill != 'poison'")
-    yield allow_poison
+    yield SimpleNamespace(drop=allow_poison)
     allow_poison()
 
 
-def test_a_batch_that_is_refused_is_parked_and_the_rest_go_on(admin, member, make_project, refuse_poison):
-    neighbour = member("admin", "neighbour", make_project())
+def test_a_batch_that_is_refused_is_parked_and_the_rest_go_on(admin, member, make_project, poison_constraint):
+    neighbour = member("admin", name="neighbour", project=make_project())
     queue_calls(admin, "before", "poison")
     queue_calls(neighbour, "elsewhere")
     queue_calls(admin, "after")
@@ -61,7 +63,7 @@ def test_a_batch_that_is_refused_is_parked_and_the_rest_go_on(admin, member, mak
     assert member("viewer").post(f"parked/{parked['id']}/replay").status_code == 403
 
 
-def test_the_batches_beside_a_refused_one_are_not_stored_one_by_one(admin, refuse_poison, monkeypatch):
+def test_the_batches_beside_a_refused_one_are_not_stored_one_by_one(admin, poison_constraint, monkeypatch):
     skills, store_calls, store = [f"good_{number}" for number in range(63)], [], pipeline.store_spans
     monkeypatch.setattr(
         pipeline, "store_spans", lambda *arguments: store_calls.append(1) or store(*arguments)
@@ -72,7 +74,7 @@ def test_the_batches_beside_a_refused_one_are_not_stored_one_by_one(admin, refus
     assert len(store_calls) == 1 + 2 * 6 + 2  # all 64, six bisections, then two retries of the bad batch
 
 
-def test_a_replayed_batch_is_parked_again_until_the_cause_is_gone(admin, refuse_poison):
+def test_a_replayed_batch_is_parked_again_until_the_cause_is_gone(admin, poison_constraint):
     queue_calls(admin, "poison")
     consume()
     replay = f"parked/{admin.get('parked')['results'][0]['id']}/replay"
@@ -81,14 +83,14 @@ def test_a_replayed_batch_is_parked_again_until_the_cause_is_gone(admin, refuse_
     consume()
     assert backlog(admin) == (0, 1)
 
-    refuse_poison()
+    poison_constraint.drop()
     admin.post(replay)
     admin.wait_until_stored()
     assert (call_counts(admin), admin.trace("poison")["span_count"]) == ({"poison": 1}, 1)
     assert admin.post(replay).status_code == 404
 
 
-def test_the_parked_command_lists_and_replays(admin, refuse_poison):
+def test_the_parked_command_lists_and_replays(admin, poison_constraint):
     def parked(*arguments):
         call_command("parked", "--project", admin.project.name, *arguments, stdout=(output := io.StringIO()))
         return output.getvalue()
@@ -96,7 +98,7 @@ def test_the_parked_command_lists_and_replays(admin, refuse_poison):
     queue_calls(admin, "poison")
     consume()
     assert "no_poison" in parked()
-    refuse_poison()
+    poison_constraint.drop()
     assert parked("--replay") == "Batches queued again: 1\n"
     admin.wait_until_stored()
     assert (parked(), call_counts(admin)) == ("", {"poison": 1})
@@ -162,7 +164,7 @@ def test_a_storage_fault_answers_503_until_it_is_fixed(admin, settings):
     (obstacle := settings.DATA_DIR / "queue.sqlite3").mkdir()
     assert statuses_and_retry_after(admin) == [(503, "5")] * 3
     obstacle.rmdir()
-    admin.send(event())
+    admin.send(event(skill="weather"))
     assert call_counts(admin) == {"weather": 1}
 
 
@@ -200,7 +202,7 @@ def test_under_steady_traffic_a_round_waits_for_what_arrives_meanwhile(admin, mo
     monkeypatch.setattr(
         pipeline, "store_spans", lambda *args: round_sizes.append(len(args[1])) or store(*args)
     )
-    linger.record_round(5000, time.monotonic() + 60)
+    linger.record_round(span_count=5000, started=time.monotonic() + 60)  # so the wait cannot have run out
     queue_calls(admin, "first")
     monkeypatch.setattr(consumer, "time", Mock(wraps=time, sleep=lambda _: queue_calls(admin, "second")))
     consume(linger)

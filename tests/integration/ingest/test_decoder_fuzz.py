@@ -53,7 +53,13 @@ SCHEMA = {
 }
 EVENTS = [
     event("a", kind="agent", context="退款", caller={"user_id": "u1", "session_id": "c1", "channel": "app"}),
-    model_call("m", 10, 2, parent_span_id="a", requested=[{"call_id": "c", "skill": "refund"}]),
+    model_call(
+        "m",
+        input_tokens=10,
+        output_tokens=2,
+        parent_span_id="a",
+        requested=[{"call_id": "c", "skill": "refund"}],
+    ),
     event("r", kind="route", confidence=0.5, candidates=["refund", "pay"], next_decision={"skill": "refund"}),
     event(
         *("s1", "refund"),
@@ -135,6 +141,7 @@ randoms = st.randoms(use_true_random=True)
 
 
 def with_bad_values(document, random):
+    """Return a copy in which up to three values are deleted, swapped, nested or replaced by awkward ones."""
     document = json.loads(json.dumps(document))
     for _ in range(random.randint(1, 3)):
         if not (slots := list(container_key_pairs(document))):
@@ -181,12 +188,12 @@ def with_bad_text(text, random):
     return random.choice(TEXTS).encode(errors="replace").decode()
 
 
-def upload(member, path, name, content, filename="a.csv", **fields):
-    return member.api.post(f"/api/v1/{path}", {name: SimpleUploadedFile(filename, content), **fields})
+def upload(member, path, file_field, content, filename="a.csv", **fields):
+    return member.api.post(f"/api/v1/{path}", {file_field: SimpleUploadedFile(filename, content), **fields})
 
 
 @pytest.fixture
-def sender(admin):
+def fuzzing_admin(admin):
     """An admin. After the test, whatever it sent must be stored, assembled, scanned and shown."""
     GovernedSkill(admin).register("1", "high", parameters=SCHEMA, result_schema=SCHEMA)
     yield admin
@@ -200,26 +207,26 @@ def sender(admin):
         admin.page("traces", id=trace_id)
 
 
-def test_events(sender):
-    @unshrunk(50)
+def test_events(fuzzing_admin):
+    @unshrunk(count=50)
     @given(randoms)
     def run(random):
         trace = {"trace_id": str(random.random())}
         events = with_bad_values([item | trace for item in EVENTS], random)
         lines = b"\n".join(as_json(item, random) for item in events)
         body = random.choice([lines, as_json(events, random), as_json({"events": events}, random)])
-        assert sender.post("events", with_bad_bytes(body, random)).status_code in (202, 400)
+        assert fuzzing_admin.post("events", with_bad_bytes(body, random)).status_code in (202, 400)
 
     run()
 
 
-def test_otlp_from_real_frameworks(sender):
+def test_otlp_from_real_frameworks(fuzzing_admin):
     captures = [path.read_bytes() for path in sorted(CAPTURES.glob("*/*.pb"))]
     tool_span = otel.tool(
         attributes={f"skillops.{name}": "1" for name in ("version", "duration_ms", "candidates")}
     )
 
-    @unshrunk(25)
+    @unshrunk(count=25)
     @given(randoms)
     def run(random):
         export, trace_id = ExportTraceServiceRequest.FromString(random.choice(captures)), random.randbytes(16)
@@ -240,7 +247,7 @@ def test_otlp_from_real_frameworks(sender):
                     pair.value.double_value = float(random.choice(["nan", "-inf", "1e308", "0.5"]))
         limits._check_counts(intact_body := export.SerializeToString())  # must accept all valid protobuf
         body = with_bad_bytes(intact_body, random)
-        response = sender.api.post("/v1/traces", body, otel.PROTOBUF)
+        response = fuzzing_admin.api.post("/v1/traces", body, otel.PROTOBUF)
         assert response.status_code in ((200,) if body == intact_body else (200, 400))
 
         spans = [
@@ -249,7 +256,7 @@ def test_otlp_from_real_frameworks(sender):
         ]
         spans = [span | {"traceId": random.randbytes(16).hex(), "status": {"code": 2}} for span in spans]
         body = as_json(with_bad_values(otel.request(*spans, resource={"service.name": "a"}), random), random)
-        assert sender.api.post("/v1/traces", with_bad_bytes(body, random), otel.JSON).status_code in (
+        assert fuzzing_admin.api.post("/v1/traces", with_bad_bytes(body, random), otel.JSON).status_code in (
             200,
             400,
         )
@@ -257,7 +264,7 @@ def test_otlp_from_real_frameworks(sender):
     run()
 
 
-def test_imported_files(sender):
+def test_imported_files(fuzzing_admin):
     converter = ChatConverter(re.compile(DEFAULT_ERROR_PATTERN))
 
     def outgoing_spans(location, record):
@@ -268,7 +275,7 @@ def test_imported_files(sender):
                 assert all(item.body.encode() for item in senders.otlp_spans(location, record))
         return []
 
-    @unshrunk(30)
+    @unshrunk(count=30)
     @given(randoms)
     def run(random):
         logs = [
@@ -286,7 +293,7 @@ def test_imported_files(sender):
             for location, record in files.split_records(value, name):
                 with suppress(InvalidRequest):
                     body = f"[{','.join(item.body for item in outgoing_spans(location, record))}]"
-                    assert sender.post("events", body).status_code in (202, 400)
+                    assert fuzzing_admin.post("events", body).status_code in (202, 400)
 
     run()
 
@@ -298,7 +305,7 @@ def test_definitions(admin):
         response = upload(admin, "registry/push", "files", json.dumps(document).encode(), name, dry_run=True)
         assert response.status_code == 200, response.json()["detail"]
 
-    @unshrunk(25)
+    @unshrunk(count=25)
     @given(randoms)
     def run(random):
         name = random.choice(["skill.yaml", "skill.json", "SKILL.md", "tools.json"])
@@ -322,17 +329,19 @@ def test_definitions(admin):
 
 
 def test_whitelists_and_case_files(admin):
-    plain_workbook = oversized_bodies.workbook_with(oversized_bodies.SHEET, b"</row>", b"", 0)
+    plain_workbook = oversized_bodies.workbook_with(
+        oversized_bodies.SHEET, after=b"</row>", unit=b"", count=0
+    )
     statuses = set()
 
-    @unshrunk(40)
+    @unshrunk(count=40)
     @given(randoms)
     def run(random):
         cell = random.choice(TEXTS).encode(errors="surrogatepass")
         table = CSV_TABLE.encode().replace(random.choice([b"u2", b"none", b"[]", b"params"]), cell)
         xml = b'<row><c t="%s"><v>%s</v></c></row>' % (random.choice([b"n", b"s", b"d", b"b", b"str"]), cell)
         workbook = (
-            oversized_bodies.workbook_with(oversized_bodies.SHEET, b"</row>", xml, 1)
+            oversized_bodies.workbook_with(oversized_bodies.SHEET, after=b"</row>", unit=xml, count=1)
             if random.random() < 0.2
             else plain_workbook
         )
@@ -344,11 +353,11 @@ def test_whitelists_and_case_files(admin):
                 admin,
                 "whitelists/preview",
                 "members",
-                with_bad_bytes(ids, random, 0.5),
+                with_bad_bytes(ids, random, chance=0.5),
                 group="a",
                 column=column,
             ),
-            upload(admin, "cases/import", "file", with_bad_bytes(cases, random, 0.5)),
+            upload(admin, "cases/import", "file", with_bad_bytes(cases, random, chance=0.5)),
         ):
             statuses.add(response.status_code)
 

@@ -1,4 +1,7 @@
-"""The bodies that POST /api/v1/events takes, its responses, and its limits."""
+"""The bodies that POST /api/v1/events takes, its responses, and its limits.
+
+`event()` is a call of the skill "weather", with the span id "s1" unless its first argument gives another.
+"""
 
 import gzip
 import json

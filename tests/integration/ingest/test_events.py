@@ -1,4 +1,8 @@
-"""The fields of an event, one by one."""
+"""The fields of an event, one by one.
+
+`event(span_id="s1", skill="weather")` is a call in the trace "t1", `at` seconds after T0. `admin.trace()` and
+`admin.calls()` read that trace unless they are given another id.
+"""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -49,7 +53,7 @@ def test_a_full_event_comes_back_under_the_same_names(admin):
     [call] = trace["calls"]
     assert {name: call[name] for name in FULL_EVENT} == FULL_EVENT
     assert (call["start_time"], call["status"]) == ("2025-12-25T01:30:00.120000Z", "success")
-    assert call["usage"] == {**usage, "cost_usd": pytest.approx((300 * 0.15 + 20 * 0.6) / 1e6)}
+    assert call["usage"] == {**usage, "cost_usd": pytest.approx((300 * 0.15 + 20 * 0.6) / 1e6)}  # list price
     assert (trace["session_id"], trace["user_id"], trace["span_count"]) == ("c7", "u42", 1)
 
 

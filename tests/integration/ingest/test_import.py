@@ -1,4 +1,8 @@
-"""`skillops import` against a running server."""
+"""`skillops import` against a running server.
+
+In a chat log, `asks("a")` is the assistant's call of the tool "weather" with the call id "a", `result` is the
+tool's answer, and `says` is the assistant's text. T0 is the time of an `event()`.
+"""
 
 import gzip
 import io

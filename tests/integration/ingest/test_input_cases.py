@@ -1,4 +1,8 @@
-"""Kinds of input that tracing products are known to get wrong. Each test is named after its case."""
+"""Kinds of input that tracing products are known to get wrong. Each test is named after its case.
+
+`event(span_id="s1", skill="weather")` is a call in the trace "t1", `at` seconds after T0. The numbers given
+to `model_call` are its input and output tokens. Its model, gpt-4o-mini, costs $0.15 and $0.60 a million.
+"""
 
 import html
 import json

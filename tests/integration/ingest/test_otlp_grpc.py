@@ -1,4 +1,7 @@
-"""OTLP/gRPC on the web port, with the real gRPC library and OpenTelemetry's exporter."""
+"""OTLP/gRPC on the web port, with the real gRPC library and OpenTelemetry's exporter.
+
+gRPC's status codes: 3 is INVALID_ARGUMENT, 8 RESOURCE_EXHAUSTED, 12 UNIMPLEMENTED and 14 UNAVAILABLE.
+"""
 
 import base64
 import gzip
@@ -50,9 +53,9 @@ def export(channel, token, body, method=TRACES, **options):
     return ExportTraceServiceResponse.FromString(response)
 
 
-def export_body(trace, ids, text="晴"):
-    result = {"gen_ai.tool.call.result": text}
-    return encode(request(*(tool("weather", result, id=id, traceId=trace) for id in ids)), PROTOBUF)
+def export_body(trace_id, span_ids, result_text="晴"):
+    result = {"gen_ai.tool.call.result": result_text}
+    return encode(request(*(tool("weather", result, id=id, traceId=trace_id) for id in span_ids)), PROTOBUF)
 
 
 def test_the_real_exporter_configured_only_by_environment_variables(server, api, monkeypatch):
@@ -97,7 +100,10 @@ def test_a_bad_span_is_a_partial_success_and_shows_among_the_rejections(api, cha
 
 def test_refusals_have_their_codes_and_leave_the_connection_usable(server, api, channel):
     viewer_token = api.post("/api/v1/tokens", json={"role": "viewer"}).json()["secret"]
-    large_body, oversized_body = export_body("a2" * 16, [1], "雨" * 300_000), bytes(64 * 2**20 + 1)
+    large_body, oversized_body = (
+        export_body("a2" * 16, span_ids=[1], result_text="雨" * 300_000),
+        bytes(64 * 2**20 + 1),
+    )
     for token, body, options, code, message_part in [
         ("sko_wrong", large_body, {}, Code.UNAUTHENTICATED, "unknown"),
         (viewer_token, large_body, {}, Code.PERMISSION_DENIED, "role"),
@@ -170,9 +176,9 @@ def framed(message, compressed=False):
         (b"", "identity", 3, "ended before"),
         (framed(b"\n\0")[:-1], "identity", 3, "one message"),
         (framed(b"\n\0") * 2, "identity", 3, "one message"),
-        (framed(gzip.compress(b""), True), "identity", 3, "does not say how"),
-        (framed(b"\n\0", True), "gzip", 3, "not valid gzip"),
-        (framed(b"\n\0", True), "snappy", 12, "not supported"),
+        (framed(gzip.compress(b""), compressed=True), "identity", 3, "does not say how"),
+        (framed(b"\n\0", compressed=True), "gzip", 3, "not valid gzip"),
+        (framed(b"\n\0", compressed=True), "snappy", 12, "not supported"),
     ],
 )
 def test_a_malformed_call_says_what_is_wrong(admin, body, encoding, code, message_part):
@@ -182,7 +188,7 @@ def test_a_malformed_call_says_what_is_wrong(admin, body, encoding, code, messag
 
 def test_a_full_or_broken_queue_and_a_rate_limit_tell_the_exporter_when_to_retry(admin, settings, tmp_path):
     def codes_and_retry_delay():
-        trailers = call_view(admin, framed(export_body("a3" * 16, [1])))
+        trailers = call_view(admin, framed(export_body("a3" * 16, span_ids=[1])))
         status = Status.FromString(base64.b64decode(trailers["grpc-status-details-bin"] + "=="))
         retry = RetryInfo()
         assert status.details[0].Unpack(retry)
@@ -190,7 +196,7 @@ def test_a_full_or_broken_queue_and_a_rate_limit_tell_the_exporter_when_to_retry
         return trailers["grpc-status"], status.code, retry.retry_delay.seconds
 
     settings.QUEUE_MAX_BYTES = 1
-    assert call_view(admin, framed(export_body("a3" * 16, [2]))) == {"grpc-status": 0}
+    assert call_view(admin, framed(export_body("a3" * 16, span_ids=[2]))) == {"grpc-status": 0}
     assert codes_and_retry_delay() == (8, 8, 5)
     settings.DATA_DIR = tmp_path / "missing"
     assert codes_and_retry_delay() == (14, 14, 5)

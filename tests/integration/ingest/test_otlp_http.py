@@ -1,4 +1,8 @@
-"""The responses of OTLP/HTTP, as its specification gives them."""
+"""The responses of OTLP/HTTP, as its specification gives them.
+
+`tool(skill, attributes)` is a tool call's span in the trace TRACE, with `id=1` and 100 ms by default. In a
+Status, the code 7 is PERMISSION_DENIED and 16 is UNAUTHENTICATED.
+"""
 
 import base64
 import gzip

@@ -1,4 +1,9 @@
-"""Inputs that other tracing products got wrong, sent as OTLP and read back through the API."""
+"""Inputs that other tracing products got wrong, sent as OTLP and read back through the API.
+
+Spans are in the trace TRACE, have `id=1` by default, and start `at` seconds after T0. `tool()` calls the
+skill "weather". `chat(input_tokens, output_tokens)` calls gpt-4o-mini, at $0.15 a million input tokens and
+$0.075 if cached. In OTLP, the status code 2 is an error, and the span kind 2 is a server.
+"""
 
 import json
 from uuid import UUID

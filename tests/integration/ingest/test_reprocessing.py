@@ -1,4 +1,7 @@
-"""Reprocessing jobs, which apply changed prices and error rules to stored traces."""
+"""Reprocessing jobs, which apply changed prices and error rules to stored traces.
+
+The API calls such a job a resettlement.
+"""
 
 from datetime import timedelta
 
@@ -23,15 +26,18 @@ def short_steps(monkeypatch):
 
 
 def trace(n, at=None):
+    """A failed call with a model call of a million tokens inside it, `n` half hours after T0."""
     shared_fields = {"trace_id": f"t{n}", "at": n * 1800 if at is None else at}
     return [
-        event(status="failed", error_code="E77", **shared_fields),
-        model_call("m", 1_000_000, model="own", parent_span_id="s1", **shared_fields),
+        event("s1", skill="weather", status="failed", error_code="E77", **shared_fields),
+        model_call("m", input_tokens=1_000_000, model="own", parent_span_id="s1", **shared_fields),
     ]
 
 
-def set_price(admin, dollars):
-    assert admin.post("prices", {"model": "own", "input": dollars, "output": 0}).status_code == 200
+def set_price(admin, dollars_per_million):
+    assert (
+        admin.post("prices", {"model": "own", "input": dollars_per_million, "output": 0}).status_code == 200
+    )
 
 
 @pytest.fixture
@@ -73,10 +79,11 @@ def test_prices_and_rules_reach_past_traces_and_the_job_is_pending_until_then(
     repriced_admin.post("error-rules", {"pattern": "e7*", "error_class": "business"})
     job = start_job(repriced_admin)
     assert (cost(repriced_admin), repriced_admin.get("status")["pending"]) == (6, 1)
-    assert member("admin", "other", make_project()).get("status")["pending"] == 0
+    assert member("admin", name="other", project=make_project()).get("status")["pending"] == 0
 
     run_one_step(repriced_admin)
-    assert repriced_admin.get(job)["progress"] == 5 / 12
+    assert repriced_admin.get(job)["progress"] == 5 / 12  # one step, of the 12 spans
+    # "every 1s" is the htmx trigger with which the page polls while a job runs.
     assert "41.7%" in repriced_admin.page("settings/prices") and "every 1s" in repriced_admin.page(
         "settings/prices/progress"
     )
@@ -98,7 +105,7 @@ def test_a_period_bounds_the_job(repriced_admin):
     )
     reprocessing.work()
 
-    assert cost(repriced_admin) == 24
+    assert cost(repriced_admin) == 24  # two traces at $10, and four still at $1
 
 
 @pytest.mark.parametrize(
@@ -158,7 +165,11 @@ def test_a_second_request_replaces_only_a_job_that_it_covers(repriced_admin):
 
 def test_spans_that_were_being_stored_under_the_old_price_get_the_new_one(repriced_admin, monkeypatch):
     repriced_admin.post(
-        "events", [*trace(9), model_call("late", 1_000_000, model="own", trace_id="t0", parent_span_id="s1")]
+        "events",
+        [
+            *trace(9),
+            model_call("late", input_tokens=1_000_000, model="own", trace_id="t0", parent_span_id="s1"),
+        ],
     )
     load_rules = reprocessing.AssemblyRules.load
 
@@ -176,7 +187,7 @@ def test_spans_that_were_being_stored_under_the_old_price_get_the_new_one(repric
     monkeypatch.setattr(reprocessing.AssemblyRules, "load", load_then_reprice)
     consume()
 
-    assert cost(repriced_admin) == 800
+    assert cost(repriced_admin) == 800  # eight model calls at $100
 
 
 def test_the_job_yields_to_queued_spans(repriced_admin):
@@ -185,7 +196,7 @@ def test_the_job_yields_to_queued_spans(repriced_admin):
 
     reprocessing.work()
 
-    assert repriced_admin.get(job)["progress"] == 5 / 12
+    assert repriced_admin.get(job)["progress"] == 5 / 12  # one step, of the 12 spans
 
 
 def test_the_command_applies_a_price_to_the_past(repriced_admin, command):

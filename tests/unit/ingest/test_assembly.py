@@ -1,4 +1,10 @@
-"""Which spans are calls, what surrounds them, and how they are linked."""
+"""Which spans are calls, what surrounds them, and how they are linked.
+
+The builders take a span id and then its parent's id ("" for a root). `call` and `failure` next take a skill,
+by default "weather". A span starts `at` milliseconds into the trace "t", and lasts `ms`, by default 10.
+`llm` is a model call that `asks` for skills. `calls` assembles spans, and returns the calls by span id.
+`skillops.telemetry.rows.Call` explains a call's fields, and the values of `outcome`.
+"""
 
 import pytest
 

@@ -1,4 +1,8 @@
-"""Properties of any trace: the order of arrival is irrelevant, and assembly takes linear time."""
+"""Properties of any trace: the order of arrival is irrelevant, and assembly takes linear time.
+
+The builders take a span id, its parent's id, and then a skill (`call`, `failure`) or input tokens (`llm`).
+`at` is in milliseconds. `rows` assembles spans, and `tangled_trace` makes a random, awkward trace.
+"""
 
 import random
 import sys
@@ -138,5 +142,6 @@ def lines_run_to_assemble(spans):
 
 @pytest.mark.parametrize("shape", TRACE_SHAPES.values(), ids=TRACE_SHAPES)
 def test_work_is_linear_and_10000_spans_do_not_recurse(shape):
+    # Four times the spans may take four times the work, with 5% to spare.
     assert lines_run_to_assemble(shape(800)) < 4.2 * lines_run_to_assemble(shape(200))
     assert rows(shape(10_000)).summaries[0].span_count == 10_000

@@ -1,4 +1,8 @@
-"""The checks that need nothing but a trace's spans."""
+"""The checks that need nothing but a trace's spans.
+
+`call` and `failure` are spans of the skill "weather" unless told otherwise, and `llm` is a model call that
+`asks` for skills. `at` is a span's start in milliseconds. `rows` assembles spans into a trace's rows.
+"""
 
 import json
 

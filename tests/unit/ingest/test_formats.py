@@ -1,4 +1,9 @@
-"""How each framework records tools, model calls and identity, and the pitfalls of each."""
+"""How each framework records tools, model calls and identity, and the pitfalls of each.
+
+`span(attributes)`, `tool(skill, attributes)` and `chat(input_tokens, output_tokens, attributes)` build OTLP
+spans, by default with `id=1`, 100 ms and the skill "weather". OTLP's status codes are 0 (unset), 1 (OK) and
+2 (error).
+"""
 
 import json
 import random
@@ -168,7 +173,7 @@ def test_a_tool_call_reads_the_same_in_every_format(name):
 
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 3'
-FAILURES = {
+FAILURES = {  # the span, and the error code and message that it should give
     "status alone": (tool(status=ERROR_STATUS), "", ""),
     "error.type alone": (tool("a", {"error.type": "TimeoutError"}), "TimeoutError", ""),
     "exception event alone": (span(AI_SDK, events=exception("TypeError", "bad")), "TypeError", "bad"),
@@ -360,6 +365,7 @@ def test_an_agents_totals_are_not_counted_even_while_a_model_call_is_missing(tot
 
 def test_a_prefixed_model_is_priced_whatever_the_provider_claims():
     attributes = {"gen_ai.request.model": "openai/gpt-4o-mini", "gen_ai.system": "strands-agents"}
+    # gpt-4o-mini costs $0.15 for a million input tokens.
     assert assembled(chat(1000, 0, attributes)).model_calls[0].cost_usd == pytest.approx(0.00015)
 
 

@@ -1,4 +1,8 @@
-"""Converting a chat log's conversations to events."""
+"""Converting a chat log's conversations to events.
+
+`user`, `says` (the assistant) and `result` (a tool) build messages. `asks("ab")` is an assistant's message
+that calls the tool "weather" once for each letter, with that letter as the call id.
+"""
 
 import re
 

@@ -1,4 +1,9 @@
-"""Every token is counted once: inside a skill, else as routing, else as answering."""
+"""Every token is counted once: inside a skill, else as routing, else as answering.
+
+`llm(span_id, parent, input_tokens)` is a model call that `asks` for skills. `call(span_id, parent, skill)`
+calls "weather" by default. The parent "" makes a root, and `at` and `ms` are a start and a duration in
+milliseconds. `calls` and `model_calls` assemble spans, and return the rows by span id.
+"""
 
 import pytest
 
