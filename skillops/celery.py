@@ -38,7 +38,7 @@ class RedisScheduler(ExactScheduler):
 
     def setup_schedule(self) -> None:
         super().setup_schedule()
-        self.redis = redis_client.connect(settings.REDIS_URL, 5)  # the timeout in seconds
+        self.redis = redis_client.connect(settings.REDIS_URL, timeout_s=5)
         self.redis_down = False
 
     @property
@@ -49,7 +49,7 @@ class RedisScheduler(ExactScheduler):
         from redis import RedisError
 
         try:
-            waiting_ticks = self.redis.llen(f"{KEY_PREFIX}celery")
+            waiting_ticks = self.redis.llen(f"{KEY_PREFIX}celery")  # the list of Celery's default queue
         except RedisError as error:
             if not self.redis_down:
                 logger.warning("beat is waiting: %s", error)

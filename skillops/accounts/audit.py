@@ -15,7 +15,7 @@ from skillops.accounts.models import AuditActions, AuditEntry, Project, User
 COMMAND_LINE = "(command line)"
 SERVER = "(server)"
 
-By = User | str  # the type of a `by` argument: the account that acts, or one of the two names above
+By = User | str  # the type of a `by` argument: the account that acts, COMMAND_LINE or SERVER
 
 _SEARCH_LOOKUPS = {"subject": "subject__icontains", "action": "action", "actor": "actor"}
 

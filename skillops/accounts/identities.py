@@ -111,7 +111,7 @@ def unlink(user: User, *, by: audit.By) -> None:
 @transaction.atomic
 def _save_sign_in(user: User, claims: Claims) -> None:
     identity_row, now = Identity.objects.filter(user=user), timezone.now()
-    if identity_row.filter(refused=True).update(refused=False):
+    if identity_row.filter(refused=True).update(refused=False):  # the person was suspended
         users.record_in_projects(user, audit.SERVER, AccountAudit.MEMBER_RESUMED)
     # Some providers give a refresh token only the first time.
     token_field = {"refresh_token": claims.refresh_token} if claims.refresh_token else {}
@@ -147,8 +147,8 @@ def recheck_due() -> None:
     """
     if not settings.OIDC_ISSUER:
         return
-    is_due = Q(asked_at=None) | Q(asked_at__lte=timezone.now() - RECHECK_INTERVAL)
-    # A token is never sent to another provider than the one that issued it.
+    is_due = Q(asked_at=None) | Q(asked_at__lte=timezone.now() - RECHECK_INTERVAL)  # the last renewal attempt
+    # A refresh token is sent only to the provider that issued it.
     issuer = settings.OIDC_ISSUER.rstrip("/")
     from_provider = Identity.objects.filter(issuer__in=[issuer, f"{issuer}/"])
     if not (due := list(from_provider.filter(is_due).exclude(refresh_token="").order_by("asked_at"))):

@@ -1,4 +1,4 @@
-"""Limits wrong passwords, in a way that does not let an attacker lock out the account's owner."""
+"""Limits wrong passwords without letting an attacker lock out the account's owner. Each is a `Guess` row."""
 
 import ipaddress
 import math
@@ -18,8 +18,8 @@ from skillops.core.errors import InvalidRequest
 WINDOW = timedelta(minutes=15)
 # The wrong passwords that are allowed within WINDOW.
 MAX_PER_SOURCE = 5  # for one account, from one address or one browser that has signed in before
-MAX_PER_ACCOUNT = 20
-MAX_PER_ADDRESS = 50
+MAX_PER_ACCOUNT = 20  # for one account, from all addresses
+MAX_PER_ADDRESS = 50  # from one address, for all accounts
 BROWSER_COOKIE_AGE = timedelta(days=365)
 
 

@@ -181,12 +181,12 @@ class AuditEntry(models.Model):
     project = models.ForeignKey(Project, models.PROTECT, related_name="audit_entries")
     at = models.DateTimeField(default=clock.now)
     actor = models.CharField(max_length=150)  # a user's name, `audit.COMMAND_LINE` or `audit.SERVER`
-    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # the actor's account, if any
     action = models.CharField(max_length=64)  # a value of an `AuditActions` subclass
     subject = models.TextField()  # what was changed, as "kind:name"
-    reason = models.TextField(blank=True)
+    reason = models.TextField(blank=True)  # why, in the actor's words
     details = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
-    redacted_at = models.DateTimeField(null=True)  # see `audit.redact`
+    redacted_at = models.DateTimeField(null=True)  # when an erasure removed an end user from it
 
     objects = AppendOnlyQuerySet.as_manager()
     delete = _refuse_change

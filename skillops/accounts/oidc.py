@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 class Claims:
     """What the provider says about the person who signed in."""
 
-    issuer: str
-    subject: str
+    issuer: str  # the provider's URL
+    subject: str  # the provider's permanent id for the person
     name: str  # made into a valid user name
     email: str
     refresh_token: str = field(default="", repr=False)  # encrypted
@@ -49,7 +49,7 @@ TIMEOUT_S = 5
 SCOPES = "openid profile email"
 # Asks for a refresh token that outlasts the person's session at the provider.
 OFFLINE_SCOPE = "offline_access"
-# The errors that refuse that scope. Keycloak sends "not_allowed" if the person lacks the offline_access role.
+# The errors that refuse OFFLINE_SCOPE. Keycloak sends "not_allowed" to a person without the role for it.
 OFFLINE_REFUSALS = ("invalid_scope", "not_allowed")
 # The errors that mean the person has lost access. Others, such as `invalid_client`, are about the set-up.
 REFRESH_REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "login_required")
@@ -65,7 +65,7 @@ class OfflineRefused(Exception):
     """The sign-in must begin again, without asking for offline access."""
 
     def __init__(self, purpose: dict[str, Any]) -> None:
-        self.purpose = purpose
+        self.purpose = purpose  # as given to `begin`
 
 
 class RefreshTokenRefused(Exception):

@@ -113,6 +113,6 @@ def visible_to(user: User) -> QuerySet[Project]:
 
 
 def expired_before_us(project_id: int) -> int:
-    """The time before which the project's traces have expired, or 0. This time never moves back."""
+    """The time before which traces have expired (retention's `closed_hour`), or 0. It never moves back."""
     hour = Project.objects.filter(pk=project_id).values_list("retention__closed_hour", flat=True).first()
     return (hour or 0) * HOUR

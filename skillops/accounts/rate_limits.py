@@ -69,7 +69,7 @@ class MemoryLimiter:
 
 
 class RedisLimiter:
-    """The same algorithm in Redis, for web servers on several machines."""
+    """GCRA with its state in Redis, for web servers on several machines."""
 
     # REPL_NONE keeps these writes out of the append-only file, which is synced to disk after every write.
     SCRIPT = """
@@ -87,7 +87,7 @@ class RedisLimiter:
 
         self.script = redis_client.connect(url, REDIS_TIMEOUT_S).register_script(self.SCRIPT)
         self.redis_errors = (redis.RedisError, OSError)
-        self.retry_at = 0.0
+        self.retry_at = 0.0  # when to try Redis again after a failure; 0 while it works
 
     def acquire(self, key: int, cost_us: int) -> int:
         """If Redis fails, allow the request and skip Redis for a while, so that few requests wait for it."""

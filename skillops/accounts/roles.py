@@ -11,7 +11,7 @@ from skillops.core.errors import Forbidden
 
 
 class Right(Enum):
-    POLL = gettext_lazy("read the project's status")
+    POLL = gettext_lazy("read the project's status")  # and the rule set and registry, as runtimes do
     SEND = gettext_lazy("send events")
     READ = gettext_lazy("read the project's data")
     EDIT = gettext_lazy("make changes")
@@ -34,7 +34,7 @@ def role_name(role: str) -> str:
 
 
 def lower_role(first: str, second: str) -> str:
-    return min(first, second, key=Role.values.index)
+    return min(first, second, key=Role.values.index)  # `Role` is declared from the lowest to the highest
 
 
 @dataclass(frozen=True)

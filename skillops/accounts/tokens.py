@@ -20,8 +20,8 @@ from skillops.accounts.models import AccountAudit, Project, Role, Token, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, lower_role, role_name, role_of
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
-PREFIX_LENGTH = 12
-LAST_USED_RESOLUTION = timedelta(minutes=1)
+PREFIX_LENGTH = 12  # how much of a secret's start is stored and shown, to recognise the token by
+LAST_USED_RESOLUTION = timedelta(minutes=1)  # `last_used_at` is written at most this often
 
 
 def digest(secret: str) -> str:

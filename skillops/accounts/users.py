@@ -82,7 +82,7 @@ def _assign_role(user: User, project: Project, role: str, by: audit.By, reason: 
 
 
 def _make_person(user: User, by: audit.By) -> None:
-    if by != audit.COMMAND_LINE:
+    if by != audit.COMMAND_LINE:  # only a command may turn a machine account into a person's
         refuse_machine(user)
     user.is_machine = False
     user.save(update_fields=["is_machine"])

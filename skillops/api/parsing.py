@@ -15,9 +15,9 @@ from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 
 class BodyLimits(NamedTuple):
-    """The largest size of a JSON body, and its most values. A view overrides them with `body_limits`."""
+    """A JSON body's maximum size and number of values. A view overrides them with `body_limits`."""
 
-    mib: int = 2
+    mib: int = 2  # mebibytes
     values: int = 20_000
 
 

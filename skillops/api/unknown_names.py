@@ -37,7 +37,7 @@ class RouteDeclaration(NamedTuple):
     readable_fields: frozenset[str]  # what `GET` returns at this URL, or for each item if it returns a list
 
 
-_declarations: dict[tuple[type, str], RouteDeclaration] = {}
+_declarations: dict[tuple[type, str], RouteDeclaration] = {}  # by view class and method
 
 
 def check_request(view: APIView, request: Request, project_slug: str) -> None:

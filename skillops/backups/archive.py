@@ -29,7 +29,7 @@ MAX_CLOCK_SKEW_NS = 10 * 10**9  # how far a worker's clock may be behind this ma
 
 
 class Manifest(msgspec.Struct):
-    format: int
+    format: int  # the FORMAT of the release that wrote it
     made_at: datetime
     # Restoring builds these versions of the schemas, fills them, and then migrates as an upgrade would.
     migrations: list[tuple[str, str]]  # each Django app's label and latest migration
@@ -71,7 +71,8 @@ def _write(archive: ZipFile) -> None:
     """
     made_at, started_ns, counter = timezone.now(), time.time_ns(), itertools.count()
     generations = dict(Project.objects.values_list("id", "generation"))
-    # A dequeuing erasure has not recorded what to delete. Once restored, it would search half-deleted tables.
+    # An erasure that is still clearing the queue has not recorded what to delete. Once restored, it would
+    # search half-deleted tables.
     if Erasure.objects.filter(state=Erasure.State.DEQUEUING).exists():
         raise Conflict("an erasure is about to delete; run the backup again shortly")
     relational_migrations, tables = records.dump(archive), backup_blocks.tables()
@@ -80,7 +81,7 @@ def _write(archive: ZipFile) -> None:
         archive.writestr(f"queue/{project_id}/{next(counter)}-{span_count or _span_count(payload)}", payload)
 
     for project_id in generations:
-        queue.get().rewrite(project_id, partial(write_batch, project_id))
+        queue.get().rewrite(project_id, partial(write_batch, project_id))  # only reads: the edit returns None
         for table, columns in tables.items():
             for block in backup_blocks.read(project_id, table, columns):
                 archive.writestr(f"clickhouse/{project_id}/{table}/{next(counter)}", block)
@@ -118,7 +119,7 @@ def restore(path: Path, *, replace: bool) -> Manifest:
                 records.load(archive, app_migrations)
                 for (project, table, _), block in _members(archive, "clickhouse"):
                     backup_blocks.write(int(project), table, manifest.columns[table], block)
-                for (project, name), payload in _members(archive, "queue"):
+                for (project, name), payload in _members(archive, "queue"):  # a name is NUMBER-SPAN_COUNT
                     queue.get(unbounded=True).put(int(project), [(payload, int(name.partition("-")[2]))])
             relational.migrate()
             migrations.migrate()

@@ -15,11 +15,12 @@ from django.db.migrations.executor import MigrationExecutor
 
 from skillops.core.errors import Conflict
 
-# Sessions are signed with the secret key, which is not backed up. The other rows are recreated as needed.
+# Sessions are signed with the secret key, which is not backed up. The other rows are recreated as needed:
+# `embedded.pulse` is the worker's heartbeat.
 EXCLUDED_MODELS = {"sessions.session", "contenttypes.contenttype", "auth.permission", "embedded.pulse"}
 CHUNK_ROWS = 500
 
-Migrations = list[tuple[str, str]]
+Migrations = list[tuple[str, str]]  # each app's label and latest migration
 
 
 def dump(archive: ZipFile) -> Migrations:
@@ -70,7 +71,7 @@ def drop() -> None:
         for table in connection.introspection.table_names():
             editor.execute(editor.sql_delete_table % {"table": editor.quote_name(table)})
         if connection.vendor == "postgresql":
-            editor.execute("DROP FUNCTION IF EXISTS audit_refuse")
+            editor.execute("DROP FUNCTION IF EXISTS audit_refuse")  # keeps the audit log append-only
 
 
 def _historical_models(executor: MigrationExecutor, migrations: Migrations) -> Iterator[type[models.Model]]:
@@ -92,7 +93,7 @@ def _read_rows(model: type[models.Model], file: IO[bytes]) -> Iterator[models.Mo
 
 def _field_value(field: models.Field, value: object) -> object:
     if value is None and isinstance(field, models.JSONField) and not field.null:
-        return models.Value(None, models.JSONField())
+        return models.Value(None, models.JSONField())  # JSON's null, and not SQL's
     return None if value is None else field.to_python(value)
 
 

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
 
-Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # for an integer in a `key_type`
 
 
 def encode(list_name: str, key: Sequence[object]) -> str:

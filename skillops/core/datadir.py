@@ -9,8 +9,8 @@ from pathlib import Path
 
 from skillops.core.errors import InvalidRequest
 
-# Intake stops when only this much disk is free, and ClickHouse at half. That leaves space to store what is
-# queued, and to write an approval or a rollback.
+# Intake stops when only this much disk is free, and ClickHouse when half as much is. The reserve leaves space
+# to store what is queued, and to write an approval or a rollback.
 KEEP_FREE_BYTES = 128 * 1024 * 1024
 
 

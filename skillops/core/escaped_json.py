@@ -1,6 +1,6 @@
 r"""Decodes text in which a JSON encoder wrote `你好` as `\u4f60\u597d`.
 
-Spans are stored as they were sent, because the same six characters are also part of paths (`D:\u2024`),
+Spans are stored as they were sent, because what looks like an escape is also part of paths (`D:\u2024`),
 patterns (`[\u4e00-\u9fa5]`) and source code. Pages, exports and analysis decode them on reading.
 """
 
@@ -10,7 +10,8 @@ import re
 MAX_DEPTH = 8  # how many levels of JSON inside JSON strings are decoded
 
 _STRING_CONTENT = r'(?>[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
-# The last string has no closing quote if the text was cut short, perhaps within an escape.
+# Groups: the content, and the closing quote. Text that intake cut short ends in "…" and a note instead,
+# perhaps within an escape.
 _STRING = re.compile(rf'"({_STRING_CONTENT})("|(?:\\\w{{0,4}}(?:…[^"]{{0,40}})?)?\Z)')
 _JSON_TOKENS = rf"(?>[\s\[\]{{}}:,\d.eE+-]++|true|false|null|NaN|{_STRING.pattern})*+"
 _DOCUMENT = re.compile(rf'\s*+(?=[\["]){_JSON_TOKENS}(?:[a-z]{{0,4}}….{{0,40}})?')

@@ -19,7 +19,7 @@ def count(value: float) -> str:
 @_dash_if_unknown
 def compact(value: float) -> str:
     for unit_size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if value >= unit_size * 0.9995 and value >= 10_000:
+        if value >= unit_size * 0.9995 and value >= 10_000:  # 999,500 rounds up to "1M"
             return f"{value / unit_size:.3g}{suffix}" if value < 1e12 else f"{value / unit_size:,.0f}{suffix}"
     return f"{value:,.0f}"
 

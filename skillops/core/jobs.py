@@ -43,7 +43,7 @@ class Job(models.Model):
 
     @classmethod
     def count_pending(cls, project_id: int) -> int:
-        """How many jobs of this kind count in `pending`, in the project's status."""
+        """What this kind of job adds to `pending`, the unfinished work that /api/v1/status reports."""
         return cls.unfinished().filter(Q(project=project_id)).count()
 
     def transition(self, *conditions: Q, **fields: Any) -> bool:
@@ -81,7 +81,7 @@ class RetriedJob(Job):
 
     def refund_attempt(self) -> None:
         """Undo `claim`, for an attempt that was cut short by no fault of the job's."""
-        self.transition(attempts=self.attempts)
+        self.transition(attempts=self.attempts)  # the instance still has the count from before `claim`
 
     @contextmanager
     def refund_on_outage(self) -> Iterator[None]:
@@ -94,7 +94,7 @@ class RetriedJob(Job):
 
 
 def count_pending(project_id: int) -> int:
-    """The background work in the status's `pending`, from every model that has a `count_pending`.
+    """The jobs that /api/v1/status counts in `pending`, from every model that has a `count_pending`.
 
     A job that leads to another must create the new job before it finishes, or the count is 0 in between.
     """

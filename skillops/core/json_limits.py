@@ -1,6 +1,6 @@
 """Limits on the number and depth of the values in JSON.
 
-A limit in bytes does not bound memory: the three bytes `{},` take 72 once parsed.
+A limit in bytes does not bound memory: the three bytes `{},` take 72 bytes once parsed.
 """
 
 from collections.abc import Iterator

@@ -26,18 +26,18 @@ MAX_HEADER_ROW = 20  # the last row in which to look for the header, since a tit
 MAX_CELLS = 2_000_000
 SPREADSHEET_DIGITS = 15  # a spreadsheet rounds longer numbers
 # Excel spills a cell of over 32,767 UTF-16 units into the next row, where it could start a formula.
-MAX_CELL_UNITS = 32_700
+MAX_CELL_UNITS = 32_700  # leaves room for the note that `escape_cell` appends
 
 # Limits for a workbook, which is a zip archive of XML parts.
 MAX_UNPACKED_MIB = 32
 MAX_PARTS = 2000
 MAX_SHEET_ROWS = 250_000
 # openpyxl makes a heavy object of each style, name or merged range, and holds a whole row in memory.
-MAX_CELL_ELEMENTS = 1_500_000
+MAX_CELL_ELEMENTS = 1_500_000  # XML elements with a tag in _CELL_ELEMENTS
 MAX_OTHER_ELEMENTS = 100_000
 
 _CELL_ELEMENTS = frozenset(("row", "c", "v", "f", "is", "si", "t", "phoneticPr"))
-_ZERO_PADDED_FORMAT = re.compile(r"(0+)(?:_.| |;.*)*")
+_ZERO_PADDED_FORMAT = re.compile(r"(0+)(?:_.| |;.*)*")  # a cell's number format, such as 000000
 _FORMULA_START = re.compile(r"[\t\r\n']|\s*[-=+@＝＋－＠]")
 # What a spreadsheet would rewrite: 007, a long id, 12e45, version 1.10, or 3-4 as a date.
 _LOOKS_NUMERIC = re.compile(r"0\d+|\d{12,}|\d*\.\d+|[\d.]+[eE][-+]?\d+|\d+(?:[-/:]\d+){1,2}")
@@ -60,14 +60,14 @@ class Cell(NamedTuple):
 
 Row = tuple[int, list[Cell]]  # the row's number in the sheet, from 1, and its cells
 Sheets = dict[str, list[Row]]  # by title
-_EMPTY = Cell("")
+_EMPTY = Cell("")  # a cell that holds nothing; compared by identity, to tell it from the text ""
 
 
 def read_file(file: IO[bytes], max_mib: int) -> str | Sheets:
     """Return the rows of an .xlsx workbook, or the text of any other file, which must be UTF-8."""
     data = file.read(max_mib * 2**20 + 1)
     check_size(len(data), max_mib)
-    if data.startswith(b"PK\x03\x04"):
+    if data.startswith(b"PK\x03\x04"):  # the signature of a zip archive
         return _read_workbook(data)
     try:
         return data.decode("utf-8-sig")
@@ -156,7 +156,7 @@ def _scan_archive(data: bytes) -> dict[str, list[str]]:
     def on_element(part: str, name: str, attributes: dict[str, str]) -> None:
         nonlocal cell_elements, other_elements, elements_in_row
         name = name.rpartition(":")[2]
-        elements_in_row = 0 if name in ("row", "si") else elements_in_row + 1
+        elements_in_row = 0 if name in ("row", "si") else elements_in_row + 1  # si: a shared string
         if name in _CELL_ELEMENTS:
             cell_elements += 1
         else:
@@ -262,7 +262,7 @@ def _convert_cell(cell: Any) -> Cell:
     value = cell.value
     if value is None:
         return Cell("") if cell.data_type == "str" else _EMPTY  # "str" is a formula's result of ""
-    if cell.data_type == "s":
+    if cell.data_type == "s":  # openpyxl's types: "s" is a string, "n" a number and "f" a formula
         return Cell(value.replace("_x000D_", "\r"))  # how Excel stores a carriage return
     if cell.data_type != "n":
         return Cell(str(value), "other", str(value) if cell.data_type == "f" else "")

@@ -11,7 +11,8 @@ from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Detec
 # The forms that a flag's argument can have, besides a plain SECRET.
 ATTACHED = "attached"  # a password only if there is no space before it: `mysql -p shop` names a database
 LOGIN, SAMBA_LOGIN, PASS_SOURCE, COOKIES = "login", "samba login", "pass source", "cookies"
-# What precedes the secret in each form. Without the prefix, there is no secret: `-u bob`, `-b jar.txt`.
+# What precedes the secret x in each form: `bob:x`, `bob%x`, `pass:x`, and nothing in cookies with a `=`.
+# An argument that does not match holds no secret: `-u bob`, `-b jar.txt`.
 _SECRET_PREFIXES = {
     LOGIN: re.compile("[^:]*+:"),
     SAMBA_LOGIN: re.compile("[^%]*+%"),
@@ -42,7 +43,7 @@ _PROGRAM = re.compile(
 )
 _NEW_COMMAND = re.compile(r"\n(?<![\\,\[]\n)| \|\|? | && |; ")
 _BOOLEAN_FLAG = re.compile(r"--?(?:no|ask|prompt|with|without|use|show|skip|print|reset|generate|require)-")
-_PORTS = re.compile(r"[\d.]++(?::\d++){1,2}")
+_PORTS = re.compile(r"[\d.]++(?::\d++){1,2}")  # as in `docker run -p 3306:3306`
 
 _FLAG = re.compile(r"""-(?<![^\s"'`]-)-?[A-Za-z][\w.-]{0,60}+""", re.A)
 _ARGUMENT = r"""(?:"([^"\n]{1,4000}+)"|'([^'\n]{1,4000}+)'|((?>[!#-%(-:<-_a-{}~]|[&;](?=\w)){1,4000}+))"""
@@ -78,7 +79,7 @@ def program_number(word: str) -> int:
 
 
 def in_argument(program: int, previous: str, word: str, meaning_of: Callable[[str], str]) -> Detection | None:
-    """The sensitive part of a command's `word`, if any. `meaning_of` looks up a key: see `keys`."""
+    """The sensitive part of a command's `word`, if any. `meaning_of` says what a key holds, such as NAME."""
     flags = _FLAGS_BY_PROGRAM[program]
     if word.startswith("-"):
         kind, start = flags.get(word[:2], ""), 2

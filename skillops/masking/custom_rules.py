@@ -14,7 +14,7 @@ from skillops.masking.masks import CUSTOM, Detection
 MAX_PROGRAM_SIZE = 1000  # of a compiled pattern; RE2's time for each byte grows with this size
 # RE2 may read to the end of a text for each match, so it is given one window at a time.
 WINDOW_BYTES = 2048
-_ANCHOR = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[Az]")
+_ANCHOR = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[Az]")  # finds ^, $, \A or \z in a pattern
 
 
 def compile_pattern(pattern: str) -> Any:
@@ -64,7 +64,7 @@ def matches(expression: Any, text: str) -> Iterator[Detection]:
 
 
 def compile_hints(key_names: Sequence[str], patterns: Sequence[str]) -> list[Any]:
-    """Loose patterns, as in `prefilter`. Text that matches none of them holds no custom key or pattern."""
+    """Cheap, loose patterns ("hints"). Text that matches none of them holds no custom key or pattern."""
     sources = [re2.escape(keys.normalise(name).rpartition("_")[2]) for name in key_names]
     sources = [f"(?i:{'|'.join(sources)})"] if sources else []
     if patterns:

@@ -1,4 +1,8 @@
-"""Applies a project's rules to text or JSON, to find the ranges that must be masked."""
+"""Applies a project's rules to text or JSON, to find the ranges that must be masked.
+
+A key's "meaning" is what its name says that it holds: a kind of mask, EXEMPT, or a constant of `keys`.
+A "hint" is a cheap, loose pattern that must match before the rules behind it are run: see `prefilter`.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,8 +31,8 @@ _LOCATOR = re.compile(
     r"\d++(?:\.\d++){3}(?:/\d++)?|[\w.\[\]:-]*:\d++|(?=.*[a-z])[\w.-]*+(?>/[\w.-]++)++", re.A
 )
 _PHONE_IN_LIST = re.compile(r"\d{11}(?= \d{11})|[^\s,;/|，；、](?:[^,;/|，；、]*[^\s,;/|，；、])?")
-_REFERENCE_CODE = re.compile(r"[\w#./-]{1,64}", re.A)
-_SCHEME = re.compile(f"{source_code.SCHEME_PATTERN} (?=.)")
+_REFERENCE_CODE = re.compile(r"[\w#./-]{1,64}", re.A)  # an order number or the like, with no prose around it
+_SCHEME = re.compile(f"{source_code.SCHEME_PATTERN} (?=.)")  # such as "Bearer ", which stays unmasked
 
 
 class Detector:

@@ -15,8 +15,8 @@ PERCENT = re.compile(
     r"|[0-9a-f]{2})",
     re.A | re.I,
 )
-_UNICODE_BACKSLASHES = re.compile(r"\\(?<!\\\\)\\++(?=u[0-9a-fA-F]{4})")
-_FALSE_UNICODE_ESCAPE = re.compile(r"\\(?!u[0-9a-fA-F]{4})(?=[uU])")
+_UNICODE_BACKSLASHES = re.compile(r"\\(?<!\\\\)\\++(?=u[0-9a-fA-F]{4})")  # multiplied by nested JSON
+_FALSE_UNICODE_ESCAPE = re.compile(r"\\(?!u[0-9a-fA-F]{4})(?=[uU])")  # as in C:\users
 _CONTROL = re.compile(r"\\[bfnrt]")
 _SHORT_ESCAPES = dict(zip('"\\/bfnrt', '"\\/\b\f\n\r\t', strict=True))
 

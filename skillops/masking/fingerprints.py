@@ -34,8 +34,8 @@ class Fingerprint(NamedTuple):
     Spans store these as JSON arrays, so the order of the fields must not change.
     """
 
-    kind: str
-    digest: str
+    kind: str  # the kind of mask, such as NAME
+    digest: str  # this and `length` describe the whole value
     length: int
     word_start: int
     word_length: int

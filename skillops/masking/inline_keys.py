@@ -1,7 +1,8 @@
 """Finds values after a key in plain text: `password=x`, `'first_name': 'Mia'`, `my password is x`, `地址：…`.
 
 The search is for a separator. The key before it is matched against the reversed text, since Python's
-patterns cannot look behind by a variable length.
+patterns cannot look behind by a variable length. Throughout, `name` is the key in snake case, and
+`meaning_of(name)` is the `kind` of value that it holds, such as SECRET, or "" for nothing sensitive.
 """
 
 import re
@@ -130,7 +131,7 @@ def after_separator(text: str, meaning_of: Callable[[str], str]) -> Iterator[Det
 def after_space(text: str, meaning_of: Callable[[str], str]) -> Iterator[Detection]:
     """Secrets with only a space before them: `DB_PASSWORD x1`, `IDENTIFIED BY 'x'`, `set password to x1`.
 
-    Prose has that form too, so the value must hold a digit, unless it is quoted after a key in capitals.
+    To rule out prose, the value must hold a digit, unless it is quoted after a key in capitals.
     """
     for lead_in in _CHANGED_TO.finditer(text) if meaning_of("password") == SECRET else ():
         value = _VALUE_AFTER_SPACE.match(text, lead_in.end())

@@ -12,7 +12,7 @@ from skillops.masking import command_lines, escapes, keys
 from skillops.masking.masks import ADDRESS, CUSTOM, NAME, SECRET, Detection
 
 EXEMPT = "exempt"  # the meaning of a key that the project exempts
-NOTE_ATTRIBUTE = "skillops.masked"  # a span attribute: intake's note on masked values, for findings
+NOTE_ATTRIBUTE = "skillops.masked"  # the span attribute that holds the masking note
 # Tool definitions are not masked: a developer wrote them, and calls are validated against them.
 DEFINITION_ATTRIBUTES = ("tool.json_schema", "tool.parameters", "tool.definitions")
 
@@ -24,10 +24,10 @@ _SCHEMA = re.compile(
 _PROPERTIES = re.compile(rf'"properties"\s*+:\s*+\{{\s*+(?:\}}|"[^"]*+"\s*+:\s*+{_SCHEMA.pattern})')
 _OBJECT = re.compile(r'"type"\s*+:\s*+"object"', re.I)
 _TRUNCATION_MARK = re.compile(r"…\[cut from \d+ bytes\]$")  # intake appends this to a value that it cuts
-_COMPLETE_PREFIX = re.compile(
+_COMPLETE_PREFIX = re.compile(  # JSON's tokens, up to a string that is not closed
     r'(?=[\[{\s]++")[\[{](?>[\s\[\]{}:,\d.eE+-]++|true|false|null|"[^"\\]*+(?>\\.[^"\\]*+)*+")*+', re.S
 )
-_REVERSED_VALUE_START = re.compile(r'[\w#./-]*+"|-?[\s\\]*+(?:[\0:,\[]|$)', re.A)
+_REVERSED_VALUE_START = re.compile(r'[\w#./-]*+"|-?[\s\\]*+(?:[\0:,\[]|$)', re.A)  # \0: see `flatten`
 _VALUE_END = re.compile(r'[\w#./-]*+\\*+"|[\s\\]*+(?:[,\]}]|$)', re.A)
 _LIST_ENDS = re.compile(r"\s*+\]")
 _PROGRAM_KEYS = {"command", "cmd", "program", "executable"}  # name the program for a list of arguments
@@ -56,12 +56,12 @@ class _Container:
     """The state of an object or a list that is being read."""
 
     name: str = ""  # the normalised key that holds this container
-    meaning: str = ""  # that key's meaning: see `keys`
+    meaning: str = ""  # what that key holds, such as SECRET or keys.PERSON; "" for nothing sensitive
     is_list: bool = True
     name_token: re.Match[str] | None = None  # the value of its key `name`, judged once all keys are read
     pair_key: str = ""  # "password" in {"key": "password", "value": "x"}
-    has_person_key: bool = False
-    has_product_key: bool = False
+    has_person_key: bool = False  # it has a key such as `phone` or `gender`
+    has_product_key: bool = False  # it has one of _PRODUCT_KEYS
     string_count: int = 0  # so far, in a list
     previous: str = ""  # the last string in a list
     program: int = 0  # if the list is a command line: see `command_lines.program_number`
@@ -103,7 +103,7 @@ def find(text: str, detector: StringDetector, depth: int) -> list[Detection]:
     detections: list[Detection] = []
     parent = _Container()
     ancestors: list[_Container] = []
-    key = name = meaning = ""
+    key = name = meaning = ""  # the current key as written, the key in snake case, and what it holds
     at = 0
 
     def in_string(token: re.Match[str], meaning: str) -> list[Detection]:

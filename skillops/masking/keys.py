@@ -10,7 +10,7 @@ ACCOUNT = "account"  # like PERSON for a record, but a plain string is an id or 
 REFERENCE = "reference"  # holds a number that is not personal, such as an order id
 MAX_LENGTH = 200  # only this much of a key's end is read
 
-_PERSONS = (
+_PERSONS = (  # this and the word lists below are regular expressions for keys in snake case
     "recipient|receiver|consignee|addressee|contact|contact_person|passenger|travell?er|guest|patient|payee"
     "|payer|buyer|card_holder|account_holder|收件人|收货人|寄件人|联系人|收款人|持卡人|乘客|乘车人"
 )

@@ -16,12 +16,12 @@ _SPACE_IN_CHINESE = re.compile(r"(?<=[\u4e00-\u9fff]) +(?=[\u4e00-\u9fff])")
 
 class SearchTerms(NamedTuple):
     texts: list[str]  # to search for in addition to the query itself
-    digests: list[str]  # the ends of masks: `#digest]`
+    digests: list[str]  # the ends of the masks that the query could have become: `#digest]`
 
 
 class Masker:
     def __init__(self, key: bytes, rules: MaskingRules) -> None:
-        self._key, self.detector = key, Detector(rules)
+        self._key, self.detector = key, Detector(rules)  # the key is the project's secret for digests
 
     def digest(self, data: bytes) -> str:
         return blake2b(data, key=self._key, digest_size=masks.DIGEST_BYTES).hexdigest()
@@ -49,7 +49,7 @@ class Masker:
         return self.replace(self.detector, text, is_json)
 
     def replace(self, detector: Detector, text: str, is_json: bool = False) -> tuple[str, list[Detection]]:
-        """Like `apply`, with any detector."""
+        """Like `apply`, but with the given detector in place of the masker's own."""
         all_detections: list[Detection] = []
         for _ in range(MAX_PASSES):
             detections = detector.in_json(text) if is_json else detector.in_value(text)

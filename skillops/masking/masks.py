@@ -27,7 +27,7 @@ class Detection(NamedTuple):
 
     start: int
     end: int
-    kind: str
+    kind: str  # the kind of mask, such as PHONE
     value: str
     quote: str = ""  # written around the mask, so that a masked JSON number becomes a string
 

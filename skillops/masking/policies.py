@@ -18,7 +18,7 @@ from skillops.masking.rules import API_KEYS, RULES, MaskingRules
 LIST_FIELDS = ("keys", "patterns", "exempt_keys", "exempt_values")
 
 _cached_masker = lru_cache(maxsize=256)(Masker)
-_row_and_masker: dict[int, tuple[object, Masker | None]] = {}  # by project id
+_row_and_masker: dict[int, tuple[object, Masker | None]] = {}  # by project id, for `current_masker`
 
 
 def get_or_default(project_id: int) -> Policy:

@@ -19,6 +19,7 @@ _DIGIT = "[0-9０-９]"
 _NUMBER_START = r"(?:^|[^0-9A-Za-z.]|(?:^|[^0-9])\.|\\[bfnrt]|(?i:tel|phone|mobile))"
 _NEXT_DIGIT = rf"(?:{_SEPARATOR}{{0,3}}{_DIGIT})"
 # Phone, card and ID numbers. It must not match Unix times, dates and long fractions, which most JSON holds.
+# In order: a Chinese mobile, one with 86, a landline, a North American number, a card, a Chinese ID.
 _NUMBERS = (
     rf"[1１][3-9３-９]{_NEXT_DIGIT}{{9}}(?:[^0-9A-Za-z]|$)|[0０]{{0,2}}[8８][6６]{_NEXT_DIGIT}{{11}}"
     rf"|[0０]{_DIGIT}{{2,4}}{_SEPARATOR}{_NEXT_DIGIT}{{5}}"
@@ -28,7 +29,7 @@ _NUMBERS = (
 )
 _WORD_BREAK = r"[^a-zA-Z0-9\x00]{0,2}"
 _KEY_CLOSING = r"""(?:[\\"']*\]|[)）_.-])?"""
-_QUOTE = r"""[\\"'*\s]*(?:\\+[nrt][\\\s]*)*"""
+_QUOTE = r"""[\\"'*\s]*(?:\\+[nrt][\\\s]*)*"""  # quotes and spaces around a key or value, maybe escaped
 
 
 def _key(words: str) -> str:

@@ -26,7 +26,7 @@ _ASCII_WORDS_TABLE = bytes(
 
 
 class RepeatDetector(Detector):
-    """Finds one trace's masked values as whole words anywhere, except below an exempt key."""
+    """Finds one trace's masked values as whole words, except below a key that the project exempts."""
 
     def __init__(
         self, masker: Masker, trace_id: str, targets: Iterable[Fingerprint], values: Collection[str] = ()
@@ -92,7 +92,7 @@ class RepeatDetector(Detector):
         if self._knows_every_anchor:
             return any(map(text.lower().__contains__, self._anchors))
         words = set(text.encode().translate(_ASCII_WORDS_TABLE).decode().split())
-        if 1 in self._word_lengths and not text.isascii():
+        if 1 in self._word_lengths and not text.isascii():  # each Chinese character is a word
             words.update(map(str.lower, set(text)))
         self._add_anchors(words)
         return not self._anchors.keys().isdisjoint(words)

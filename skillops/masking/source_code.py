@@ -121,7 +121,7 @@ def _looks_random(name: str) -> bool:
 
 
 def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_be_a_word: bool) -> bool:
-    """Whether the identifier `name` is a variable or a type. `after` is the rest of its line."""
+    """Whether `name`, the value at `start`, is a variable or a type. `after` is the rest of its line."""
     line_start = text[max(0, key.start - MAX_CONTEXT) : key.start].rpartition("\n")[2]
     operator, snake_name = text[key.stop : start].lstrip("\"']"), keys.normalise(name)
     dotted = bool(re.search(r"\.|->|::", name))

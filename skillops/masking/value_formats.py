@@ -19,7 +19,7 @@ _FOLDED = {
 }
 _FOLDABLE = re.compile(f"[{''.join(map(chr, _FOLDED))}]")
 
-_MOBILE = r"1(?:3\d|4[5-9]|5[0-35-9]|6[2567]|7[0-8]|8\d|9[0-35-9])"
+_MOBILE = r"1(?:3\d|4[5-9]|5[0-35-9]|6[2567]|7[0-8]|8\d|9[0-35-9])"  # Chinese mobile prefixes
 _AREA_CODE = r"(?:10|2\d|[3-9]\d\d)"
 # In order: a Chinese mobile number, a North American number, a Chinese landline, any international number.
 _PHONE = rf"""
@@ -40,7 +40,7 @@ _NUMBER_END = r"(?![0-9A-Za-z]|\.\d|[_-](?!1\d{10}\b)[0-9A-Za-z]{5})"
 _NUMBERS = [
     (kind, re.compile(f"(?:{pattern}){_NUMBER_END}", re.A | re.X)) for kind, pattern in _FORMATS.items()
 ]
-_SHORT_CARD = re.compile(rf"\d{{4}}(?:[ -]\d{{4}}){{3}}{_NUMBER_END}", re.A)
+_SHORT_CARD = re.compile(rf"\d{{4}}(?:[ -]\d{{4}}){{3}}{_NUMBER_END}", re.A)  # exactly four groups of four
 _DIGIT_RUN = re.compile(r"[0-9+(][0-9 ().+-]{8,}+")
 _NUMBER_START = re.compile(
     r"(?:(?<![0-9A-Za-z+])(?<![0-9]\.)(?<![0-9A-Z][_-])|(?i:(?<=tel)|(?<=phone)|(?<=mobile))|(?<=TEL-)"
@@ -51,7 +51,7 @@ _CARD_ISSUERS = re.compile(
     r"(?:4\d{3}|5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720|35[2-8]\d|6011|65\d\d)\d{12}"
     r"|3[47]\d{13}|62\d{14,17}|(?:436742|60138\d|9559\d\d|9558\d\d)\d{13}"
 )
-_PROVINCES = re.compile(r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]")
+_PROVINCES = re.compile(r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]")  # how a Chinese ID starts
 _REFERENCE_WORDS = "order|tracking|waybill|trace|transaction|trade|invoice|serial|ticket|reference"
 _BEFORE_NUMBER = r"""["']?(?: is|是|为)?[\s:：=#"'*]{0,5}$"""
 # Text before a number that shows it to be an order number or the like.

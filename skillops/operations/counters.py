@@ -43,7 +43,7 @@ def add(name: str, amount: int, *labels: object, project_id: int = NO_PROJECT) -
 
 def add_rejection(project_id: int, reason: Reason, amount: int, example: str) -> None:
     """Add to the total for Prometheus, and to the hour's count and example for the project's status page."""
-    add(f"rejected_{reason.unit}", amount, reason.value, project_id=project_id)
+    add(f"rejected_{reason.unit}", amount, reason.value, project_id=project_id)  # "spans" or "requests"
     if project_id != NO_PROJECT:
         now = times.now_us()
         key = (project_id, now // times.HOUR, reason.value)
@@ -95,6 +95,7 @@ def flushing() -> Iterator[None]:
 
 
 def _store_totals(totals: Counter[TotalKey]) -> None:
+    """A `Tally` is a counter's row. Its `project_number` is a project's id, or NO_PROJECT."""
     for (name, project_id, labels), amount in sorted(totals.items()):
         key: dict[str, Any] = {"name": name, "project_number": project_id, "labels": labels}
         while not Tally.objects.filter(**key).update(total=F("total") + amount):

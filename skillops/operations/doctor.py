@@ -140,7 +140,7 @@ def _check_data_folder() -> Check:
         yield Result(FAIL, f"{folder} cannot be written", "Run this as the user who owns the folder.")
         return
     yield Result(OK, f"{folder} can be written")
-    if folder.stat().st_mode & 0o007:
+    if folder.stat().st_mode & 0o007:  # the permissions of "others"
         yield Result(WARN, "every user of this machine may open it", f"Run `chmod 700 {folder}`.")
     if (kind := _file_system(folder)) in UNSAFE_FILE_SYSTEMS:
         yield Result(WARN, f"it is on {kind}, which cannot keep data safe", "Move it to a local disk.")
@@ -164,7 +164,7 @@ def _check_database() -> Check:
         yield Result(OK, f"SQLite {_query_value('SELECT sqlite_version()')}")
         state = _query_value("PRAGMA quick_check(1)")
         yield Result(OK if state == "ok" else FAIL, f"integrity: {state}", "Restore the latest backup.")
-        synced = _query_value("PRAGMA synchronous") >= 2
+        synced = _query_value("PRAGMA synchronous") >= 2  # 2 is FULL
         yield Result(OK if synced else FAIL, f"commits are {'' if synced else 'not '}synced", LOSS_WARNING)
     else:
         yield Result(OK, f"PostgreSQL {_query_value('SHOW server_version').split()[0]}")
@@ -186,7 +186,7 @@ def _check_queue() -> Check:
             yield from _check_redis(client)
     else:
         _require_file(settings.DATA_DIR / "queue.sqlite3")
-        queue.get().backlog(0)
+        queue.get().backlog(0)  # raises if the queue cannot be read; any project id would do
         yield Result(OK, "SQLite, synced before each answer")
 
 
@@ -256,7 +256,7 @@ def _version_parts(text: object) -> list[int]:
 
 
 def _check_worker() -> Check:
-    silence_s = stores.worker_silence_s()
+    silence_s = stores.worker_silence_s()  # since the last heartbeat
     text = "none has run" if silence_s is None else f"one ran {formatting.duration(silence_s * 1000)} ago"
     programs = "`skillops worker` and `skillops beat`" if settings.REDIS_URL else "`skillops serve`"
     yield Result(OK if stores.worker_alive(silence_s) else FAIL, text, f"Start {programs}, or read the log.")

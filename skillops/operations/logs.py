@@ -13,7 +13,7 @@ from skillops.operations import redaction
 
 MAX_MESSAGE_LENGTH = 2000
 
-current_request: ContextVar[Any] = ContextVar("request", default=None)
+current_request: ContextVar[Any] = ContextVar("request", default=None)  # set by `middleware.observe`
 
 
 class TextFormatter(logging.Formatter):
@@ -33,7 +33,7 @@ class JsonFormatter(logging.Formatter):
             "pid": record.process,
             "message": _redact(record.getMessage()),
             **_request_fields(record),
-            **getattr(record, "fields", {}),
+            **getattr(record, "fields", {}),  # what the caller passed as extra={"fields": ...}
         }
         if error := _logged_error(record):
             kind = type(error).__name__
@@ -57,7 +57,7 @@ def capture_uncaught() -> None:
 def _request_fields(record: logging.LogRecord) -> dict[str, str]:
     # Django logs some responses after the middleware is done, and then passes the request along.
     request = current_request.get() or getattr(record, "request", None)
-    if not hasattr(request, "id"):
+    if not hasattr(request, "id"):  # `middleware.observe` gives each request its id
         return {}
     project = getattr(getattr(request, "auth", None), "project", None)
     match = getattr(request, "resolver_match", None)

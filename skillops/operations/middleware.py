@@ -14,10 +14,10 @@ from skillops.operations import counters, logs
 logger = logging.getLogger("skillops.requests")
 
 BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, float("inf"))  # of the latency histogram
-# A request's `area` label, by path prefix. Any other path is "pages", and paths under "" are not counted.
+# A request's `area` label, by path prefix. Any other path is "pages", and those listed for "" go uncounted.
 AREAS = {
     "intake": ("/v1/", "/api/v1/events", "/api/public/otel/", "/opentelemetry."),
-    "decisions": ("/ofrep/",),  # runtimes asking for a user's assignment
+    "decisions": ("/ofrep/",),  # runtimes asking for a user's assignment, by OpenFeature's remote protocol
     "api": ("/api/",),
     "": ("/healthz", "/readyz", "/metrics", "/static/"),
 }

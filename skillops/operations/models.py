@@ -33,7 +33,7 @@ class Tally(models.Model):
     """A counter's total over all web processes, so that each of them reports the same value to Prometheus."""
 
     name = models.CharField(max_length=40)
-    project_number = models.BigIntegerField()  # a project's id, or 0 for none: nulls are never duplicates
+    project_number = models.BigIntegerField()  # a project's id, or 0: null would escape the constraint
     labels = models.CharField(max_length=80)  # the values of its Prometheus labels, joined by spaces
     total = models.BigIntegerField(default=0)
 

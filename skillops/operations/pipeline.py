@@ -45,7 +45,7 @@ def project_status(project_id: int) -> ProjectStatus:
     if backlog := queue_status.backlogs.get(project_id):
         status.queued_spans, status.parked = backlog.pending, backlog.parked
         status.oldest_age_s = stores.oldest_age_s(backlog)
-    if all(node.up for node in nodes):
+    if all(node.up for node in nodes):  # ClickHouse's nodes
         with suppress(Unavailable):
             status.stored_spans = wait_for_span_count()
             # Projects share ClickHouse's files, so estimate by the share of spans, counting each shard once.

@@ -29,7 +29,7 @@ class StorageCollector(Collector):
         try:
             _last_slugs = dict(Project.objects.values_list("id", "slug"))
             silence_s = stores.worker_silence_s()
-            for tally in Tally.objects.all():
+            for tally in Tally.objects.all():  # each counter's total over all web processes
                 totals[tally.name][tally.project_number, tally.labels] = tally.total
             database_up = True
         except Error:
@@ -92,8 +92,8 @@ def _intake_metrics(totals: Totals, slugs: dict[int, str]) -> Iterator[Metric]:
         # Report zeros too, since increase() misses the first rejection of a series that starts above zero.
         for project_id, slug in ({NO_PROJECT: ""} | slugs).items():
             for reason in Reason:
-                needs_no_project = reason in (Reason.UNAUTHENTICATED, Reason.UNAVAILABLE)
-                if reason.unit == unit and (reason != Reason.UNAUTHENTICATED if slug else needs_no_project):
+                may_lack_project = reason in (Reason.UNAUTHENTICATED, Reason.UNAVAILABLE)
+                if reason.unit == unit and (reason != Reason.UNAUTHENTICATED if slug else may_lack_project):
                     total = totals[f"rejected_{unit}"].get((project_id, reason.value), 0)
                     family.add_metric([slug, reason.value], total)
         yield family

@@ -72,14 +72,14 @@ class StoreStatus:
     product: str  # such as SQLite or Redis
     node: str = ""  # the node's name, in a ClickHouse cluster
     up: bool = True
-    problem: str = ""
-    stored_bytes: int | None = None
-    free_bytes: int | None = None
+    problem: str = ""  # why it is down, or what is wrong though it is up
+    stored_bytes: int | None = None  # what SkillOps keeps in it
+    free_bytes: int | None = None  # this and `total_bytes` are of its disk, or of Redis's maxmemory
     total_bytes: int | None = None
     server: diagnostics.NodeStats | None = None  # this and `shard` are only for ClickHouse
     shard: int = 1
     full: bool = False  # this and `backlogs` are only for the queue
-    backlogs: dict[int, Backlog] = field(default_factory=dict)
+    backlogs: dict[int, Backlog] = field(default_factory=dict)  # by project id
 
     def failed(self, problem: object) -> "StoreStatus":
         self.up, self.problem = False, redaction.hide_secrets(str(problem))
@@ -111,7 +111,7 @@ def database() -> StoreStatus:
 
 def worker_silence_s() -> float | None:
     """How long ago any worker last ran, if one ever did."""
-    last_run_at = Pulse.objects.values_list("at", flat=True).first()
+    last_run_at = Pulse.objects.values_list("at", flat=True).first()  # the heartbeat's only row
     return max((timezone.now() - last_run_at).total_seconds(), 0) if last_run_at else None
 
 

@@ -18,8 +18,8 @@ def run_worker(*, with_beat: bool) -> None:
         EmbeddedService(app, thread=True, scheduler_cls=app.conf.beat_scheduler).start()
     # One thread for each task, so that a slow job never delays the consumer. Two more discard the ticks
     # of tasks that are still running.
-    thread_count = len(PERIODS_S) + 2
-    signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", 0))
+    thread_count = len(PERIODS_S) + 2  # PERIODS_S has each periodic task's period, by its name
+    signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", 0))  # 0 is the exit status
     no_peer_discovery = {"without_mingle": True, "without_gossip": True}
     app.WorkController(pool_cls="threads", concurrency=thread_count, **no_peer_discovery).start()
 

@@ -9,7 +9,7 @@ from skillops.core import datadir
 
 USER = "skillops"
 
-# Any number of broken parts is allowed, so that ClickHouse starts after a full disk: see `start_watchdog`.
+# Any number of broken parts is allowed, so that ClickHouse starts after a full disk: see `supervisor`.
 CONFIG_XML = """<clickhouse>
   <listen_host>127.0.0.1</listen_host>
   <tcp_port>{port}</tcp_port>
@@ -60,7 +60,7 @@ def configure(folder: Path, *, memory_bytes: int, port: int = 0, extra: str = ""
     password = datadir.secret(folder / "password")
     with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
-    keep_free = datadir.KEEP_FREE_BYTES // 2
+    keep_free = datadir.KEEP_FREE_BYTES // 2  # half of intake's reserve, so that what is queued still fits
     limits = {"memory": memory_bytes, "merge_memory": memory_bytes // 4, "keep_free": keep_free}
     (folder / "clickhouse-local.xml").write_text(CONFIG_XML.format(port=port, extra=extra, **limits))
     digest = hashlib.sha256(password.encode()).hexdigest()

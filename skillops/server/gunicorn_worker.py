@@ -27,13 +27,13 @@ class Worker(gthread.ThreadWorker):
     def run(self) -> None:
         self.http2_threads = ThreadPoolExecutor(self.worker_connections, "http2")
         self.http2_connections: set[Any] = set()
-        with counters.flushing():
+        with counters.flushing():  # saves the request counts for Prometheus every few seconds
             super().run()
 
     def handle(self, conn: Any) -> Any:
         if not conn.initialized:
             if not conn.wait_for_data(gthread.DEFAULT_WORKER_DATA_TIMEOUT):
-                return gthread._DEFER
+                return gthread._DEFER  # back to gunicorn's poller, until the client sends something
             conn.sock.setblocking(True)
             with suppress(OSError):
                 # HTTP/2's connection preface starts with a method that HTTP/1 reserves for it.

@@ -46,9 +46,9 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
         children = [] if settings.CLICKHOUSE_URL else [_start_clickhouse(stack, lock_fd)]
         relational.migrate()
         projects.get_or_create(projects.DEFAULT)
-        admin = users.unclaimed_admin()
+        admin = users.unclaimed_admin()  # the first superuser, until someone can sign in as one
         with relational.migration_lock():
-            _retry_until_ready(migrations.migrate, children)
+            _retry_until_ready(migrations.migrate, children)  # ClickHouse's migrations
         worker, socket_fd = Child("worker", keep_fds=[lock_fd]), listener.fileno()
         # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
         web = Child("web", socket_fd, settings.WEB_WORKERS, keep_fds=[lock_fd, socket_fd], grace_s=5)
@@ -78,7 +78,7 @@ def embedded_clickhouse(*, exclusive: bool) -> Iterator[None]:
                 raise
         else:
             if not settings.CLICKHOUSE_URL:
-                _retry_until_ready(migrations.is_empty, [_start_clickhouse(stack, lock_fd)])
+                _retry_until_ready(migrations.is_empty, [_start_clickhouse(stack, lock_fd)])  # or any query
         yield
 
 

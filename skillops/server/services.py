@@ -27,10 +27,10 @@ def prepare() -> str:
     require_services()
     relational.migrate()
     with relational.migration_lock():
-        migrations.migrate()
+        migrations.migrate()  # ClickHouse's migrations
         projects.get_or_create(projects.DEFAULT)
-        admin = users.unclaimed_admin()
-    queue.get().backlog(0)  # fails if Redis cannot be reached
+        admin = users.unclaimed_admin()  # the first superuser, until someone can sign in as one
+    queue.get().backlog(0)  # fails if Redis cannot be reached; any project id would do
     if admin:
         return f"Sign in as “{admin}” (the link works once):\n  {users.password_link(admin)}"
     return f"The databases are up to date. Sign in at {addresses.base_url()}/sign-in"

@@ -46,7 +46,7 @@ DEMO_TRACES = _server.positive_int(
     "About how many traces the demo has. It is read when the demo is first loaded.",
 )
 
-# The commands read these when they run, so they are only declared here.
+# `core.api_client` reads these two variables itself. They are declared here for the settings reference.
 _client = Section("Commands that talk to a server")
 _client.declare("SKILLOPS_URL", "http://127.0.0.1:8000", "The default for `--url`.")
 _client.declare(

@@ -19,7 +19,7 @@ def record_heartbeat(**signal: Any) -> None:
     global _next_heartbeat_at
     if time.monotonic() >= _next_heartbeat_at:
         _next_heartbeat_at = time.monotonic() + HEARTBEAT_EVERY_S
-        touch_alive_file()
+        touch_alive_file()  # for a container's health check
         close_old_connections()
         with suppress(OperationalError):  # the disk may be full, or the database down
-            Pulse.objects.update_or_create(id=1, defaults={"at": timezone.now()})
+            Pulse.objects.update_or_create(id=1, defaults={"at": timezone.now()})  # the heartbeat's only row

@@ -1,4 +1,9 @@
-"""Who may reach which route."""
+"""Who may reach which route.
+
+A row of the route table is a method, a path, the roles that are let in, and the status that they get. OUTSIDE
+holds the routes that belong to no project, with their statuses for an anonymous GET and POST. SECRET is a
+word in all of the neighbouring project's text, so a response that holds it is a leak.
+"""
 
 import base64
 import re
@@ -137,7 +142,7 @@ def test_routes_outside_a_project_show_no_projects_data(neighbour):
 def test_a_token_reaches_only_its_own_project(admin, member, make_project):
     # The same person, who is an admin of both.
     admin_elsewhere = member("admin", project=make_project())
-    admin.send(event(result="ours"))
+    admin.send(event(result="ours"))  # the span s1 of the trace t1
     admin.post("prices", {"model": "m", "input": 1, "output": 1})
     rule = admin.post("error-rules", {"pattern": "E*", "error_class": "param"}).json()
 
@@ -195,7 +200,7 @@ def test_a_revoked_token_stops_at_once_and_its_users_other_tokens_do_not(member)
 
 
 def test_a_token_never_outranks_its_user_or_itself(admin, member):
-    admin_with_viewer_token = member("viewer", "admin")
+    admin_with_viewer_token = member("viewer", name="admin")
     assert admin_with_viewer_token.api.get("/api/v1/prices").status_code == 403
 
     Membership.objects.update(role="editor")

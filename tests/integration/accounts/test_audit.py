@@ -122,7 +122,7 @@ def test_paging_is_not_shifted_by_new_entries_and_keeps_to_the_project(admin, me
     member("editor")
     second_page = admin.get("audit", limit=3, cursor=first_page["next"])
 
-    assert len(all_entries) == 4
+    assert len(all_entries) == 4  # member.added and token.created, for the admin and for the viewer
     assert (first_page["results"] + second_page["results"], second_page["next"]) == (all_entries, None)
     assert 'rel="next"' in admin.page("settings/audit", limit=3)
     for query in ({"cursor": "x"}, {"cursor": "9" * 30}, {"subject": "\0"}):

@@ -132,7 +132,7 @@ def test_a_server_admin_cannot_be_demoted_in_a_project(project_command):
 
 
 def test_the_first_admin_is_a_new_account_without_a_password(member):
-    member("viewer", "admin")
+    member("viewer", name="admin")
 
     first_admin = users.unclaimed_admin()
 

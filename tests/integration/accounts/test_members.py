@@ -164,7 +164,7 @@ def test_a_member_makes_their_own_tokens_up_to_their_role(member, role, grantabl
 
 
 def test_a_token_cannot_make_a_token_with_a_higher_role(admin, member):
-    assert member("viewer", "admin").post("tokens", {"role": "admin"}).status_code == 403
+    assert member("viewer", name="admin").post("tokens", {"role": "admin"}).status_code == 403
 
 
 def test_nobody_makes_a_token_in_another_persons_name(admin, member):
@@ -225,4 +225,4 @@ def test_a_viewer_reads_the_settings_and_is_offered_no_change(member, path):
     html = member("viewer").page(path)
 
     assert 'class="primary"' not in html and "danger" not in html
-    assert html.count('aria-current="page"') == 2
+    assert html.count('aria-current="page"') == 2  # in the main menu, and among the settings' tabs

@@ -1,4 +1,8 @@
-"""Signing in through an OpenID Connect provider, which runs on loopback."""
+"""Signing in through an OpenID Connect provider, which runs on loopback.
+
+`provider.answer(url, sub)` signs in there as the subject `sub`, by default "u-1", and returns the callback's
+URL. `provider.edits` holds functions that change the provider's JSON responses, by path.
+"""
 
 import html
 import re
@@ -174,7 +178,7 @@ def test_an_invitation_gives_its_role_and_the_author_still_cannot_approve(
     assert browser.post(browser.callback_response["Location"])["Location"] == admin.url()
     assert role_of(users.named("ann"), admin.project) == "approver"
 
-    skill = GovernedSkill(admin)
+    skill = GovernedSkill(admin, "refund")
     admin.post("skills/refund/versions?author=Ann@example.com", {"version": "1", "description": "Refunds"})
     change_id = skill.ask("rollout", version="1", stage="full")
     refused = browser.post(f"/api/v1/changes/{change_id}/approve?project={admin.project.slug}")
@@ -291,7 +295,7 @@ def test_an_id_token_for_another_client_from_another_issuer_or_expired_is_refuse
 
 
 def test_a_provider_that_refuses_or_is_down_is_named(provider, settings):
-    refusal = sign_in(provider, None).callback_response
+    refusal = sign_in(provider, sub=None).callback_response  # the person declines
     assert refusal.status_code == 403 and "Acme ID did not sign you in: " in refusal.text
     forged_refusal = Client().get("/oidc/callback?error=x&error_description=Call+us")
     assert "Acme ID did not sign you in." in forged_refusal.text and "Call us<" not in forged_refusal.text
@@ -404,7 +408,7 @@ def test_a_provider_that_fails_suspends_nobody_for_a_week(provider, project, set
     ann = Person(provider, project, "ann")
     match fault:
         case "discovery":
-            provider.edits[DISCOVERY] = lambda document: 1 / 0
+            provider.edits[DISCOVERY] = lambda document: 1 / 0  # so that the provider answers 500
         case "error" | "page":
             provider.client.grants = ()  # so that the token is not used up
             provider.edits["/token"] = lambda _: (
@@ -444,7 +448,7 @@ def test_without_a_refresh_token_a_sign_in_lasts_a_week(provider, project, setti
 
 @pytest.mark.slow
 def test_people_who_signed_in_before_an_upgrade_get_a_week_from_it(tmp_path):
-    token, _ = upgrades.unpack(upgrades.FOLDER / "844657a.tar.xz", tmp_path)
+    token, _ = upgrades.unpack(upgrades.FOLDER / "844657a.tar.xz", tmp_path)  # an older data folder
     issuer = f"http://127.0.0.1:{free_port()}"
 
     def run_sql(sql):

@@ -67,9 +67,9 @@ def test_each_route_refuses_in_its_own_format(member, settings):
     for response in (as_event, as_json, as_protobuf, as_ofrep):
         assert response.status_code == 429 and 30 < int(response["Retry-After"]) <= 60
     assert "limit of 1 requests a minute" in as_event.json()["detail"]
-    assert as_json.json()["code"] == Status.FromString(as_protobuf.content).code == 8
+    assert as_json.json()["code"] == Status.FromString(as_protobuf.content).code == 8  # RESOURCE_EXHAUSTED
     assert as_ofrep.json().keys() == {"key", "errorCode", "errorDetails"}
-    assert member("viewer").get("status")["pending"] == 1
+    assert member("viewer").get("status")["pending"] == 1  # only the first event was queued
 
 
 def test_the_limit_is_of_one_token_and_not_of_its_user_or_their_pages(member, settings):
@@ -165,7 +165,7 @@ def test_machines_share_a_count_through_redis_and_it_stays_off_the_disk(own_redi
 
     with pytest.raises(rate_limits.RateLimited) as refusal:
         rate_limits.count_request(token)
-    assert 0 < refusal.value.retry_after_s <= 12
+    assert 0 < refusal.value.retry_after_s <= 12  # a minute divided by the limit
     assert [0 < client.ttl(key) <= 60 for key in client.scan_iter()] == [True]
     assert client.info("persistence")["aof_current_size"] == size_before
 

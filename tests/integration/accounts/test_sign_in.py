@@ -1,4 +1,7 @@
-"""Signing in with a password, and the limits on wrong ones."""
+"""Signing in with a password, and the limits on wrong ones. Each wrong one is stored as `Guess` rows.
+
+The form answers 302 to a right password, 200 to a wrong one, and 429 over a limit.
+"""
 
 import pytest
 from django.db.models import F
@@ -58,7 +61,7 @@ def test_the_wait_ends_even_if_attempts_continue(ann, sign_in):
 def test_a_right_password_resets_its_own_failures_but_not_those_for_other_accounts(ann, sign_in):
     for _ in range(2):
         assert [sign_in(password).status_code for password in ["slip"] * 4 + [PASSWORD]] == [200] * 4 + [302]
-    for number in range(login_throttle.MAX_PER_ADDRESS - 8):
+    for number in range(login_throttle.MAX_PER_ADDRESS - 8):  # the 8 slips still count for the address
         assert sign_in(name=f"user{number}").status_code == 200
 
     assert sign_in(name="another").status_code == 429

@@ -1,4 +1,8 @@
-"""Oversized, deeply nested and highly compressed bodies are refused within bounded memory."""
+"""Oversized, deeply nested and highly compressed bodies are refused within bounded memory.
+
+The dicts of `oversized_bodies` hold functions that build a body, by name. Setting FUZZ makes a long run,
+which uses the full limits and adds the SLOW bodies.
+"""
 
 import gzip
 import io
@@ -59,7 +63,7 @@ def assert_refused_within_memory(member, name, oversized, max_mib):
         pytest.skip("peak memory cannot be reset here")
     before, started = resident_mib("VmRSS"), time.process_time()
     response = send(member.api, oversized)
-    growth_mib, cpu_s = resident_mib("VmHWM") - before, time.process_time() - started
+    growth_mib, cpu_s = resident_mib("VmHWM") - before, time.process_time() - started  # the peak
     print(f"\n{name}: {response.status_code} in {cpu_s:.2f} s, +{growth_mib} MiB; {response.content[:110]}")
     assert response.status_code in (400, 413)
     assert len(response.content) < MIB
@@ -74,7 +78,7 @@ def test_intake_refuses(admin, settings, name):
             setattr(settings, limit, getattr(settings, limit) // 16)
     size = settings.MAX_REQUEST_BYTES
     assert_refused_within_memory(
-        admin, name, (oversized_bodies.INTAKE | oversized_bodies.OTLP)[name](size), 10 * size // MIB
+        admin, name, (oversized_bodies.INTAKE | oversized_bodies.OTLP)[name](size), max_mib=10 * size // MIB
     )
 
 
@@ -84,7 +88,7 @@ def test_other_routes_refuse(admin, name):
         admin,
         name,
         (oversized_bodies.OTHERS | oversized_bodies.SLOW)[name](),
-        640 if name in oversized_bodies.SLOW else 160,
+        max_mib=640 if name in oversized_bodies.SLOW else 160,
     )
 
 
@@ -99,7 +103,7 @@ def test_no_route_reads_a_body_that_declares_a_gigabyte(admin, content_type):
     statuses = set()
     for method, path in routes_with_a_body():
         stream = EndlessStream()
-        response = send(admin.api, OversizedBody(path, b"", content_type), method, stream, 2**30)
+        response = send(admin.api, OversizedBody(path, b"", content_type), method, stream, length=2**30)
         assert (response.status_code < 500, stream.bytes_read) == (True, 0), path
         statuses.add(response.status_code)
     assert 413 in statuses
@@ -109,7 +113,7 @@ def test_no_route_reads_a_body_that_declares_a_gigabyte(admin, content_type):
 @pytest.mark.parametrize("path", ["/sign-in", "/language", "/password"])
 def test_no_form_reads_a_body_that_declares_a_gigabyte(admin, path, content_type):
     stream = EndlessStream()
-    response = send(admin.browser, OversizedBody(path, b"", content_type), "POST", stream, 2**30)
+    response = send(admin.browser, OversizedBody(path, b"", content_type), "POST", stream, length=2**30)
     assert (response.status_code, stream.bytes_read) == (400, 0)
 
 
@@ -152,7 +156,7 @@ def test_json_in_a_string_stays_text_when_it_holds_too_many_values(settings):
 texts = st.text('\\",[]{}a好', max_size=6)
 
 
-@examples(60)
+@examples(count=60)
 @given(st.recursive(texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=8))
 def test_values_are_counted_whatever_the_chunk_length(value):
     def count(value):

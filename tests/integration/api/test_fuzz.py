@@ -1,6 +1,7 @@
 """Schemathesis runs every operation of the OpenAPI description against a project with data.
 
-A `case` here is schemathesis's word for one generated request.
+A `case` here is schemathesis's word for one generated request. Setting FUZZ=N makes a long run, with N times
+the examples.
 """
 
 import json
@@ -85,7 +86,7 @@ def real_values(admin, member, stub_url):
 
     editor, reviewer = member("editor"), Reviewer(admin)
     destination = create("destinations", name="chat", url=stub_url)
-    refund, pay = GovernedSkill(admin), GovernedSkill(editor, "pay")
+    refund, pay = GovernedSkill(admin, "refund"), GovernedSkill(editor, "pay")
     for version in "123":
         refund.register(version, "low", description=f"Refunds order {version}", parameters={"id": "string"})
     refund.do("rollout", version="1", stage="full")
@@ -94,7 +95,7 @@ def real_values(admin, member, stub_url):
     change_id = pay.ask("rollout", version="1", stage="full")
     caller = {"user_id": "u1", "session_id": "c1"}
     admin.send(
-        model_call("m", 100, 10, caller=caller, context="refund my order"),
+        model_call("m", input_tokens=100, output_tokens=10, caller=caller, context="refund my order"),
         event("s1", "refund", at=1, version="2", duration_ms=5, caller=caller, params={"id": 1}, result="ok"),
         event("s2", "pay", at=2, parent_span_id="s1", status="failed", error_message="no 7", caller=caller),
         event("s3", "pay", at=3, parent_span_id="s1", fallback="retry", fallback_of="s2"),
@@ -103,7 +104,7 @@ def real_values(admin, member, stub_url):
         reviewer.call("t3", "refund"),
     )
     reviewer.scan({"trace_id": "t2", "skill": "refund"}, {"trace_id": "t3", "skill": "refund"})
-    verdict = reviewer.wrong("t2", "pay")
+    verdict = reviewer.wrong("t2", expected="pay")
     case = create("cases", request="pay my order", expected_skill="pay")
     run = create("evals", skill="refund", version="3")
     worker.run_due()
@@ -225,7 +226,7 @@ def corrupt(case, random):
         container, key = random.choice(places)
         value = random.choice(fuzzing.AWKWARD)
         if container is case.path_parameters:
-            # The client would resolve these, and ask another route.
+            # The client would resolve "" and "..", and so ask another route.
             value = "-" if value in ("", "..") else quote(str(value), safe="", errors="replace")
         elif container is case.query:
             value = str(value).encode(errors="replace").decode()
@@ -275,7 +276,7 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, real_values
         )
         cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes)
 
-        @fuzzing.unshrunk(2)
+        @fuzzing.unshrunk(count=2)  # two examples, and no shrinking of one that fails
         @given(cases, st.just(operation.label), st.integers())
         def run(case, label, seed):
             random = Random(f"{label} {seed}")

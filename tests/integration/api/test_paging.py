@@ -53,7 +53,7 @@ def test_a_ranking_keeps_its_order_while_rows_overtake_each_other(admin):
 @pytest.mark.slow
 def test_every_list_gives_the_same_rows_in_several_pages(admin, member):
     admin.send(*calls("a", 2), *calls("b", 1))
-    filled_project = OtherProject(admin)
+    filled_project = OtherProject(admin)  # creates one of every object; its `rows` list every route
     member("viewer")
     paged_routes = set()
     for method, address, *_ in filled_project.rows:
@@ -86,10 +86,10 @@ def test_the_cursor_of_an_unchanged_ranking_does_not_expire(admin):
     ("route", "cursor"),
     [
         ("cases", "2"),
-        ("cases", cursors.encode("case -id", [2**70])),
-        ("cases", cursors.encode("change -id", [1])),
+        ("cases", cursors.encode("case -id", [2**70])),  # too large for an id
+        ("cases", cursors.encode("change -id", [1])),  # another list's
         ("groups", cursors.encode("group name id", ["a\0", 1])),
-        ("metrics/skills", cursors.encode("computed", ["f" * 32, -1])),
+        ("metrics/skills", cursors.encode("computed", ["f" * 32, -1])),  # a negative offset
     ],
 )
 def test_a_cursor_that_no_page_gave_is_refused(admin, route, cursor):

@@ -15,7 +15,7 @@ def refusal_message(response):
 
 
 def test_every_route_refuses_an_unknown_parameter_and_field_and_changes_nothing(admin):
-    filled_project = OtherProject(admin)
+    filled_project = OtherProject(admin)  # creates one of every object; its `rows` list every route
     before, route_count = filled_project.everything(), 0
     for method, address, *_ in filled_project.rows:
         if not address.startswith("/api/v1/") or address in INTAKE_PATHS:

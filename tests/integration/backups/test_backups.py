@@ -1,4 +1,8 @@
-"""A backup can be restored, also between embedded stores and services, and can be made while spans arrive."""
+"""A backup can be restored, also between embedded stores and services, and can be made while spans arrive.
+
+844657a.tar.xz is an earlier release's data folder, with the API's answers at that time. `upgrades.changes`
+lists the answers that differ now. Its queue holds two traces, "waiting" and "parked".
+"""
 
 import json
 import zipfile
@@ -57,8 +61,8 @@ def test_a_backup_under_load_holds_what_was_acknowledged_and_is_consistent(tmp_p
     with Server(tmp_path / "old") as source_server:
         api = source_server.api()
         with Load([source_server.url], api.token) as load:
-            load.wait_for(200)
-            acknowledged_spans = 50 * load.answers.count(200)
+            load.wait_for(status=200)
+            acknowledged_spans = 50 * load.answers.count(200)  # each request holds 50 spans
             source_server.run("backup", tmp_path / "backup.zip")
     restored_server = Server(tmp_path / "new")
     restored_server.run("restore", tmp_path / "backup.zip")

@@ -1,4 +1,8 @@
-"""This release reads what earlier releases stored, and its API gives the answers recorded with the data."""
+"""This release reads what earlier releases stored, and its API gives the answers recorded with the data.
+
+`upgrades.changes` lists the answers that differ. Each recorded queue holds two calls to the skill 天气: one
+in the trace "waiting", and one in a parked batch.
+"""
 
 import pytest
 

@@ -36,8 +36,8 @@ def test_only_an_outage_refunds_the_attempt(scan, error, attempts):
 
 
 def test_pending_adds_up_the_projects_unfinished_jobs_that_someone_asked_for(scan, admin, make_project):
-    admin.project.scans.create(start_us=0, end_us=2, automatic=True)
-    admin.project.resettlements.create()
+    admin.project.scans.create(start_us=0, end_us=2, automatic=True)  # nobody asked for it
+    admin.project.resettlements.create()  # a reprocessing job
     make_project().resettlements.create()
     assert jobs.count_pending(admin.project.id) == 2
     scan.finish(state=Scan.State.DONE)

@@ -1,6 +1,7 @@
 """A value that is masked under its key is masked everywhere in its trace, however the spans arrive.
 
 In the tests' names, "the key" is the span in which the value has a key that gets it masked, like `password`.
+`event(span_id, skill)` is in the trace t1 unless it names another, and its span id is s1 by default.
 """
 
 import json
@@ -79,7 +80,10 @@ def plate_is_masked(admin):
 
 
 def masked_reply(project, params, text, **rules):
-    """How the reply `text` is stored when its trace has a call with `params`. Each mask is shown as M."""
+    """How the reply `text` is stored when its trace has a call with `params`. Each mask is shown as M.
+
+    The project also masks the key `own`.
+    """
     spans = [
         Span("t", "a", 1, params=json.dumps(params)),
         Span("t", "b", 1, kind="agent", next_text=text),
@@ -194,14 +198,14 @@ def test_exemptions_hold_for_repeats(project):
 def test_within_one_request_nothing_reaches_the_queue(admin, project):
     assert admin.post("events", list(SPANS.values())).status_code == 202
     queued = []
-    queue.get().rewrite(project.id, queued.append)
+    queue.get().rewrite(project.id, queued.append)  # only reads the payloads
     assert unmasked_values_in(b"".join(queued).decode(errors="ignore")) == []
     admin.wait_until_stored()
     assert unmasked_values_in(every_row(project)) == []
 
 
 @pytest.mark.usefixtures("plate_is_masked")
-@pytest.mark.parametrize("same_round", [True, False])
+@pytest.mark.parametrize("same_round", [True, False])  # whether the consumer takes all the batches at once
 def test_spans_that_follow_the_key_are_masked_before_they_are_stored(admin, project, same_round):
     for name in ("tool", "model", "lookup", "root"):
         assert admin.post("events", SPANS[name]).status_code == 202
@@ -236,14 +240,14 @@ def test_every_order_of_arrival_gives_the_same_trace(admin):
 @pytest.mark.usefixtures("plate_is_masked")
 def test_what_was_stored_before_the_key_came_is_deleted(admin, project, monkeypatch):
     tables = (*clickhouse_tables.TRACE_TABLES, "error_hours")
-    for table in tables:
+    for table in tables:  # stop the merges, which would drop the replaced rows by themselves
         on_every_node(f"ALTER TABLE {table} MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")
     try:
         for span in SPANS.values():
             admin.send(span)
         admin.send(event(trace_id="other", context="hello"))
         before = admin.trace(), admin.trace("other"), admin.skills()
-        remasking.purge_unmasked()
+        remasking.purge_unmasked()  # too early: nothing is due yet
         assert unmasked_values_in(every_row(project)) == list(PRIVATE_VALUES)
 
         finish_remasking(monkeypatch)

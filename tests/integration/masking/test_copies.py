@@ -1,6 +1,8 @@
 """A name is masked in the copies and notes of its trace, and nothing else changes.
 
 The name first arrives in free text. Only a later span shows it to be a name, under the key `recipient`.
+`reviewer.call(trace_id)` is the span s1, a call to the skill "orders". `reviewer.wrong(trace_ids)` gives the
+verdict that "parcel" was the right skill. `database()` is the whole relational database as text.
 """
 
 import json
@@ -160,7 +162,7 @@ def test_an_evals_results_lose_only_the_name(
     admin.send(reviewer.call("t", request=REQUEST_WITH_NAME))
     reviewer.wrong("t", make_case=True, expected_params={"carrier": "DHL", "to": NAME})
     admin.post("cases", {"request": "pays late", "expected_skill": "refund"})
-    for answer in ((400, {}, f"too long: {REQUEST_WITH_NAME}"), None):
+    for answer in ((400, {}, f"too long: {REQUEST_WITH_NAME}"), None):  # None restores normal answers
         model.always = answer
         admin.post("evals")
         worker.run_due()

@@ -55,7 +55,10 @@ PRIVATE_FRAGMENTS = ("0013", 'example.com" is', "alice", "hunter", "19491231")
 
 
 def comparable_findings(traces, rules):
-    """Each finding's details, without the quoted text. Side effects' digests become serial numbers."""
+    """Each finding's details (`figures`), without the quoted text.
+
+    `effect` and `effect_key` are digests that identify a side effect. They become serial numbers.
+    """
     number_by_digest, rows = {}, []
     for row in assemble_all(traces, rules).findings:
         figures = [json.loads(text) for text in row.figures]
@@ -215,5 +218,7 @@ def test_a_call_takes_the_masking_note_of_the_span_that_its_params_came_from(pro
 @pytest.mark.parametrize("note", [3, {"params": 1}, {"params": "x", "shapes": {"0" * 14: 10**12}}])
 def test_a_masking_note_that_the_sender_made_up_does_no_harm(admin, note):
     GovernedSkill(admin, "weather").register("1.0.0", "low", parameters=SCHEMA)
-    admin.send(event(params={"count": f"[phone#{'0' * 14}]"}, attributes={"skillops.masked": note}))
+    admin.send(
+        event(skill="weather", params={"count": f"[phone#{'0' * 14}]"}, attributes={"skillops.masked": note})
+    )
     assert [row["kind"] for row in admin.trace()["findings"]] == ["invalid_params"]

@@ -19,7 +19,7 @@ def test_masked_and_plain_text_are_grouped_tokenised_and_quoted_alike(text):
 
 
 def test_a_calls_panel_leaves_out_the_masking_note(admin):
-    admin.send(event(params={"phone": "13800138000"}, attributes={"region": "north"}))
+    admin.send(event(params={"phone": "13800138000"}, attributes={"region": "north"}))  # in the trace t1
     page = admin.page("traces/t1")
     assert ">region<" in page
     assert ">skillops.masked<" not in page

@@ -1,4 +1,4 @@
-"""Masking through intake, searches, settings and pages."""
+"""Masking through intake, searches, settings and pages. `event()` is the span s1 of the trace t1."""
 
 import json
 
@@ -59,7 +59,7 @@ def test_nothing_personal_reaches_the_queue_or_the_spans(admin, project):
     )
 
     queued = []
-    queue.get().rewrite(project.id, lambda payload: queued.append(payload))
+    queue.get().rewrite(project.id, lambda payload: queued.append(payload))  # only reads the payloads
     admin.wait_until_stored()
     trace_hours = [
         (trace, hour) for trace in ("t1", "ab" * 16) for hour in traces.stored_hours(project.id, trace)
@@ -103,9 +103,9 @@ def test_a_search_finds_masked_calls_and_those_stored_unmasked(admin):
 def test_projects_have_masks_of_their_own_that_outlive_the_secret_key(admin, member, make_project, settings):
     other_admin = member("admin", "other", make_project())
     masks = []
-    for sender in (admin, other_admin):
-        sender.send(event(context=PHONE))
-        masks.append(sender.calls()["s1"]["context"])
+    for project_admin in (admin, other_admin):
+        project_admin.send(event(context=PHONE))
+        masks.append(project_admin.calls()["s1"]["context"])
     assert masks[0] != masks[1]
     settings.SECRET_KEY = "another" * 8
     assert admin.post("masking/preview", {"text": PHONE}).json() == {"text": masks[0], "masks": 1}
@@ -178,7 +178,7 @@ def test_the_page_tries_settings_before_they_are_saved(server, new_page):
     server.sign_in(page, "masker")
     page.goto(f"{server.url}/p/masking/settings/masking")
     output = page.locator("#trial output")
-    expect(output.locator("mark")).to_have_count(5)
+    expect(output.locator("mark")).to_have_count(5)  # the masks in the page's own sample text
     page.get_by_label("E-mail addresses").uncheck()
     page.get_by_label("More keys to mask").fill("order_id\n\nplate")
     expect(output).to_contain_text(EMAIL)

@@ -37,11 +37,11 @@ def run_doctor(**env):
 @pytest.fixture
 def healthy_installation(admin):
     admin.send(event())
-    return Pulse.objects.create(id=1, at=timezone.now())
+    return Pulse.objects.create(id=1, at=timezone.now())  # the worker's heartbeat
 
 
 def test_beside_a_running_server_nothing_fails(server):
-    process = server.run("doctor", check=False, SKILLOPS_LOG_FORMT="json")
+    process = server.run("doctor", check=False, SKILLOPS_LOG_FORMT="json")  # misspelt on purpose
     assert (process.returncode, "Failures: 0." in process.stdout) == (0, True), process.stdout
     for expected_text in (
         "ok    ClickHouse: inserts are synced",
@@ -65,7 +65,7 @@ def test_a_dead_worker_an_old_queue_and_a_parked_batch(admin, healthy_installati
         consumer.park(consumer.take(max_spans=1, max_bytes=1)[0].id, "poison")
     with queue.get().writing() as db:
         db.execute("UPDATE batches SET accepted_us = accepted_us - ?", (3 * times.HOUR,))
-    Pulse.objects.update(at=timezone.now() - timedelta(hours=3))
+    Pulse.objects.update(at=timezone.now() - timedelta(hours=3))  # the worker's heartbeat
     assert failure_lines() == [
         "Worker: one ran 3 h ago",
         "Backlog: spans waiting: 1, the oldest for 3 h",

@@ -31,6 +31,7 @@ def reset_counters(db, settings, monkeypatch):
 
 
 def rejections(member):
+    """For each reason: the last day's count, what it counts, and the latest message."""
     counters.flush()
     rows = member.get("status/details")["rejections"]
     return {row["reason"]: (row["last_day"], row["unit"], row["example"]) for row in rows}
@@ -100,19 +101,19 @@ def test_rejected_otlp_spans_all_count_though_the_response_names_only_five(admin
 
 
 def test_refused_requests_are_counted_by_reason(admin, member, settings):
-    def send(body, encoding="", sender=admin):
+    def send(body, encoding="", by=admin):
         headers = {"Content-Encoding": encoding}
-        return sender.api.post("/api/v1/events", body, "application/json", headers=headers).status_code
+        return by.api.post("/api/v1/events", body, "application/json", headers=headers).status_code
 
     settings.MAX_REQUEST_BYTES, settings.QUEUE_MAX_BYTES = 1000, 1
     valid_body = json.dumps(event())
     assert send(gzip.compress(bytes(2000)), "gzip") == 413
     assert send(PRIVATE_TEXT) == 400
     assert send(valid_body, "13800138000") == 415
-    assert send(valid_body, sender=member("viewer")) == 403
+    assert send(valid_body, by=member("viewer")) == 403
     assert [send(valid_body) for _ in range(3)] == [202, 429, 429]
-    settings.TOKEN_RATE_LIMIT, sender = 1, member("runtime")
-    assert [send("{", sender=sender) for _ in range(2)] == [400, 429]
+    settings.TOKEN_RATE_LIMIT, runtime = 1, member("runtime")
+    assert [send("{", by=runtime) for _ in range(2)] == [400, 429]
     settings.TOKEN_RATE_LIMIT = 60_000
     rejections_by_reason = rejections(admin)
     assert {reason: row[:2] for reason, row in rejections_by_reason.items()} == {
@@ -145,9 +146,9 @@ def test_intake_writes_no_count_and_counts_outlast_a_failing_database(admin):
 
 def test_old_rejections_leave_the_daily_count_and_are_deleted_after_a_week(admin):
     hour = times.now_us() // times.HOUR
-    for age, total in ((30, 10), (170, 100)):
-        Rejections.objects.create(project=admin.project, hour=hour - age, reason="other", total=total)
-    counters.add_rejection(admin.project.id, Reason.OTHER, 1, "a\0b\ud800")
+    for age_hours, total in ((30, 10), (170, 100)):
+        Rejections.objects.create(project=admin.project, hour=hour - age_hours, reason="other", total=total)
+    counters.add_rejection(admin.project.id, Reason.OTHER, amount=1, example="a\0b\ud800")
     counters.flush()
     [row] = admin.get("status/details")["rejections"]
     assert (row["last_day"], row["last_week"], row["example"]) == (1, 11, "a b ")

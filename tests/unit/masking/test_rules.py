@@ -315,7 +315,7 @@ def test_the_prefilter_matches_wherever_the_rules_find_something(monkeypatch):
         for index, text in enumerate(texts)
         if masked_texts[index] != text and index not in hinted_indexes
     ] == []
-    monkeypatch.setattr(prefilter, "hints", lambda text: range(8))
+    monkeypatch.setattr(prefilter, "hints", lambda text: range(8))  # every hint, so that every rule runs
     assert [
         text for text, masked in zip(texts, masked_texts, strict=True) if DEFAULT_MASKER.text(text) != masked
     ] == []

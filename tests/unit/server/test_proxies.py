@@ -45,4 +45,5 @@ def test_a_forked_child_of_an_agent_uses_only_the_variables():
         answer = Endpoint(f"http://127.0.0.1:{server.server_port}", "").request("/", None, {}, timeout_s=30)
         print(answer.status, flush=True)
     """)
+    # The child prints first. The bare server answers every request with 501.
     assert process.stdout.splitlines() == ["501", "asked the system", "501"], process.stderr

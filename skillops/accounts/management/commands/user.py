@@ -25,7 +25,7 @@ class Command(BaseCommand):
         remove.add_argument("name")
         unlink = actions.add_parser("unlink", help="disconnect a user from the OpenID Connect provider")
         unlink.add_argument("name")
-        unlink.set_defaults(project="")
+        unlink.set_defaults(project="")  # `handle` requires the argument, though unlinking ignores it
         for subparser in (link, role, remove, actions.add_parser("list", help="list the project's members")):
             subparser.add_argument("--project", default=projects.DEFAULT)
 
