@@ -27,7 +27,7 @@ _ROUTER_ERROR_BODY = re.compile(r"(?<=^HTTP \d\d\d): .*", re.DOTALL)
 def histories_without_user(
     project: Project, is_users_text: Callable[[str], bool], is_users_session: Callable[[str], bool]
 ) -> dict[int, History]:
-    """By case id, each history that quotes the user's sessions, with the user's turns removed."""
+    """By case id, each history that quotes the erased user's sessions, without that user's turns."""
     by_case = {}
     origins = Contribution.objects.filter(case__project=project).exclude(trace_id="")
     for pk, trace_id, history in origins.values_list("case", "trace_id", "case__history"):
@@ -46,8 +46,8 @@ def erase(
     `batches` are the `Verdict.batch` ids of the user's calls. The caller holds the project's lock.
     Returns how many cases were deleted, and the ids of the cases that remain but lost something.
     """
-    all_parts = Contribution.objects.filter(case__project=project)
-    rows = all_parts.values_list("case", "batch", "trace_id", "user_id")
+    all_contributions = Contribution.objects.filter(case__project=project)
+    rows = all_contributions.values_list("case", "batch", "trace_id", "user_id")
     affected = {pk for pk, batch, *source in rows if user.owns(*source) or batch in batches}
     # A case with no contribution is known only by its own ids.
     orphans = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
@@ -92,7 +92,7 @@ def _merge(case: Case, duplicate: Case) -> None:
     fields = contributions.rebuild_fields(duplicate, list(duplicate.contributions.all()))
     project.cases.filter(pk=duplicate.pk).update(**fields)
     changes = audit.changes(before, {name: fields[name] for name in AUDITED_FIELDS})
-    changes["joined_by"] = case.pk
+    changes["joined_by"] = case.pk  # "joined" is the audit log's word for merged
     deleted = audit.snapshot(case, AUDITED_FIELDS) | {"joined": duplicate.pk}
     audit.record(project, audit.SERVER, EvalAudit.CASE_DELETED, f"case:{case.pk}", deleted)
     audit.record(project, audit.SERVER, EvalAudit.CASE_CHANGED, f"case:{duplicate.pk}", changes)
@@ -103,15 +103,15 @@ def _remove_contributions(
     case: Case, user: EndUser, batches: Collection[str]
 ) -> tuple[list[Contribution], bool]:
     """Remove what came from the user. Returns the remaining contributions, and whether any changed."""
-    remaining, after_user, removed = [], False, False
+    remaining, is_after_user, removed = [], False, False
     for contribution in case.contributions.all():
         if user.owns(contribution.trace_id, contribution.user_id):
             contribution.delete()
-            after_user = removed = True
+            is_after_user = removed = True
             continue
         before = dict(contribution.answer), contribution.note
         # An editor had the user's request and params in view, and may have copied from them.
-        if after_user and not contribution.is_origin:
+        if is_after_user and not contribution.is_origin:
             contribution.note = ""
             if contribution.answer.get("expected_params"):
                 del contribution.answer["expected_params"]

@@ -16,7 +16,7 @@ from skillops.retention import case_copies, erasures, queries, redaction
 from skillops.retention.end_users import PREFIX_LENGTH, EndUser, digester
 from skillops.retention.models import Checkpoint, Erasure
 from skillops.storage.relational import query_batches
-from skillops.telemetry.models import Resettlement
+from skillops.telemetry.models import Resettlement  # a reprocessing job
 
 # The tables from which an erasure removes something. A test fails until each new model is classified.
 MODELS_WITH_USER_DATA: tuple[type[Model], ...] = (
@@ -75,7 +75,7 @@ def erase(job: Erasure, checkpoint: Checkpoint, requests: Iterable[tuple[str, st
     user, row = EndUser(job.user_id, checkpoint.trace_ids), Erasure.objects.filter(pk=job.pk)
 
     def is_users_text(text: str) -> bool:
-        return digest(text[:PREFIX_LENGTH]) in checkpoint.openings
+        return digest(text[:PREFIX_LENGTH]) in checkpoint.openings  # digests of how the user's messages start
 
     def is_users_session(session_id: str) -> bool:
         return digest(session_id) in checkpoint.sessions
@@ -105,7 +105,7 @@ def erase(job: Erasure, checkpoint: Checkpoint, requests: Iterable[tuple[str, st
         deleted = _delete_rows(project, job.user_id, sorted(checkpoint.trace_ids))
         # Remember these cases for the next pass: a running eval may yet store their old params.
         checkpoint.cases |= changed_cases
-        row.update(
+        row.update(  # add to the erasure's counts, and store the checkpoint, which is `clues`
             cases=F("cases") + deleted_cases,
             copies=F("copies") + deleted,
             redacted=F("redacted") + len(changed_cases),

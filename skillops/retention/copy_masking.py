@@ -47,10 +47,10 @@ class _TraceMasker:
         self.first_stored = min(stored_at.values(), default=clock.now())
         self._revealing = {trace: stored_at[trace] for _, trace, _ in revealing if trace in stored_at}
         self._sessions = defaultdict(list)
-        for _start_us, trace_id, session_id in sorted(turns):
+        for _start_us, trace_id, session_id in sorted(turns):  # a `Turn` is these three values of a trace
             if session_id:
                 self._sessions[session_id].append(trace_id)
-        self._detectors: dict[str, RepeatDetector] = {}
+        self._detectors: dict[str, RepeatDetector] = {}  # by trace; each finds the values that it masked
 
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
         """The traces that a copy of this trace may quote: the trace itself, and its earlier turns."""
@@ -122,12 +122,12 @@ def _locate(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> s
     return queries.locate_traces(project_id, keys, since_us // times.HOUR)
 
 
-def mask(project: Project, revealing: Collection[Turn], noted: Collection[str]) -> None:
+def mask(project: Project, revealing: Collection[Turn], annotated_ids: Collection[str]) -> None:
     """Mask the feedback, suspects, verdicts, cases and evals that quote these traces. Safe to repeat.
 
-    `revealing` are the traces that revealed a value after being stored. `noted` comes from `annotated_since`.
+    `revealing` are the traces that revealed a value once stored. `annotated_ids` is from `annotated_since`.
     """
-    annotated = _locate(project.id, noted)
+    annotated = _locate(project.id, annotated_ids)
     turns = {*revealing, *annotated, *turns_before(project.id, annotated)}
     if not turns or not (project_masker := policies.current_masker(project.id)):
         return

@@ -1,7 +1,8 @@
 """The steps of an erasure. Each is safe to repeat, and is recorded only when it is complete.
 
 A step never blocks: it raises `MustWait`, and is tried again at the next run of the task. What a step
-learns for the later steps, such as the user's traces, goes in the erasure's `Checkpoint`.
+learns for the later steps, such as the user's traces, goes in a `Checkpoint`, stored as `Erasure.clues`.
+`since_us` is when the last step ended. To scrub is to rewrite files, so that deleted data leaves the disk.
 """
 
 import logging
@@ -47,7 +48,7 @@ def run_due() -> None:
             with _recording_waits([job]):
                 STEPS[job.state](job, Checkpoint.read(job.clues))
                 continue
-            break
+            break  # the step must wait, or it failed
     # One rewrite of the database's files serves all the erasures that have reached this step.
     if waiting := list(due.filter(state=State.SCRUBBING)):
         with _recording_waits(waiting):
@@ -113,7 +114,7 @@ def _block_traces(job: Erasure, checkpoint: Checkpoint, trace_ids: set[str]) -> 
         Project.objects.filter(pk=job.project_id).update(generation=F("generation") + 1)
         if _advance(job, State.DEQUEUING, checkpoint, traces=traces):
             rows = (ErasedTrace(project=job.project, erasure=job, digest=digest(key)) for key in trace_ids)
-            ErasedTrace.objects.bulk_create(rows, 1000, ignore_conflicts=True)
+            ErasedTrace.objects.bulk_create(rows, batch_size=1000, ignore_conflicts=True)
     Erasure.objects.filter(pk=job.pk).update(since_us=now_us())  # now that workers can see the rows
 
 
@@ -136,7 +137,7 @@ def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
         lambda spans: [span for span in spans if span.trace_id not in trace_ids],
         (trace_ids | {job.user_id}) - {""},
     )
-    checkpoint.keys = queries.trace_keys(project_id, trace_ids)
+    checkpoint.keys = queries.trace_keys(project_id, trace_ids)  # hashes of the trace ids
     checkpoint.sessions |= set(map(digest, sessions))
     texts = queries.text_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
     checkpoint.openings |= {digest(copy[:PREFIX_LENGTH]) for text in texts for copy in _stored_forms(text)}
@@ -166,7 +167,7 @@ def _recount(job: Erasure, checkpoint: Checkpoint) -> None:
     """Rebuild the hours' rollups, then delete the old rollups, since an emptied hour gets no new row."""
     hours = sorted(checkpoint.hours)
     if not checkpoint.rebuilt:
-        if min(purging.server_clocks_ns()) <= checkpoint.recounted_ns:
+        if min(purging.server_clocks_ns()) <= checkpoint.recounted_ns:  # when the traces were gone
             raise MustWait(Wait.CLOCKS)
         builder.rebuild_hours(job.project_id, hours)
         checkpoint.rebuilt = True
@@ -188,7 +189,7 @@ def _confirm(job: Erasure, checkpoint: Checkpoint) -> None:
     project_id, hours, since = job.project_id, sorted(checkpoint.hours), to_datetime(job.since_us)
     if checkpoint.parts & purging.replaced_parts():
         purging.start_cleanup()
-        raise MustWait(Wait.PARTS)
+        raise MustWait(Wait.PARTS)  # ClickHouse's old data files are still on the disk
     if detached := purging.detached_parts():
         raise MustWait(Wait.DETACHED, ", ".join(detached)[:500])
     if not queue.is_consumed(project_id, job.since_us):
@@ -196,7 +197,7 @@ def _confirm(job: Erasure, checkpoint: Checkpoint) -> None:
     scanning = Scan.unfinished().filter(project=project_id, attempts__gt=0, requested_at__lte=since)
     evaluating = Run.unfinished().filter(project=project_id, started_at__lte=since)
     if scanning.exists() or evaluating.exists():
-        raise MustWait(Wait.READERS)
+        raise MustWait(Wait.READERS)  # a scan or an eval may have read the traces
 
     # Search again because the root span, often the only span to name the user, is sent last.
     trace_ids = _find_traces(job, to_us(job.requested_at))
@@ -229,7 +230,7 @@ def _scrub(waiting: Sequence[Erasure]) -> None:
 
 
 def _scrub_after_late_spans() -> None:
-    """Scrub the queue's files again: the consumer drops late spans, but they were queued first."""
+    """Scrub the queue's files again if an erased trace's span passed through them, at `late_us`."""
     late = Erasure.objects.filter(late_us__isnull=False).only("project", "late_us")
     if not (due := [job for job in late if queue.is_consumed(job.project_id, job.late_us or 0)]):
         return

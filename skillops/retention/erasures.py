@@ -18,7 +18,7 @@ from skillops.retention.models import Erasure, RetentionAudit
 from skillops.rollouts.models import Change
 from skillops.telemetry import periods
 
-MAX_REFERENCE_LENGTH = 200
+MAX_REFERENCE_LENGTH = 200  # a reference is the requester's own note, such as a ticket's number
 
 
 def request(*, project: Project, user_id: str, reference: str = "", by: audit.By) -> Erasure:
@@ -41,7 +41,7 @@ def request(*, project: Project, user_id: str, reference: str = "", by: audit.By
 
 
 def for_project(project: Project) -> QuerySet[Erasure]:
-    return project.erasures.defer("clues")
+    return project.erasures.defer("clues")  # the checkpoint, which can be large
 
 
 def for_user(project: Project, user_id: str) -> QuerySet[Erasure]:
@@ -78,7 +78,7 @@ def _validate(project: Project, user_id: str, reference: str) -> None:
 
 def has_or_had_data(project: Project, user_id: str) -> bool:
     """Whether exactly this id has data, or had some that was erased."""
-    if any(job.found for job in _with_digest(project, user_id)):
+    if any(job.found for job in _with_digest(project, user_id)):  # `found`: it had something to erase
         return True
     origins = Contribution.objects.filter(case__project=project)
     copies: list[QuerySet] = [Suspect.objects.filter(scan__project=project), project.verdicts.all(), origins]

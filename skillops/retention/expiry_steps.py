@@ -1,4 +1,7 @@
-"""Deleting what has expired. Every step is safe to repeat, and none blocks."""
+"""Deleting what has expired. Every step is safe to repeat, and none blocks.
+
+Each step raises its own cutoff hour: close (intake refuses older spans), freeze their rollups, then delete.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -90,7 +93,7 @@ def _finish(policy: Retention) -> None:
         row = _row(policy)
         row.update(deleted_hour=policy.frozen_hour, rollups_deleted_hour=policy.rollups_closed_hour)
         finished = row.filter(closed_hour=F("deleted_hour"), rollups_closed_hour=F("rollups_deleted_hour"))
-        finished.update(requested=False)
+        finished.update(requested=False)  # it no longer counts in the status's `pending`
 
 
 def _row(policy: Retention) -> QuerySet[Retention]:

@@ -26,7 +26,7 @@ def queued_traces_of_user(project_id: int, user_id: str, before_us: int) -> set[
             if span.user_id == user_id and span.start_us < before_us:
                 trace_ids.add(span.trace_id)
 
-    queue.get().rewrite(project_id, collect)
+    queue.get().rewrite(project_id, collect)  # only reads, since `collect` returns None
     return trace_ids
 
 
@@ -55,7 +55,7 @@ def _decode_or_none(payload: bytes) -> list[Span] | None:
 
 
 def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
-    """The spans that have neither expired nor been erased. An erased trace's span sets `late_us`."""
+    """The spans that have neither expired nor been erased. Marks erasures that must scrub the queue again."""
     if not spans:
         return spans
     if hour := Retention.objects.filter(pk=project_id).values_list("frozen_hour", flat=True).first():
@@ -94,11 +94,11 @@ def reopen_erasures(project_id: int, spans: Sequence[Span]) -> None:
 def _reopen(erasure_id: int, spans: Sequence[Span]) -> None:
     """Add the spans' traces and hours to those that the erasure remembers, and make it repeat its steps."""
     job = Erasure.objects.select_for_update().get(pk=erasure_id)
-    checkpoint = Checkpoint.read(job.clues)
+    checkpoint = Checkpoint.read(job.clues)  # `clues` is the stored checkpoint
     checkpoint.trace_ids |= {span.trace_id for span in spans}
     checkpoint.hours |= {span.start_us // HOUR for span in spans}
     if job.state != Erasure.State.FINDING:
         job.state = Erasure.State.DEQUEUING
     job.clues, job.since_us, job.finished_at = checkpoint.stored, now_us(), None
-    job.revision += 1
+    job.revision += 1  # makes a step that is in progress repeat
     job.save()

@@ -23,13 +23,13 @@ class Retention(models.Model):
     # Traces expire in three steps: intake refuses their time, their rollups freeze, their rows are deleted.
     closed_hour = models.BigIntegerField(default=0)  # intake refuses spans before this hour
     closed_at_us = models.BigIntegerField(default=0)  # when `closed_hour` last moved
-    frozen_hour = models.BigIntegerField(default=0)
-    deleted_hour = models.BigIntegerField(default=0)
+    frozen_hour = models.BigIntegerField(default=0)  # rollups before this hour are never computed again
+    deleted_hour = models.BigIntegerField(default=0)  # traces before this hour are gone
 
     rollups_closed_hour = models.BigIntegerField(default=0)  # rollups before this hour are to be deleted
     rollups_deleted_hour = models.BigIntegerField(default=0)
 
-    # True while deleting for a change of retention. Only that, not the daily expiry, counts as `pending`.
+    # True while deleting because the retention was changed. The daily expiry leaves it False.
     requested = models.BooleanField(default=False)
     error = models.TextField(blank=True)
 
@@ -38,7 +38,7 @@ class Retention(models.Model):
 
     @classmethod
     def count_pending(cls, project_id: int) -> int:
-        """See `jobs.count_pending`."""
+        """What expiry adds to `pending`, the background work in the project's status."""
         return cls.objects.filter(pk=project_id, requested=True).count()
 
     @property
@@ -71,8 +71,8 @@ class Erasure(Job):
 
     # The states are listed because "not done" could not use the index.
     UNFINISHED = models.Q(state__in=State.values[:-1])
-    DUE_FIELD = "retry_at_us"
-    COMPARED_FIELDS = ("revision",)
+    DUE_FIELD = "retry_at_us"  # a failed step waits until this time
+    COMPARED_FIELDS = ("revision",)  # a step is recorded only if this is unchanged since it began
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
     user_id = models.TextField(blank=True)
@@ -153,14 +153,14 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     """What an erasure remembers between its steps. The field names are keys in `Erasure.clues`."""
 
     trace_ids: set[str] = set()
-    hours: set[int] = set()
+    hours: set[int] = set()  # in which the traces have spans
     keys: list[int] = []  # hashes of the trace ids; see `queries.trace_keys`
-    # The next two recognise the user's words in what was copied from other traces.
+    # `sessions` and `openings` recognise the user's words in what was copied from other traces.
     sessions: set[str] = set()  # digests of the user's session ids
     openings: set[str] = set()  # digests of the start of each request and reply; see `PREFIX_LENGTH`
     cases: set[int] = set()  # ids of cases that stay for other users, and lost this user's part
     recounted_ns: int = 0  # rollups built before this time may include the erased traces
-    rebuilt: bool = False  # whether the rollups have been rebuilt since then
+    rebuilt: bool = False  # whether the rollups have been rebuilt since `recounted_ns`
     parts: set[str] = set()  # ClickHouse's replaced data parts that may still hold the traces
 
     @classmethod

@@ -27,7 +27,7 @@ class ExpiryPreview:
     feedback: int = 0
     verdicts: int = 0  # these are kept, without their copy of the request
     rollups_before_us: int | None = None
-    rolled_up_calls: int = 0
+    rolled_up_calls: int = 0  # calls counted in the rollups that would be deleted
 
 
 def get(project: Project) -> Retention:
@@ -48,7 +48,7 @@ def update(*, project: Project, trace_days: int | None, rollup_days: int | None,
     policy.trace_days, policy.rollup_days = trace_days, rollup_days
     if changes := audit.changes(before, audit.snapshot(policy, DAYS_FIELDS)):
         advance_cutoffs(policy)
-        policy.requested = policy.deleting
+        policy.requested = policy.deleting  # so that the deletion counts in the status's `pending`
         policy.save()
         audit.record(project, by, RetentionAudit.RETENTION_CHANGED, project.subject, changes)
     return policy
@@ -61,7 +61,7 @@ def get_locked(project: Project) -> Retention:
 
 def advance_cutoffs(policy: Retention) -> bool:
     """Move the cutoffs up to today's, without saving. Returns whether they moved."""
-    before = policy.closed_hour, policy.rollups_closed_hour
+    before = policy.closed_hour, policy.rollups_closed_hour  # the first kept hours of traces and of rollups
     if (hour := first_kept_hour(policy.trace_days)) > policy.closed_hour:
         policy.closed_hour, policy.closed_at_us = hour, times.now_us()
     # Rollups never expire before traces, even if midnight has passed since the line above.

@@ -1,7 +1,7 @@
 """Finds what ClickHouse holds of one end user, for erasure, and the rows that have expired.
 
 Most of these queries have no FINAL, since replaced rows are still on the disk and must be deleted too. Ids
-are sent as external tables and never in a query's text, which a server may log.
+are sent as the external table `wanted`, and never in a query's text, which a server may log.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -113,7 +113,7 @@ def trace_rows(project_id: int, keys: Sequence[int], hours: Sequence[int]) -> li
 
 
 def rollup_rows(project_id: int, hours: Sequence[int], built_before_ns: int) -> list[RowFilter]:
-    """Return filters for the rollup rows of these hours that were built before that time."""
+    """Return filters for the rollup rows of these hours that were built before `built_before_ns`."""
     return [
         RowFilter(table, f"project = {project_id:d} AND built_ns < {built_before_ns:d} AND hour IN {chunk}")
         for table in (*ROLLUP_TABLES, *MINUTE_TABLES)
@@ -148,7 +148,7 @@ def _select_set(project_id: int, sql: str, ids: Collection[str]) -> set[Any]:
 
 def expired_rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, int]) -> list[RowFilter]:
     """Return filters for the expired rows. Each argument maps a project id to its first kept hour."""
-    tables = [(table, hour, traces_before) for table, hour in TRACE_TABLES.items()]
+    tables = [(table, hour, traces_before) for table, hour in TRACE_TABLES.items()]  # `hour` is SQL
     tables += [(table, "hour", traces_before) for table in (*MINUTE_TABLES, BUSY_HOURS_TABLE)]
     tables += [(table, "hour", rollups_before) for table in ROLLUP_TABLES]
     filters = []
@@ -174,7 +174,7 @@ def count_expired_rollup_calls(project_id: int, before_hour: int) -> int:
 def expired_request_prefixes(
     project_id: int, before_hour: int, prefixes: Collection[str], length: int
 ) -> set[str]:
-    """Return the `prefixes` that are the first `length` characters of a request made before that hour."""
+    """Return the `prefixes` that are the first `length` characters of a request made before the cutoff."""
     sql = f"""
         SELECT DISTINCT prefix FROM (
             SELECT leftUTF8(context, {length:d}) AS prefix FROM calls

@@ -65,19 +65,19 @@ class Redaction:
 
         self.others_requests, others_identifiers = _phrases(other_rows)
         requests, identifiers = _phrases(user_rows)
-        self.requests = requests - self.others_requests
+        self.requests = requests - self.others_requests  # what only this user said
         ids = {phrases.parse(trace_id) for trace_id in user.trace_ids if _is_distinctive(trace_id)}
         # An id with no data may be a mistake, such as `test`, and that word must not be redacted everywhere.
         if _is_distinctive(user.id) and (user_rows or user.trace_ids or _identifiers(user.id)):
             ids.add(phrases.parse(user.id))
         long_requests = {words for words in self.requests if phrases.length(words) >= MIN_REQUEST_LENGTH}
         self.finder = PhraseFinder(ids | long_requests | (identifiers - others_identifiers))
-        self.registered: dict[str, dict[str, str]] = defaultdict(dict)
+        self.registered: dict[str, dict[str, str]] = defaultdict(dict)  # descriptions, by skill and version
         for version in Version.objects.filter(skill__project=project).select_related("skill"):
             self.registered[version.skill.name][version.label] = version.behaviour.description
 
     def apply(self, still_listed: Iterable[str]) -> int:
-        """Redact, and return how many records changed. Audit entries about `still_listed` keep the id."""
+        """Redact, and count the records changed. Whitelists that still list the id keep it in their audit."""
         redacted = self._redact_drafts() + self._redact_free_text() + self._redact_changes()
         return redacted + self._redact_audit_log(set(still_listed))
 
@@ -93,12 +93,12 @@ class Redaction:
     def _redact_drafts(self) -> int:
         """Redact evaluated drafts, except for the words that they inherit from a registered version."""
         redacted = 0
-        # The first release did not record whose words a draft quotes. In such a draft, any example that no
-        # remaining verdict or case accounts for may be this user's.
+        # Old evals, whose `quotes` is null, did not record whose words a draft quotes. There, any example
+        # that no remaining verdict or case accounts for may be this user's.
         unrecorded = {run.new_id for run in self.runs if run.quotes is None}
         any_request = PhraseFinder(self.requests)
         for pk, changed in {(run.new_id, tuple(run.changed)) for run in self.runs}:
-            snapshot = Snapshot.objects.get(pk=pk)
+            snapshot = Snapshot.objects.get(pk=pk)  # the catalogue with the draft in it
             tools, had_user = snapshot.tools, False
             for name in tools.keys() & changed:
                 if (text := tools[name]["description"]) in (registered := self.registered[name].values()):
@@ -146,7 +146,7 @@ class Redaction:
     def _redact_audit_log(self, still_listed: set[str]) -> int:
         changed = []
         entries = self.project.audit_entries.values_list("pk", "subject", "reason", "details")
-        for pk, subject, reason, details in entries.iterator(100):
+        for pk, subject, reason, details in entries.iterator(chunk_size=100):
             user_id = "" if subject in still_listed else self.user.id
             if (new := (self._redact(reason), self._redact_details(details, user_id))) != (reason, details):
                 changed.append((pk, *new))

@@ -24,15 +24,15 @@ MAX_OVERLAPS = 10  # reported for one skill
 
 @dataclass(frozen=True)
 class Analysis:
-    purpose: str  # see `terms.stated_purpose`
-    terms: frozenset[str]
+    purpose: str  # the description without its labels and its "not for" sentences
+    terms: frozenset[str]  # the purpose's stemmed words, without stop words
     lacks: list[Part]
 
 
 @dataclass(frozen=True)
 class Overlap:
     skill: str  # the other skill
-    share: float
+    share: float  # the overlap, from 0 to 1
     analysis: Analysis  # of the description being checked
     other_analysis: Analysis
 

@@ -36,18 +36,18 @@ def remove_foreign_clauses(
     """The sentences without other skills' clauses, and the clauses removed. The first clause stays."""
     kept: list[Sentence] = []
     dropped: list[DroppedClause] = []
-    opening = next((sentence for sentence in sentences if Part.DOES in sentence.parts), None)
-    label = ""  # a removed sentence's label passes to the next sentence of its section
+    first_purpose = next((sentence for sentence in sentences if Part.DOES in sentence.parts), None)
+    label = ""  # a label, such as "Examples: ", passes from a removed sentence to the next of its section
     for sentence in sentences:
         label = sentence.label or (label if sentence.section else "")
         text = sentence.text
         if sentence.parts and Part.NOT_FOR not in sentence.parts:
-            text = _prune_sentence(sentence, owner_of, dropped, keep_first=sentence is opening)
-        if text or not sentence.text:
+            text = _prune_sentence(sentence, owner_of, dropped, keep_first=sentence is first_purpose)
+        if text or not sentence.text:  # a label with no text under it stays
             kept.append(replace(sentence, label=label, text=text))
             label = ""
         elif kept and "\n" in (space := sentence.text[len(sentence.text.rstrip()) :]):
-            kept[-1] = replace(kept[-1], text=kept[-1].text.rstrip() + space)
+            kept[-1] = replace(kept[-1], text=kept[-1].text.rstrip() + space)  # keep the line break
     return kept, dropped
 
 

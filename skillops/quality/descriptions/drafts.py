@@ -51,13 +51,13 @@ def draft(
     examples = _pick_examples(own_requests, _join(parsed), chinese, MAX_EXAMPLES)
     if examples:
         parsed = _add_to_section(parsed, Part.EXAMPLES, quoting.quote_all(examples, chinese), chinese)
-    ruled_out = "".join(sentence.text for sentence in parsed if Part.NOT_FOR in sentence.parts)
+    not_for_text = "".join(sentence.text for sentence in parsed if Part.NOT_FOR in sentence.parts)
     for peer in neighbours:
-        if quoting.comparable(peer.name) not in quoting.comparable(ruled_out):
+        if quoting.comparable(peer.name) not in quoting.comparable(not_for_text):
             line = _USE_OTHER_SKILL[chinese].format(subject=_short_subject(peer, chinese), skill=peer.name)
             parsed = _add_to_section(parsed, Part.NOT_FOR, line, chinese)
     need_no_skill = [row for row in misrouted if not row.expected]
-    if no_skill_examples := _pick_examples(need_no_skill, ruled_out, chinese, 2):
+    if no_skill_examples := _pick_examples(need_no_skill, not_for_text, chinese, limit=2):
         line = _NO_SKILL[chinese].format(requests=quoting.quote_all(no_skill_examples, chinese))
         parsed = _add_to_section(parsed, Part.NOT_FOR, line, chinese)
     return DescriptionDraft(_join(parsed).strip(), dropped, examples, takes_from, len(own_requests))
@@ -80,7 +80,6 @@ def _clause_owner(
     purposes = {name: checks.analyse(peer.behaviour.description).terms for name, peer in catalogue.items()}
     own_terms = term_sets(skill, own_requests)
     neighbour_terms = {peer.name: [purposes[peer.name], *term_sets(peer, misrouted)] for peer in neighbours}
-
     taken_terms = {term for row in misrouted[:MAX_COMPARED_REQUESTS] for term in terms.extract(row.request)}
 
     def owner(clause: str, sentence: str) -> str:
@@ -115,7 +114,7 @@ def _pick_examples(requests: list[ConfirmedRequest], existing: str, chinese: boo
     quotable = [(text, row) for row in requests if (text := quoting.as_example(row.request))]
     picks: list[str] = []
     already_quoted = quoting.comparable(existing)
-    for text, _known in sorted(quotable, key=lambda pair: rank(*pair)):
+    for text, _row in sorted(quotable, key=lambda pair: rank(*pair)):
         words = terms.extract(text)
         repeats = any(len(words & terms.extract(pick)) > MIN_SHARED_TERMS * len(words) for pick in picks)
         if words and not repeats and quoting.comparable(text) not in already_quoted:

@@ -34,10 +34,10 @@ def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
     """The distinct requests that the skill should get, wrongly got, or must not get, newest first."""
     verdict_rows = verdicts.active(project).filter(Q(skill=name) | Q(expected_skill=name)).order_by("-id")
     rows = list(verdict_rows.values_list("request", "expected_skill", "skill")[:MAX_VERDICTS])
-    if not routers.current(project).is_approximation:
+    if not routers.current(project).is_approximation:  # the offline router's mistakes prove nothing
         rows += [(case.request, case.expected_skill, chosen) for case, chosen in runs.failing_cases(project)]
     cases = list(project.cases.order_by("-id").values_list("pk", "request", "expected_skill", "negative_for"))
-    rows += [(request, expected, avoid or expected) for _pk, request, expected, avoid in cases]
+    rows += [(request, expected, negative_for or expected) for _pk, request, expected, negative_for in cases]
     case_ids = {_quoted_form(request): pk for pk, request, _expected, _avoid in cases}
     distinct: dict[tuple[str, str], ConfirmedRequest] = {}
     for request, expected, chosen in rows:
@@ -45,7 +45,7 @@ def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
             case_id = case_ids.get(_quoted_form(request))
             current = ConfirmedRequest(request[:MAX_REQUEST_LENGTH], expected, chosen, case_id)
             earlier = distinct.setdefault((current.request, expected), current)
-            if earlier.chosen == expected:
+            if earlier.chosen == expected:  # of two rows for one request, keep the mis-routed row
                 distinct[current.request, expected] = current
     return list(distinct.values())
 

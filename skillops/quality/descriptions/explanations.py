@@ -36,7 +36,7 @@ def describe_preview(preview: Preview) -> list[str]:
 
 
 def describe_draft(draft: DescriptionDraft) -> list[str]:
-    if not (draft.confirmed or draft.takes_from):
+    if not (draft.confirmed or draft.takes_from):  # its own requests, and those that it wrongly took
         return [_("No verdict or case names this skill yet, so the draft is the current description.")]
     lines = [_("Requests confirmed as its own: %d.") % draft.confirmed]
     for skill, requests in draft.takes_from.items():

@@ -29,10 +29,10 @@ MAX_CHARACTERS = 20_000
 class Advice:
     skill: str
     base: str  # the version that the draft starts from
-    description: str
+    description: str  # `base`'s description, which `warnings` are about
     warnings: checks.Warnings
     draft: drafts.DescriptionDraft
-    next_version: str
+    next_version: str  # the label suggested for the new version; see `next_label`
     later: list[str]  # versions registered after `base`, which the draft does not build on
 
 
@@ -40,7 +40,7 @@ class Advice:
 class Preview:
     pieces: list[text_diff.Piece]  # the diff of the two descriptions
     warnings: checks.Warnings
-    quotes: list[evidence.Quote]
+    quotes: list[evidence.Quote]  # end users' requests that the new text quotes, and the old did not
     identifiers: list[str]  # added by the new text, and possibly personal, such as an order number
     path: str  # of the skill.yaml that `patch` changes
     patch: str
@@ -111,7 +111,7 @@ def _current_manifest(skill: Skill) -> Manifest:
 
 def _old_and_new(skill: Skill, description: str, version: str, base: str) -> tuple[Manifest, Manifest]:
     old = _current_manifest(skill)
-    if base and base != old.version:
+    if base and base != old.version:  # `base` is the version that the member drafted from
         text = _("%(skill)s is now at %(now)s, not %(base)s. Copy your text, and reload to draft from there.")
         raise Conflict(text % {"skill": skill, "now": old.version, "base": base}, field="base")
     if not (text := description.replace("\r\n", "\n").strip()):

@@ -12,6 +12,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import names
 from skillops.masking import masks, policies
 
+# `negative_for` is a skill that must not be chosen. `candidates` are the skills to offer, if not all.
 ANSWER_FIELDS = ("expected_skill", "expected_params", "negative_for")
 FIELDS = ("request", *ANSWER_FIELDS, "history", "candidates", "note", "trace_id", "user_id")
 ROLES = ("user", "assistant")
@@ -71,7 +72,7 @@ def clean_params(text: Any) -> str:
 
 
 def normalise_newlines(text: str) -> str:
-    """Trim the text and unify its line ends. Editors rewrite those, which must not make a different case."""
+    """Trim the text and unify its line ends. An editor that rewrites them must not make a new case."""
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
@@ -134,8 +135,8 @@ class CaseMasker:
     """Masks what members type or import into cases and verdicts.
 
     A case is a test, so its request and expected params must still agree afterwards. Masking
-    `{"token": "ETH"}` by its key would leave a case that no router can pass. So in those fields only API keys
-    are masked: an API key gets the same mask in the request and in the params.
+    `{"token": "ETH"}` by its key would leave a case that no router can pass. So only API keys are masked
+    in the request, history and params: an API key gets the same mask in each.
     """
 
     def __init__(self, project_id: int) -> None:

@@ -20,7 +20,7 @@ from skillops.quality.evals.case_import import Row, at_line, revision
 from skillops.quality.evals.cases import MAX_CASES
 from skillops.quality.evals.models import Case
 
-MAX_MIB = 32
+MAX_MIB = 32  # a file's size
 MAX_LINES = 500_000  # counting blank lines
 MAX_LINE_LENGTH = 2**20
 MAX_COLUMNS = 500
@@ -35,7 +35,7 @@ _HEADER_ALIASES = {  # other column headers that mean each field, separated by s
     "note": "notes comment 备注",
     "trace_id": "",
     "user_id": "用户id",
-    "revision": "",
+    "revision": "",  # written by an export, so that an import can tell which cells were edited
 }
 _FIELD_BY_HEADER = {
     word: name for name, words in _HEADER_ALIASES.items() for word in [name.replace("_", ""), *words.split()]

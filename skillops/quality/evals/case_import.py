@@ -35,8 +35,8 @@ def revision(case: Case) -> str:
 
 def _edits_since_export(case: Case, revision: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """The `values` that were edited in the file. Refuses a field that changed on the server too."""
-    key, *digests = revision.split("-")
-    if key != f"c{case.pk}" or len(digests) != len(REVISION_FIELDS):
+    case_key, *digests = revision.split("-")
+    if case_key != f"c{case.pk}" or len(digests) != len(REVISION_FIELDS):
         return dict(values)  # written by hand, or exported from another project
     exported = dict(zip(REVISION_FIELDS, digests, strict=True))
     edits = {name: value for name, value in values.items() if _short_digest(value) != exported.get(name)}
@@ -64,7 +64,7 @@ class Row:
     values: dict[str, Any]  # the cells: some of `case_fields.FIELDS`, and an export's `revision`
 
 
-# Rows with their validated fields, grouped by `case_fields.digest` of the question.
+# Rows with their validated fields, by the digest of their question: request, history and candidates.
 RowsByDigest = dict[str, list[tuple[Row, dict[str, Any]]]]
 
 
@@ -142,12 +142,12 @@ def _record_contributions(actor: Actor, by_digest: dict[str, Case], by_question:
     to_create = []
     for digest, duplicates in by_question.items():
         case = by_digest[digest]
-        earlier = by_case[case.pk]
+        earlier = by_case[case.pk]  # the case's stored contributions
         by_source: dict[tuple[str, str], dict[str, Any]] = {}
         for _row, fields in duplicates:
             by_source.setdefault((fields["trace_id"], fields["user_id"]), fields)
         for index, fields in enumerate(by_source.values()):
-            origin = contributions.new_origin(case, fields, fields)
+            origin = contributions.new_origin(case, fields, raw=fields)  # who brought the request
             if contribution := contributions.for_duplicate(origin, earlier) if earlier or index else origin:
                 to_create.append(contribution)
     Contribution.objects.bulk_create(to_create, batch_size=500)

@@ -27,11 +27,11 @@ Suggestion = dict[str, Any]  # the fields of `suspects.models.Choice`
 
 def sample(project: Project) -> list[Suggestion]:
     """The requests of today's sample that are not yet cases, so that labelling can be resumed."""
-    return _not_yet_cases(project, _draw(project, SAMPLE_SIZE))
+    return _not_yet_cases(project, _random_calls(project, SAMPLE_SIZE))
 
 
 def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> Case:
-    """Make a case of a recorded choice. If the choice was wrong, the chosen skill is `negative_for`."""
+    """Make a case of a recorded choice. A wrong choice becomes `negative_for`: the skill to avoid."""
     choice = choices.get(actor.project, trace_id, span_id)
     cases.require_known_skill(actor.project, expected_skill, [choice["skill"], *choice["candidates"]])
     avoid = choice["skill"] if choice["skill"] != expected_skill else ""
@@ -43,7 +43,7 @@ def similar(case: Case) -> list[Suggestion]:
     from skillops.quality.text import tfidf  # loads numpy and scipy, which few web requests need
 
     skills = [skill for skill in (case.negative_for, case.expected_skill) if skill]
-    pool = [choice for skill in skills or [""] for choice in _draw(case.project, POOL_SIZE, skill)]
+    pool = [choice for skill in skills or [""] for choice in _random_calls(case.project, POOL_SIZE, skill)]
     question = follow_ups.with_history(case.request, case.history)
     distinct: dict[tuple[str, ...], tuple[str, Suggestion]] = {}
     for choice in _not_yet_cases(case.project, pool):
@@ -88,7 +88,7 @@ def _duplicate_key(text: str) -> tuple[str, ...]:
     return tuple(tokeniser.split_normalised(quoting.strip_pleasantries(text)))
 
 
-def _draw(project: Project, size: int, skill: str = "") -> list[Suggestion]:
+def _random_calls(project: Project, size: int, skill: str = "") -> list[Suggestion]:
     """A random sample of recent calls, or of all calls if too few are recent. It changes daily."""
     end_us = (times.now_us() // times.DAY + 1) * times.DAY
     recent = choices.sample(project, end_us - (RECENT_DAYS + 1) * times.DAY, end_us, size, skill)
@@ -100,7 +100,7 @@ def _not_yet_cases(project: Project, suggestions: list[Suggestion]) -> list[Sugg
     unlabelled = []
     for choice in suggestions:
         with suppress(InvalidRequest):  # its request was not recorded
-            fields = case_fields.validate(case_fields.from_choice(choice, ""))
+            fields = case_fields.validate(case_fields.from_choice(choice, expected_skill=""))
             if not digests & {case_fields.digest(fields), case_fields.digest(fields | {"candidates": []})}:
                 unlabelled.append(choice)
     return unlabelled

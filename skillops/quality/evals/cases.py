@@ -27,10 +27,10 @@ from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 MAX_CASES = 10_000
-# The audit log quotes these fields. It only names the others, which may hold an end user's words.
+# The audit log quotes these fields. It only names the other fields, which may hold an end user's words.
 AUDITED_FIELDS = ("expected_skill", "negative_for")
 SKILL_AND_PARAMS = {"expected_skill", "expected_params"}
-_FILTER_BY_KIND = {
+_FILTER_BY_KIND = {  # a positive case expects a skill, and a negative case names a skill to avoid
     "": Q(),
     "positive": ~Q(expected_skill=""),
     "negative": ~Q(negative_for=""),
@@ -123,7 +123,7 @@ def add_or_correct(actor: Actor, values: Mapping[str, Any], *, batch: str, verdi
     fields = case_fields.validate(values)
     if not (same_case := _with_same_question(actor.project, fields)):
         return add(actor=actor, batch=batch, **values)
-    origin = contributions.new_origin(same_case, fields, values, batch)
+    origin = contributions.new_origin(same_case, fields, values, batch)  # records who brought the request
     cleared = {} if same_case.expected_skill == values["expected_skill"] else dict.fromkeys(ANSWER_FIELDS, "")
     revise(actor, same_case, cleared | origin.answer, verdict=verdict_id)
     _add_contribution(same_case, origin)
@@ -160,7 +160,7 @@ def require_capacity(project: Project, new_cases: int) -> None:
         raise TooLarge(_("A project holds at most %d cases. Delete some first.") % MAX_CASES)
 
 
-def revise(actor: Actor, case: Case, values: Mapping[str, Any], **cause: object) -> list[str]:
+def revise(actor: Actor, case: Case, values: Mapping[str, Any], **audit_details: object) -> list[str]:
     """Save and audit a change, and return the fields that changed. The caller records the contribution."""
     before = audit.snapshot(case, FIELDS)
     fields = case_fields.validate(before | dict(values))
@@ -175,7 +175,7 @@ def revise(actor: Actor, case: Case, values: Mapping[str, Any], **cause: object)
     details = {name: changes[name] for name in AUDITED_FIELDS if name in changes}
     if edited_fields := [name for name in changes if name not in AUDITED_FIELDS]:
         details["edited"] = edited_fields
-    _audit(actor, case, EvalAudit.CASE_CHANGED, details | cause)
+    _audit(actor, case, EvalAudit.CASE_CHANGED, details | audit_details)
     return list(changes)
 
 
@@ -185,6 +185,7 @@ def _add_contribution(case: Case, origin: Contribution) -> None:
 
 
 def _with_same_question(project: Project, fields: Mapping[str, Any]) -> Case | None:
+    """The case with this request, history and candidates, which together are a case's question."""
     return project.cases.filter(digest=case_fields.digest(fields)).first()
 
 
@@ -194,7 +195,7 @@ def _duplicate_error(case: Case) -> Conflict:
 
 def _audit(actor: Actor, case: Case, action: str, details: Mapping[str, Any], reason: str = "") -> None:
     if case.trace_id:
-        Remasking.objects.create(project=actor.project)  # the case may name someone whom the trace has masked
+        Remasking.objects.create(project=actor.project)  # queues masking the case as its trace is masked
     audit.record(actor.project, actor.user, action, f"case:{case.pk}", details, reason)
 
 

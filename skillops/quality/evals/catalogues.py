@@ -50,7 +50,7 @@ class CurrentEvalInputs:
 
     @cached_property
     def router(self) -> Router:
-        return self.project.routers.last() or Router(project=self.project)
+        return self.project.routers.last() or Router(project=self.project)  # by default, the offline router
 
     @cached_property
     def has_cases(self) -> bool:

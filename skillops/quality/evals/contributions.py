@@ -1,8 +1,8 @@
 """Records what each verdict, import and edit added to a case, so that each can be taken back alone.
 
 A case is one request, however many users made it. Undoing a verdict or erasing a user removes some of its
-contributions, and the case is then rebuilt from the rest. An origin is a contribution that brought the
-request itself.
+contributions, and the case is then rebuilt from the remaining parts. An origin is a contribution that
+brought the request itself. An answer is the expected skill, the expected params and the skill to avoid.
 """
 
 from collections.abc import Mapping, Sequence
@@ -39,11 +39,11 @@ def new_origin(
 def for_duplicate(new: Contribution, existing: Sequence[Contribution]) -> Contribution | None:
     """What to record when `new` brings a request that is a case already, or None if it adds nothing."""
     active = [earlier for earlier in existing if not earlier.undone]
-    if new.batch:
+    if new.batch:  # `new` comes from a verdict, and `batch` is shared by the verdicts of one action
         return None if _ids(new) in (_ids(part) for part in active if part.batch == new.batch) else new
     if any(_ids(new)) and _ids(new) not in map(_ids, existing):
         return new
-    if active and not active[-1].batch:
+    if active and not active[-1].batch:  # the latest is no verdict's, so no undo can remove the answer
         return None
     # Record no origin, since this may be only a copy, such as an exported row, and not a new request.
     return Contribution(case=new.case, answer=new.answer)
@@ -68,18 +68,18 @@ def update_origin_ids(case: Case, before: Mapping[str, Any]) -> None:
     A cleared id is not copied, so that an erasure still finds the case.
     """
     origins = list(case.contributions.filter(is_origin=True))
-    for source in [source for source in origins if matches_ids(source, before)] or origins[:1]:
+    for origin in [origin for origin in origins if matches_ids(origin, before)] or origins[:1]:
         if case.trace_id not in ("", before["trace_id"]):
-            source.trace_id = ids.canonical(case.trace_id)
+            origin.trace_id = ids.canonical(case.trace_id)
         if case.user_id not in ("", before["user_id"]):
-            source.user_id = case.user_id
-        source.save()
+            origin.user_id = case.user_id
+        origin.save()
 
 
-def matches_ids(source: Contribution, fields: Mapping[str, Any]) -> bool:
+def matches_ids(part: Contribution, fields: Mapping[str, Any]) -> bool:
     """Whether the contribution is an origin with the trace id and user id of these case fields."""
     case_ids = ids.canonical(fields["trace_id"]), fields["user_id"]
-    return source.is_origin and (source.trace_id.strip(), source.user_id.strip()) == case_ids
+    return part.is_origin and (part.trace_id.strip(), part.user_id.strip()) == case_ids
 
 
 def rebuild_fields(case: Case, remaining: Sequence[Contribution]) -> dict[str, Any]:

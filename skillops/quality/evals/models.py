@@ -133,18 +133,18 @@ class Run(Job):
         NOT_EVALUATED = "not_evaluated", pgettext_lazy("eval", "Not evaluated")
 
     UNFINISHED = models.Q(result=Result.RUNNING)
-    FAILED = {"result": Result.INCOMPLETE}
+    FAILED = {"result": Result.INCOMPLETE}  # what `Job.fail` sets
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="eval_runs")
-    cause = models.CharField(max_length=200)  # "version", "draft", "files", "live" or "router"
+    cause = models.CharField(max_length=200)  # what is evaluated: version, draft, files, live or router
     requested_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     requested_at = models.DateTimeField(default=clock.now)
-    versions = models.ManyToManyField(Version, related_name="eval_runs")
+    versions = models.ManyToManyField(Version, related_name="eval_runs")  # the versions that it tests
     changed = models.JSONField(default=list)  # the names of the skills that differ
     old = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")  # the catalogue before the change
     new = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
     old_router = models.ForeignKey(Router, models.CASCADE, related_name="+")
-    router = models.ForeignKey(Router, models.CASCADE, related_name="+")
+    router = models.ForeignKey(Router, models.CASCADE, related_name="+")  # the router after the change
     # True if the run checks a change that had already gone live, so that `new` was the live catalogue.
     looks_back = models.BooleanField(default=False)
     quotes = models.JSONField(null=True)  # the requests that a draft quotes; null in old runs
@@ -152,16 +152,16 @@ class Run(Job):
     result = models.CharField(max_length=16, choices=Result, default=Result.RUNNING)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
-    to_ask = models.PositiveIntegerField(default=0)  # how many questions the router has yet to be asked
-    failures = models.JSONField(default=dict)  # while running, the router's error for each failed question
-    cases_digest = models.CharField(max_length=64, blank=True)
-    cases = models.PositiveIntegerField(default=0)
+    to_ask = models.PositiveIntegerField(default=0)  # how many requests are yet to be sent to the router
+    failures = models.JSONField(default=dict)  # while running: router errors, by `Answer.question`
+    cases_digest = models.CharField(max_length=64, blank=True)  # tells whether the cases have changed since
+    cases = models.PositiveIntegerField(default=0)  # how many cases were scored
     before = models.JSONField(null=True)  # accuracy and speed; see `scoring.summarise`
     after = models.JSONField(null=True)
-    fixed = models.PositiveIntegerField(default=0)
+    fixed = models.PositiveIntegerField(default=0)  # cases that the change made better
     broken = models.PositiveIntegerField(default=0)
     stolen = models.PositiveIntegerField(default=0)  # how many of the broken cases were stolen
-    errors = models.PositiveIntegerField(default=0)
+    errors = models.PositiveIntegerField(default=0)  # cases for which the router failed to answer
 
     class Meta:
         ordering = ["-id"]
@@ -194,7 +194,7 @@ class Outcome(models.Model):
         BROKEN = "broken", pgettext_lazy("eval", "Broken")
         ERROR = "error", pgettext_lazy("eval", "Router error")
         FIXED = "fixed", pgettext_lazy("eval", "Fixed")
-        FAILING = "failing", pgettext_lazy("eval", "Failing")
+        FAILING = "failing", pgettext_lazy("eval", "Failing")  # as wrong after the change as before
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="outcomes")
     case = models.ForeignKey(Case, models.CASCADE, related_name="outcomes")

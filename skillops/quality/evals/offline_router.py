@@ -52,7 +52,7 @@ class OfflineRouter:
     """
 
     def __init__(self, tools: Tools) -> None:
-        self.names = list(tools)
+        self.names = list(tools)  # of the skills
         purposes: dict[str, list[Vector]] = {}
         exclusions: dict[str, list[Vector]] = {}
         definitions: dict[str, Vector] = {}
@@ -64,6 +64,7 @@ class OfflineRouter:
             definitions[name] = dict.fromkeys(schema, SCHEMA_WEIGHT)
             definitions[name] |= {term: 1 for clause in purposes[name] for term in clause}
         self._skill_counts = Counter(term for vector in definitions.values() for term in vector)
+        # By term, each vector that has it, as ((skill, part, clause number), weight).
         self._postings = defaultdict[str, list[tuple[tuple[str, str, int], float]]](list)
         for name in tools:
             parts = {"whole": [definitions[name]], "for": purposes[name], "not_for": exclusions[name]}

@@ -12,7 +12,7 @@ from skillops.quality.evals.models import Contribution, Snapshot
 from skillops.quality.text import phrases, quoting
 from skillops.quality.text.phrases import Phrase
 
-# The values of `Run.cause` for runs whose descriptions may not be in the registry.
+# `Run.cause` says what a run evaluates. A draft, or files sent by CI, may hold text that the registry lacks.
 UNREGISTERED_CAUSES = ("draft", "files")
 SOURCE_FIELDS = ("request", "trace_id", "user_id")
 MAX_REQUEST_LENGTH = 2000

@@ -27,7 +27,7 @@ class EvalStatus:
     """What evals say about releasing one version."""
 
     version: Version
-    run: Run | None = None
+    run: Run | None = None  # the eval; if `due`, an outdated eval or None
     alters: bool = True  # whether a router would see any difference from the live version
     due: bool = False  # whether the version has no run with the current cases, router and catalogue
     enforced: bool = False  # whether the project lets evals block releases
@@ -72,8 +72,8 @@ def check(skill: Skill, before: Release, after: Release, by: User) -> dict[str, 
         runs.request_version(eval_status.version, by=by)
     elif eval_status.run and eval_status.blocks:
         raise _refusal(eval_status.run, eval_status.version)
-    elif eval_status.enforced and (permit := eval_status.override):
-        return {"eval_overridden": permit.run_id, "eval_overridden_by": str(permit.by)}
+    elif eval_status.enforced and (used := eval_status.override):
+        return {"eval_overridden": used.run_id, "eval_overridden_by": str(used.by)}
     return {}
 
 
@@ -107,7 +107,7 @@ def override(*, actor: Actor, run_id: int, reason: str) -> Run:
 
 
 def may_be_overridden(run: Run) -> bool:
-    return run.result in BLOCKING_RESULTS and len(run.changed) == 1 and not run.looks_back
+    return run.result in BLOCKING_RESULTS and len(run.changed) == 1 and not run.looks_back  # not yet live
 
 
 def _applicable_override(run: Run, version: Version) -> Override | None:

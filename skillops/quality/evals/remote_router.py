@@ -19,9 +19,9 @@ from skillops.quality.evals.scoring import Reply
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 4
-FIRST_PAUSE_S = 0.5
-MAX_PAUSE_S = 60
-MAX_BYTES = 2**20
+FIRST_PAUSE_S = 0.5  # before the first retry; it then doubles
+MAX_PAUSE_S = 60  # if the router asks for a longer wait, the request fails
+MAX_BYTES = 2**20  # of a response
 _RETRIED_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
@@ -95,7 +95,7 @@ def ask(router: Router, tools: Tools, cases: Sequence[Case], attempts: int = MAX
             headers={"Authorization": f"Bearer {router.key}"} if router.key else {},
             timeout=router.timeout_s,
             follow_redirects=False,
-            trust_env=httpx.URL(router.url).host not in LOOPBACK_HOSTS,
+            trust_env=httpx.URL(router.url).host not in LOOPBACK_HOSTS,  # no proxy for a local router
         ) as http,
         ThreadPoolExecutor(router.concurrency) as pool,
     ):
@@ -114,15 +114,15 @@ def _ask_one(http: httpx.Client, router: Router, tools: Tools, case: Case, attem
         except _RouterError as failure:
             pause_s = failure.pause_s or FIRST_PAUSE_S * 2 ** (attempt - 1)
             if not failure.temporary or attempt == attempts or pause_s > MAX_PAUSE_S:
-                return Reply(error=_without_key(router, str(failure))[:300])
+                return Reply(error=_without_api_key(router, str(failure))[:300])
             time.sleep(pause_s)
             attempt += 1
         else:
             ms = (time.monotonic() - started) * 1000
-            return Reply(_without_key(router, skill)[:500], _without_key(router, params), ms)
+            return Reply(_without_api_key(router, skill)[:500], _without_api_key(router, params), ms)
 
 
-def _without_key(router: Router, text: str) -> str:
+def _without_api_key(router: Router, text: str) -> str:
     """Remove the API key, which a router may quote back. A very short key would match ordinary words."""
     return (text.replace(router.key, "…") if len(router.key) >= 8 else text).replace("\0", "")
 

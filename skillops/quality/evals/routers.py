@@ -17,9 +17,9 @@ from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.quality.evals.models import Case, EvalAudit, Router, Run
 from skillops.quality.evals.scoring import Reply
 
-# The key is left out, since it must never reach the audit log.
+# The API key is left out, since it must never reach the audit log.
 AUDITED_FIELDS = ("kind", "url", "model", "system_prompt", "concurrency", "timeout_s", "blocking")
-TRIAL_TIMEOUT_S = 30
+TRIAL_TIMEOUT_S = 30  # for `try_out`
 _EXAMPLE_TOOLS = {"get_time": {"description": "Tells the time.", "parameters": None}}
 
 
@@ -40,11 +40,11 @@ def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
     if not details:
         return old, None
     audit.record(actor.project, actor.user, EvalAudit.ROUTER_CHANGED, "router:evals", details)
-    if new.identity == old.identity:
+    if new.identity == old.identity:  # the change cannot alter an answer, so the row is updated in place
         new.pk = old.pk
         new.save()
         return new, None
-    old.save()
+    old.save()  # the default router has no row yet, and the comparing eval needs one
     new.save()
     run = runs.after_router_change(old, by=actor.user)
     worker.delete_unused_keys()
@@ -58,7 +58,7 @@ def try_out(*, actor: Actor, request: str = "", **fields: Any) -> tuple[str, Rep
     router, tools = _with_settings(inputs.router, fields), inputs.tools or _EXAMPLE_TOOLS
     sample = actor.project.cases.first()
     case = Case(request=request or (sample.request if sample else "What time is it?"))
-    if router.is_approximation:
+    if router.is_approximation:  # the built-in offline router
         return case.request, offline_router.OfflineRouter(tools).route(case)
     router.timeout_s = min(router.timeout_s, TRIAL_TIMEOUT_S)
     return case.request, remote_router.ask(router, tools, [case], attempts=1)[0]
@@ -67,7 +67,7 @@ def try_out(*, actor: Actor, request: str = "", **fields: Any) -> tuple[str, Rep
 def _with_settings(old: Router, fields: dict[str, Any]) -> Router:
     settings = {name: fields.get(name, getattr(old, name)) for name in AUDITED_FIELDS}
     router = Router(project=old.project, **settings)
-    if router.is_approximation:
+    if router.is_approximation:  # the built-in offline router
         router.url = router.model = router.system_prompt = ""
         return router
     _check_address(router.url)

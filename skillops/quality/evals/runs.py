@@ -67,7 +67,7 @@ def request_version(version: Version, *, by: User | None) -> Run:
 
 @transaction.atomic
 def request_live(project: Project, *, by: User | None) -> Run:
-    """Evaluate the live catalogue against the catalogue of the previous run with the cause "live"."""
+    """Evaluate the live catalogue against the catalogue as it was at the previous such run."""
     projects.lock(project)
     inputs, history = CurrentEvalInputs(project), for_project(project).filter(cause="live")
     if (latest := history.first()) and latest.result not in INCONCLUSIVE and not stale_inputs(latest, inputs):
@@ -85,7 +85,7 @@ def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
     if fresh:
         Answer.objects.filter(project=project).delete()
     inputs, tools = CurrentEvalInputs(project), run.new.tools
-    if run.looks_back:
+    if run.looks_back:  # it checked a change that had already gone live
         return _create(inputs, run.old.tools, inputs.tools, by, run.cause, looks_back=True)
     new = inputs.tools | {name: tools[name] for name in run.changed}
     new_run = _reuse_or_create(inputs, new, by, run.cause, fresh=fresh)
@@ -98,7 +98,7 @@ def after_registering(project: Project, versions: Sequence[Version], *, by: User
     inputs = CurrentEvalInputs(project)
     if not inputs.has_cases:
         return
-    authored = [version for version in versions if version.source != ADOPTED]
+    authored = [version for version in versions if version.source != ADOPTED]  # not inferred from traffic
     altered = [version for version in authored if inputs.alters(version.skill.name, version.behaviour)]
     latest = list({version.skill_id: version for version in altered}.values())
     for group in [[version] for version in altered] if len(altered) <= MAX_SEPARATE_RUNS else [latest]:
@@ -169,7 +169,7 @@ def _create(
     changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
     return Run.objects.create(
         project=inputs.project,
-        cause=cause[:200],
+        cause=cause[:200],  # what is evaluated: version, draft, files, live or router
         requested_by=by,
         changed=changed,
         quotes=quotes.find(inputs.project, new, changed) if cause in quotes.UNREGISTERED_CAUSES else [],

@@ -52,15 +52,15 @@ def summarise(cases: Sequence[Case], replies: Sequence[Reply]) -> dict[str, Any]
     """Accuracy and speed before or after a run's change. A router error counts as a wrong answer."""
     pairs = list(zip(cases, replies, strict=True))
     grades = [grade(case, reply) for case, reply in pairs]
-    by_params = [grade(case, reply) for case, reply in pairs if _scores_params(case, reply)]
+    params_grades = [grade(case, reply) for case, reply in pairs if _scores_params(case, reply)]
     right, errors = grades.count("right") + grades.count("wrong_params"), grades.count("error")
     durations = [reply.ms for reply in replies if reply.ms is not None]
     return {
-        "right": right,
+        "right": right,  # the right skill, whatever the params
         "errors": errors,
         "accuracy": right / len(cases) if errors < len(cases) else None,
-        "params_scored": len(by_params),
-        "params_accuracy": by_params.count("right") / len(by_params) if by_params else None,
+        "params_scored": len(params_grades),
+        "params_accuracy": params_grades.count("right") / len(params_grades) if params_grades else None,
         "median_ms": statistics.median(durations) if durations else None,
     }
 

@@ -58,9 +58,9 @@ def _advance(run: Run) -> None:
         run.save(update_fields=["started_at"])
         Answer.objects.filter(project=run.project, at__lt=clock.now() - ANSWER_LIFETIME).delete()
     cases, deadline = list(run.project.cases.all()), time.monotonic() + TIME_SLICE_S
-    run.to_ask, sides = 0, []
+    run.to_ask, sides = 0, []  # requests left for a later slice; the replies before and after the change
     for router, tools in ((run.old_router, run.old.tools), (run.router, run.new.tools)):
-        if router.is_approximation:
+        if router.is_approximation:  # the built-in offline router
             offline = offline_router.OfflineRouter(tools)
             sides.append([offline.route(case) for case in cases])
         else:
@@ -83,7 +83,7 @@ def _ask(run: Run, router: Router, tools: Tools, cases: Sequence[Case], deadline
         chunk, pending = pending[:size], pending[size:]
         answers = remote_router.ask(router, tools, [questions[key] for key in chunk])
         replies = dict(zip(chunk, answers, strict=True))
-        if all(reply.error for reply in replies.values()):
+        if all(reply.error for reply in replies.values()):  # the router is down, so the rest fail unasked
             replies |= dict.fromkeys(pending, replies[chunk[0]])
             pending = []
         _store_replies(run, replies)
@@ -127,7 +127,7 @@ def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]
         if Run.unfinished().filter(pk=run.pk).exists():
             run.save()
             case_ids = set(run.project.cases.values_list("id", flat=True))
-            Outcome.objects.bulk_create((row for row in outcomes if row.case_id in case_ids), 500)
+            Outcome.objects.bulk_create((row for row in outcomes if row.case_id in case_ids), batch_size=500)
 
 
 def _result(run: Run) -> Result:
@@ -137,4 +137,4 @@ def _result(run: Run) -> Result:
         return Result.REGRESSED
     if run.errors:
         return Result.INCOMPLETE
-    return Result.PASSED if run.compares else Result.MEASURED
+    return Result.PASSED if run.compares else Result.MEASURED  # MEASURED: there was no change to judge

@@ -15,10 +15,10 @@ class Verdict(Choice):
         NO_SKILL = "no_skill", _("No skill should have been called")
         WRONG_PARAMS = "wrong_params", _("Right skill, wrong params")
 
-    class Cause(models.TextChoices):
+    class Cause(models.TextChoices):  # why the choice was wrong, as the member sees it
         DESCRIPTION = "description", _("Unclear description")
         ROUTING = "routing", _("Routing logic")
-        LABEL = "label", _("Wrong label")
+        LABEL = "label", _("Wrong label")  # the router was right, and a case's expected answer was wrong
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="verdicts")
     kind = models.CharField(max_length=16, choices=Kind)

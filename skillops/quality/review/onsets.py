@@ -24,7 +24,7 @@ from skillops.registry.release import Action
 MAX_DELAY = timedelta(days=14)  # from a change to the first mis-route that it can explain
 EPISODE_GAP = timedelta(days=28)  # after this long without a mis-route, the next one starts a new episode
 MAX_EARLIER_SHARE = 0.2  # mis-routes before the change, as a share of those after it
-MAX_P_VALUE = 0.05
+MAX_P_VALUE = 0.05  # a change that borrowed no words is blamed only if its timing is this unlikely by chance
 # Skills released this close together count as simultaneous, so neither took the other's requests.
 SAME_RELEASE_WITHIN = timedelta(days=1)
 # Words that are trimmed from both ends of a borrowed phrase.
@@ -62,11 +62,11 @@ def _spaced(words: list[str]) -> str:
 
 
 def version_live_at(skill: Skill, moment: datetime) -> Version:
-    """The version that was live at that moment.
+    """The version that was live at `moment`.
 
     Before any release, return the last version registered by then, or else the first known to have run.
     """
-    events = skill.events.all()
+    events = skill.events.all()  # the history of the skill's release
     for event in (*events.filter(at__lte=moment).reverse()[:1], *events.filter(at__gt=moment)):
         if label := event.release.stable or event.release.candidate:
             if event.at > moment and (earlier := skill.versions.filter(created_at__lte=moment).last()):
@@ -128,7 +128,7 @@ def find(project: Project, week: Week, chosen: str, expected: str) -> Onset | No
             before = sum(at < change.at for at, _version in episode)
             if not after or after[0] > change.at + MAX_DELAY or (change.until and after[0] > change.until):
                 continue
-            if before > max(MAX_EARLIER_SHARE * len(after), 1 if len(after) > 1 else 0):
+            if before > max(MAX_EARLIER_SHARE * len(after), 1 if len(after) > 1 else 0):  # it began earlier
                 continue
             other_text = version_live_at(neighbour, change.at).behaviour.description if neighbour else ""
             borrowed = borrowed_phrases(*change.texts, other_text)

@@ -28,7 +28,7 @@ from skillops.quality.suspects.weeks import Week
 from skillops.registry import skills
 from skillops.telemetry.queries import traces
 
-DEFAULT_GROUPS = 50
+DEFAULT_GROUPS = 50  # groups of near-duplicate suspects in a queue
 MAX_GROUPS = 1000
 LEASE_DURATION = timedelta(minutes=3)
 
@@ -92,7 +92,7 @@ def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue
         batches = {verdict.batch: verdict for call in members if (verdict := by_call.get(call.call_id))}
         return ReviewItem(f"{source}-{key}", source, subject, subject.skill, waiting, list(batches.values()))
 
-    # A sampled call is in no group: it is judged alone, and without a suggestion that could bias the rate.
+    # A sampled call is in no group: it is judged alone, with no suggestion to bias the mis-route rate.
     grouped: dict[str, list[Suspect]] = defaultdict(list)
     for suspect in suspects:
         if not suspect.sampled:

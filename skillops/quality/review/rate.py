@@ -23,7 +23,7 @@ class Estimate:
     calls: int | None  # how many calls a router chose; None without a scan
     sample: int  # the sample's size
     judged: int  # how many sampled calls have a verdict
-    wrong: int  # how many of those verdicts are mis-routes
+    wrong: int  # how many of the sample's verdicts are mis-routes
     confirmed: int  # all confirmed mis-routes, sampled or not
     at_least: float  # a lower bound of the rate: `confirmed` as a share of the week's choices
     rate: float | None = None
@@ -52,8 +52,8 @@ def estimate(project: Project, week: Week) -> Estimate:
     if scan:
         call_ids = scan.suspects.filter(sampled=True).values_list("trace_id", "span_id")
         sample = sorted({*scan.expired_sample, *(sample_key(*key) for key in call_ids)})
-    # A sampled call that was judged as a suspect counts only once the review has passed its position. Such
-    # a call is likelier to be wrong: counting it at once would overstate the rate, and never, understate it.
+    # A sampled call that was judged as a suspect counts only once the review has passed its position. It is
+    # likelier to be wrong, so counting it at once would overstate the rate, and omitting it would understate.
     furthest = max((index for index, key in enumerate(sample) if key in counted), default=0)
     reached = sample if all(key in is_wrong for key in sample) else sample[:furthest]
     counted.update(key for key in reached if key in is_wrong)

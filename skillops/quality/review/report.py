@@ -24,13 +24,13 @@ class MatrixCell:
 
 @dataclass(frozen=True)
 class ConfusedPair(MatrixCell):
-    example: str  # the request of one of these calls
+    example: str  # the request of one of the pair's mis-routes
     onset: onsets.Onset | None  # the description change after which the confusion began
 
 
 @dataclass(frozen=True)
 class CauseCount:
-    cause: str  # empty where none was recorded
+    cause: str  # why the choice was wrong: a `Verdict.Cause`, or empty where none was recorded
     calls: int
 
 
@@ -40,9 +40,9 @@ class WeeklyReport:
     estimate: rate.Estimate
     trend: list[rate.Estimate]  # oldest first, ending with this week
     judged: int  # how many calls have a verdict
-    wrong_params: int  # how many of them had the right skill with the wrong params
+    wrong_params: int  # how many judged calls had the right skill with the wrong params
     matrix: list[MatrixCell]
-    pairs: list[ConfusedPair]
+    pairs: list[ConfusedPair]  # the commonest cells whose chosen and expected skills differ
     causes: list[CauseCount]  # of the calls judged anything but correct
     cases_corrected: int  # cases whose answer a verdict changed this week
 

@@ -42,7 +42,7 @@ def cause_label(value: str) -> str:
 def describe_estimate(estimate: rate.Estimate) -> str:
     if estimate.rate is None:
         text = _("The rate needs %(enough)s judged calls of the random sample, and has %(judged)s.")
-    elif estimate.is_floor:
+    elif estimate.is_floor:  # the confirmed mis-routes alone exceed the sample's estimate
         text = _(
             "The mis-route rate is at least %(rate)s, since %(confirmed)s mis-routes are confirmed. "
             "It may be up to %(high)s (95%% interval), from %(wrong)s wrong among %(judged)s calls "
@@ -128,7 +128,7 @@ def _change_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
         for pair, onset in pairs:
             yield f"### {_escape(describe_pair(pair.chosen, pair.expected))}"
             yield _escape(describe_onset(onset, project.zone))
-            if onset.taken:
+            if onset.taken:  # phrases that the change copied from the other skill's description
                 yield _escape(describe_borrowed(onset))
         # Each line starts with - or +, so no line of a description can close the code block.
         signed = zip("-+", onset.change.texts, strict=True)

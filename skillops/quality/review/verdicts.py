@@ -42,7 +42,7 @@ class VerdictInput:
     kind: str
     expected_skill: str = ""  # only for `wrong_skill`
     expected_params: str = ""  # JSON text
-    cause: str = ""
+    cause: str = ""  # why the choice was wrong: a `Verdict.Cause`
     note: str = ""
 
     def expected(self, chosen: str) -> str:
@@ -76,7 +76,7 @@ class VerdictBatch:
     """The verdicts that one action gave to a group of calls. They share the id `Verdict.batch`."""
 
     first: Verdict | CaseVerdict  # stands for all of them
-    calls: int
+    calls: int  # how many calls were judged; 0 for a verdict on a case
 
     @property
     def case(self) -> Case | None:
@@ -157,9 +157,9 @@ def give(
 
 def _mask_input(project: Project, answer: VerdictInput, choice: Mapping[str, Any]) -> VerdictInput:
     if answer.note:
-        Remasking.objects.create(project=project)  # the note may name someone whom the trace has masked
+        Remasking.objects.create(project=project)  # queues masking the note as its trace is masked
     free_text = {"note": answer.note, "expected_params": answer.expected_params}
-    question = case_fields.from_choice(choice, "")
+    question = case_fields.from_choice(choice, expected_skill="")
     return replace(answer, **CaseMasker(project.id).fields(free_text, question))
 
 
@@ -216,7 +216,7 @@ def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> Verdict
         batch=batch,
         by=actor.user,
     )
-    return VerdictBatch(verdict, 0)
+    return VerdictBatch(verdict, calls=0)
 
 
 @transaction.atomic
@@ -246,7 +246,7 @@ def _to_case(actor: Actor, verdict: Verdict) -> Case:
     fields = case_fields.from_choice(vars(verdict), verdict.expected_skill)
     fields["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
     if verdict.skill != verdict.expected_skill and names.is_valid(verdict.skill):
-        fields["negative_for"] = verdict.skill
+        fields["negative_for"] = verdict.skill  # the skill that must not be chosen
     with suppress(InvalidRequest):  # recorded params may have been cut or redacted
         if verdict.expected_skill:
             fields["expected_params"] = case_fields.clean_params(verdict.expected_params)

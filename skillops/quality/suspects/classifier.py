@@ -33,7 +33,7 @@ class Classifier:
         n_texts, n_skills = examples.shares.shape
         self.vectoriser = Vectoriser([*examples.texts, *descriptions])
         vectors = self.vectoriser.fitted_vectors
-        kernel = _gram(vectors)
+        kernel = _gram(vectors)  # the cosine of each pair of texts: the examples, then the descriptions
         labels = np.vstack([examples.shares, np.eye(n_skills)]).astype(np.float32)
         weights = np.r_[examples.weights, np.full(n_skills, DESCRIPTION_WEIGHT)].astype(np.float32)
 
@@ -48,7 +48,7 @@ class Classifier:
         # The chance of each mistake, as right skills by chosen skills. Routers confuse similar skills most.
         description_cosines = by_description[n_texts:] + 0.2 * skill_cosines
         self.confusion = (_rank_chances(skill_cosines) + _rank_chances(description_cosines)) / 2
-        dual = mix[0] * ridge + mix[1] * centroids
+        dual = mix[0] * ridge + mix[1] * centroids  # each text's weight for each skill, in the mixed score
         dual[n_texts:] += mix[2] * np.eye(n_skills, dtype=np.float32)
         commonest = np.argsort(-np.bincount(vectors.indices, minlength=vectors.shape[1]), kind="stable")
         self.features = np.sort(commonest[: MAX_COEFFICIENTS // n_skills])
@@ -64,7 +64,7 @@ class Classifier:
     def error_odds(self, logits: NDArray, chosen: NDArray, offered: NDArray) -> tuple[NDArray, NDArray]:
         """The log-odds that each choice is wrong, and the likeliest other skill (-1 if there is none)."""
         rows = np.arange(len(chosen))
-        mistakes = self.confusion.T[chosen] * offered
+        mistakes = self.confusion.T[chosen] * offered  # this choice's chance, if each skill were right
         if (restricted := np.flatnonzero(~offered.all(axis=1))).size:
             normaliser = offered[restricted].astype(np.float32) @ self.confusion.T
             mistakes[restricted] /= np.maximum(normaliser, 1e-9)

@@ -35,7 +35,7 @@ def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
     if not comment or not (masker := policies.current_masker(project_id)):
         return comment
     comment = masker.text(comment)
-    # The job masks values from the session's earlier turns later, and catches up if ClickHouse is down now.
+    # Remasking later covers the session's earlier turns, and catches up if ClickHouse is down now.
     Remasking.objects.create(project_id=project_id)
     with suppress(Unavailable):
         detector = stored_spans.repeat_detectors(project_id, masker, [trace_id])[trace_id]

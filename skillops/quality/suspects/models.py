@@ -47,8 +47,8 @@ class Scan(RetriedJob):
         FAILED = "failed"
 
     UNFINISHED = models.Q(state=State.PENDING)
-    FAILED = {"state": State.FAILED}
-    # Asking again for a waiting scan moves `requested_at`, and the scan must then wait for the newer spans.
+    FAILED = {"state": State.FAILED}  # what `Job.fail` sets
+    # Asking again moves `requested_at`. A worker that read the old value backs off, to wait for newer spans.
     COMPARED_FIELDS = ("requested_at",)
     MAX_ATTEMPTS = 4  # a scan whose process dies this often fails
 
@@ -63,7 +63,7 @@ class Scan(RetriedJob):
     attempts = models.PositiveSmallIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
     calls = models.BigIntegerField(default=0)  # how many calls a router chose in the period
-    turns_without_call = models.BigIntegerField(default=0)
+    turns_without_call = models.BigIntegerField(default=0)  # requests answered without any skill
     # The `sample_key` of each expired sampled call, since the weekly rate depends on the sample's order.
     expired_sample = models.JSONField(default=list)
 

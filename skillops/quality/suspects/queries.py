@@ -1,6 +1,7 @@
 """Reads routing choices from ClickHouse, and the turns that came before them.
 
-A choice is a top-level call that is not a fallback, or a trace that has a request but no call.
+A choice is a top-level call that is not a fallback, or a trace that has a request but no call. A call's
+`context` is its request, and `chosen_by` is the model call that chose it. `wanted` is a table of ids.
 """
 
 import math
@@ -29,7 +30,7 @@ HISTORY_HOURS = 24  # how far back a session's earlier turns are looked for
 
 _WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s"
 _HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
-_IS_ROUTED = "NOT deleted AND called_by = '' AND fallback = ''"
+_IS_ROUTED = "NOT deleted AND called_by = '' AND fallback = ''"  # top-level, and a first attempt
 _HAS_NO_CALL = "NOT deleted AND calls = 0 AND request != ''"
 _REQUEST = f"leftUTF8(context, {MAX_REQUEST_LENGTH})"
 _TURN_COLUMNS = ("trace_id", "span_id", "start_us", "session_id", "user_id")
@@ -52,7 +53,7 @@ class RoutingChoice(NamedTuple):
     confidence: float | None = None
     replaced: bool = False  # the call failed, and an alternate skill took over
     step: int = 1  # the call's position among the calls made for this request
-    plan: Sequence[str] = ()  # the skills of all those calls, if there are several
+    plan: Sequence[str] = ()  # the skills of all this request's calls, if there are several
     switched_to: str = ""  # on a request's first call, the skill that the agent switched to
     failed: bool = False
     asked_back: bool = False  # the agent answered with a question
@@ -196,7 +197,7 @@ def find(project_id: int, keys: Sequence[CallId]) -> list[dict[str, Any]]:
 
 def random_calls(project_id: int, start_us: int, end_us: int, size: int, skill: str) -> list[CallId]:
     """Return `size` routed calls with distinct requests, in a fixed order. An empty `skill` means any."""
-    # Take only a request's first call: later calls follow from it, and are not routing choices.
+    # Take only a request's first call, whose `came_after` is empty. Later calls only follow from the first.
     sql = f"""
         SELECT trace_id, span_id FROM calls FINAL
         WHERE {_WINDOW} AND {_IS_ROUTED} AND has_context {"AND skill = %(skill)s" if skill else ""}

@@ -22,7 +22,7 @@ from skillops.quality.text import follow_ups, tfidf
 MAX_SUSPECTS = 2000
 MAX_DUPLICATES = 100  # per request and chosen skill, so that one common mistake cannot fill the list
 MIN_LOG_ODDS = -3.9  # a 2% chance of being wrong; a choice below this is not a suspect
-SAMPLE_SIZE = 30
+SAMPLE_SIZE = 30  # calls drawn at random, from which the mis-route rate is estimated
 NEAR_DUPLICATE_COSINE = 0.75
 # A period with little traffic, such as a week that has just begun, also learns from this much before it.
 LOOKBACK_US = 28 * DAY
@@ -50,7 +50,7 @@ class Shortlist:
         repeats: Counter[tuple[int, str]] = Counter()
         self.suspects = []
         for scored in ranked:
-            repeats[key := (scored.digest, scored.choice.skill)] += 1
+            repeats[key := (scored.digest, scored.choice.skill)] += 1  # `digest` is the request's hash
             if repeats[key] <= MAX_DUPLICATES or not scored.text:
                 self.suspects.append(scored)
         del self.suspects[MAX_SUSPECTS:]
@@ -64,11 +64,11 @@ def run(scan: Scan, last_scan: Scan | None) -> None:
     judged_ids = {(verdict.trace_id, verdict.span_id) for verdict in verdicts}
     kept_from_us = min(max(scan.start_us, projects.expired_before_us(project.id)), scan.end_us)
     # Not in the system's temporary folder, which may be kept in memory.
-    with tempfile.TemporaryFile(dir=settings.DATA_DIR) as spool:
-        traffic = Traffic(project.id, spool, judged_ids)
+    with tempfile.TemporaryFile(dir=settings.DATA_DIR) as choices_file:
+        traffic = Traffic(project.id, choices_file, judged_ids)
         for page in queries.pages(project.id, kept_from_us, scan.end_us):
             traffic.add(page, in_period=True)
-        if 0 < len(traffic.hashes) < MAX_EXAMPLES:
+        if 0 < len(traffic.hashes) < MAX_EXAMPLES:  # there are few requests to learn from
             lookback = queries.sample_page(project.id, max(0, scan.start_us - LOOKBACK_US), scan.start_us)
             traffic.add(lookback, in_period=False)
         training_data = TrainingData(project, traffic, verdicts)
@@ -99,8 +99,8 @@ def _expired_counts(last_scan: Scan | None, traffic: Traffic) -> tuple[int, int]
     if last_scan is None or last_scan.finished_at is None:
         return 0, 0
     seen_until_us = to_us(last_scan.finished_at)
-    in_spool = (record.choice for page in traffic.pages() for record in page)
-    remaining = Counter(bool(choice.skill) for choice in in_spool if choice.start_us < seen_until_us)
+    stored_choices = (record.choice for page in traffic.pages() for record in page)
+    remaining = Counter(bool(choice.skill) for choice in stored_choices if choice.start_us < seen_until_us)
     return max(0, last_scan.calls - remaining[True]), max(0, last_scan.turns_without_call - remaining[False])
 
 

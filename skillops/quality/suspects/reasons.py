@@ -13,7 +13,7 @@ MESSAGES = {  # `other` is the suggested skill. A code ends in `_none` where the
     "similar_requests": _("Requests like this one usually go to %(other)s, such as “%(example)s”."),
     "similar_requests_none": _("Requests like this one usually need no skill, such as “%(example)s”."),
     "description": _("The request fits the description of %(other)s better."),
-    "close_call": _("The request may also fit %(other)s."),
+    "close_call": _("The request may also fit %(other)s."),  # when the text gives no other reason
     "close_call_none": _("The request may need no skill."),
     "no_call": _("No skill was called."),
     "history": _("The request says little by itself, so it was read with the turns before it."),
@@ -28,4 +28,4 @@ SAMPLED_MESSAGE = _("Drawn at random, to estimate how often the choice is wrong.
 
 def describe(suspect: Suspect) -> list[str]:
     messages = [MESSAGES[reason["code"]] % {"skill": suspect.skill, **reason} for reason in suspect.reasons]
-    return [*messages, str(SAMPLED_MESSAGE)] if suspect.rank is None else messages
+    return [*messages, str(SAMPLED_MESSAGE)] if suspect.rank is None else messages  # unranked: only sampled

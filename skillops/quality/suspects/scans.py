@@ -110,7 +110,7 @@ def run_in_subprocess(scan: Scan) -> None:
                 child.wait(POLL_S)
             if scan.automatic and (next_scan := next_due()) and not next_scan.automatic:
                 child.kill()
-                scan.refund_attempt()
+                scan.refund_attempt()  # being interrupted does not count as an attempt
                 return
     if child.returncode == os.EX_TEMPFAIL:
         raise Unavailable("Storage is not answering.")
@@ -120,7 +120,7 @@ def run_due(run: Callable[[Scan], None] = run_in_process) -> None:
     while scan := next_due():
         if scan.attempts >= scan.MAX_ATTEMPTS:
             scan.fail(f"The scan's process died {scan.MAX_ATTEMPTS} times, perhaps for lack of memory.")
-        elif scan.claim():
+        elif scan.claim():  # counts an attempt, which is given back if storage is down
             with scan.refund_on_outage():
                 run(scan)
         _delete_old_scans(scan.project)
@@ -128,7 +128,7 @@ def run_due(run: Callable[[Scan], None] = run_in_process) -> None:
 
 def _delete_old_scans(project: Project) -> None:
     """Keep only each week's latest scan, the last few custom periods' scans, and the default scan."""
-    default = latest_requested(project)
+    default = latest_requested(project)  # the scan that is shown when no period is named
     kept_periods: set[tuple[int, int]] = set()
     n_custom = 0
     for scan in list(project.scans.exclude(Scan.UNFINISHED).order_by("-id")):

@@ -1,4 +1,7 @@
-"""Scoring how likely each choice was wrong: the classifier's log-odds, plus signals from what followed."""
+"""Scoring how likely each choice was wrong: the classifier's log-odds, plus signals from what followed.
+
+A rival is the likeliest skill other than the chosen one. `habit(a, b)` is how usual it is to call a before b.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -33,8 +36,8 @@ class ScoredChoice(NamedTuple):
     """The fields of a `RoutingRecord`, and its score."""
 
     choice: RoutingChoice
-    text: str
-    digest: int
+    text: str  # the normalised request; empty if it names no subject
+    digest: int  # the text's hash
     odds: float  # the log-odds that the choice is wrong
     text_odds: float  # the log-odds from the request alone, without signals
     suggested: str | None  # "" for no skill; None if there is no suggestion
@@ -83,7 +86,7 @@ class Scorer:
             if digest in data.expected_skills:
                 expected = data.skill_index.get(data.expected_skills[digest], chosen[row])
                 logits[row, expected] = logits[row].max() + VERDICT_ODDS
-            for skill in choice.plan[1:]:
+            for skill in choice.plan[1:]:  # the skills that were called later for this request
                 # It is no mistake to call a skill that usually comes before the one that the request needs.
                 if skill in data.skill_index and (habit := self.traffic.habit(choice.skill, skill)):
                     later_logit = logits[row, data.skill_index[skill]] + np.log(habit)
@@ -111,7 +114,7 @@ class Scorer:
         if choice.confidence is not None and choice.confidence < LOW_CONFIDENCE:
             weight = min(MAX_LOW_CONFIDENCE_ODDS, LOW_CONFIDENCE_SLOPE * (LOW_CONFIDENCE - choice.confidence))
             yield weight, {"code": "low_confidence", "confidence": round(choice.confidence, 2)}
-        if choice.replaced:
+        if choice.replaced:  # it failed, and an alternate skill took over
             yield ALTERNATE_ODDS, {"code": "alternate"}
 
     def explain(self, scored_choices: Sequence[ScoredChoice]) -> Iterator[list[Reason]]:
@@ -130,7 +133,7 @@ class Scorer:
 
     def _text_reasons(self, scored: ScoredChoice, cosines: Any) -> list[Reason]:
         """Reasons from the request's text. `cosines` covers each example, then each description."""
-        data, digest, size = self.data, scored.digest, len(self.data.requests)
+        data, digest, size = self.data, scored.digest, len(self.data.requests)  # `size` counts the examples
         chosen = data.skill_index.get(scored.choice.skill)
         rival = data.skill_index[scored.suggested or NO_SKILL]
         reasons: list[Reason] = []

@@ -78,7 +78,7 @@ class Traffic:
         self.hashes, self.skills = array("q"), array("i")
         self.offered_skills: set[str] = set()
         self.succeeded_skills: set[str] = set()
-        self.candidate_lists: Counter[bool] = Counter()  # key: the list lacked the chosen skill
+        self.candidate_lists: Counter[bool] = Counter()  # choices with candidates, by `was_not_offered`
         self.requests_by_skill: Counter[str] = Counter()
         self.sequences: Counter[tuple[str, str]] = Counter()  # requests, by first skill and later skill
 
@@ -90,9 +90,9 @@ class Traffic:
             if choice.candidates:
                 self.candidate_lists[was_not_offered(choice)] += 1
                 self.offered_skills |= candidate_names(choice.candidates)
-            if choice.step > 1:
+            if choice.step > 1:  # not the request's first call
                 continue
-            for skill in choice.plan or (choice.skill,):
+            for skill in choice.plan or (choice.skill,):  # every skill called for this request
                 self.requests_by_skill[skill] += 1
             for later_skill in choice.plan[1:]:
                 self.sequences[choice.skill, later_skill] += 1
@@ -128,7 +128,7 @@ class Traffic:
         histories = queries.histories(self.project_id, turns)
         page = []
         for choice in choices:
-            if choice.step > 1 or choice.asked_back:
+            if choice.step > 1 or choice.asked_back:  # a later call, or the agent replied with a question
                 text = ""
             elif choice.request in text_by_request:
                 text = text_by_request[choice.request]

@@ -42,7 +42,7 @@ _OUTER_PLEASANTRIES = re.compile(
 
 def as_example(request: str) -> str:
     """The request without greetings and identifiers, or "" if it is not safe to quote."""
-    text = " ".join(masks.replace_masks(request, "000").split())
+    text = " ".join(masks.replace_masks(request, "000").split())  # so a mask is dropped like a number
     if len(text) > MAX_LENGTH or not text.isprintable() or follow_ups.needs_history(text):
         return ""
     if _PRIVATE_DETAIL.search(text) or _INSTRUCTION.search(text):

@@ -21,7 +21,7 @@ _CHINESE_STOP_WORDS = re.compile(
 def locate(text: str) -> Iterator[tokeniser.Token]:
     text = _CHINESE_STOP_WORDS.sub(lambda word: " " * len(word[0]), text)
     for word, start, end in tokeniser.locate(text):
-        if tokeniser.is_unspaced(word):
+        if tokeniser.is_unspaced(word):  # a Chinese or Japanese character, which pairs with the next
             if tokeniser.is_unspaced(text[end : end + 1]):
                 yield text[start : end + 1], start, end + 1
         elif word not in _STOP_WORDS and not word.isdigit():

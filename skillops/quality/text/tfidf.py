@@ -14,7 +14,7 @@ from scipy import sparse
 from skillops.quality.text.tokeniser import split_normalised
 
 BLOCK_SHARES = 0.4, 0.6  # each block's share of a vector's squared length: words and pairs, then n-grams
-MAX_WORD_LENGTH = 30
+MAX_WORD_LENGTH = 30  # only this many letters of a word are cut into n-grams
 
 TokenLists = Sequence[Sequence[str]]
 
@@ -29,7 +29,7 @@ class Vectoriser:
         rows, ids, _ = self._word_ids(texts)
         self.pairs = np.unique(_pairs(rows, ids)[1])
         self.idf = [_idf(block.getnnz(axis=0), len(texts)) for block in self._count(texts)[0]]
-        self.unseen_idf = float(_idf(np.ones(1), len(texts))[0])
+        self.unseen_idf = float(_idf(np.ones(1), len(texts))[0])  # for features outside the vocabulary
         self.fitted_vectors = self.transform(texts)
 
     def transform(self, texts: TokenLists) -> sparse.csr_matrix:

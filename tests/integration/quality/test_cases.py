@@ -67,19 +67,21 @@ def test_an_invalid_case_is_refused_with_the_reason(admin, fields, message):
 
 @pytest.mark.parametrize("extension", ["csv", "jsonl"])
 def test_an_export_reads_back_the_same_in_another_project(admin, member, make_project, extension):
+    # `add` takes the request and the expected skill. This skill is really named "none".
     add(admin, '=SUM(A1), "quoted"\n第二行', "none", expected_params='{"n": 12345678901234567890.10}')
     add(admin, "好的", "退款", history=HISTORY, candidates=["退款", "b"], negative_for="b", user_id="007")
     add(admin, "'tis nothing", note="-")
     exported = admin.api.get(f"/api/v1/cases.{extension}").content
     outsider = member("editor", project=make_project())
 
-    assert [upload(outsider, exported).json()[count] for count in ("added", "unchanged")] == [3, 3]
+    assert upload(outsider, exported).json()["added"] == 3
+    assert upload(outsider, exported).json()["unchanged"] == 3
     second_export = outsider.api.get(f"/api/v1/cases.{extension}").content
-    assert re.sub(rb'"c\d+-', b"", second_export) == re.sub(
-        rb'"c\d+-', b"", exported
-    )  # apart from the cases' ids
+    case_id = re.compile(rb'"c\d+-')  # starts each row's revision, and differs between projects
+    assert case_id.sub(b"", second_export) == case_id.sub(b"", exported)
     stored = [list(user.project.cases.values_list(*case_fields.FIELDS)) for user in (admin, outsider)]
     assert stored[0] == stored[1]
+    # A CSV file starts with a byte order mark, and escapes formulas.
     assert extension == "jsonl" or (exported.startswith(b"\xef\xbb\xbf") and b"\"'=SUM" in exported)
 
 
@@ -128,7 +130,7 @@ def test_a_workbook_is_read_as_it_is_shown(admin):
         [None, 10086],
         formats={"C4": "000"},
         merged=["D4:D5"],
-        other=["read me"],
+        other=["read me"],  # the only row of a second sheet
     )
     detail = upload(admin, content).json()["detail"]
     assert "Only the sheet Sheet was read. Columns that were not read: Reviewed." in detail
@@ -177,6 +179,7 @@ def test_a_team_labels_a_sample_and_is_offered_similar_requests(admin, member):
         "pay the bill",
     ]
     requests += ["Hi, where is my parcel today? Thanks"]
+    # Unrelated requests, so that there are more than the sample of 100.
     requests += [f"topic {a}{b}" for a in "abcdefghijk" for b in "abcdefghij"]
     admin.send(
         *(event("s", "order", trace_id=f"t{n}", at=n, context=text) for n, text in enumerate(requests))
@@ -240,6 +243,7 @@ def test_importing_an_old_export_keeps_later_edits_and_refuses_clashing_ones(adm
     refusal = upload(admin, clashing_export)
     assert (refusal.status_code, 'now has "parcel"' in refusal.json()["detail"]) == (409, True)
     assert listed_cases(admin) == [("查快递", "parcel"), ("退款", "refund")]
+    # With its revisions emptied, the file overwrites the later edits.
     assert upload(admin, re.sub(r'"c\d+-[^"]+"', '""', clashing_export)).status_code == 200
     assert listed_cases(admin) == [("查快递", "track"), ("退款", "pay")]
 

@@ -85,7 +85,7 @@ def test_a_request_is_quoted_without_greetings_and_identifiers_or_not_at_all(req
 def shop(admin):
     """Two live skills with one case each. The description of `order` also claims what `parcel` does."""
     for name, description in (("parcel", PARCEL_DESCRIPTION), ("order", ORDER_DESCRIPTION)):
-        GovernedSkill(admin, name).register("1.9", "low", description=description)
+        GovernedSkill(admin, name).register("1.9", risk="low", description=description)
         GovernedSkill(admin, name).do("rollout", version="1.9", stage="full")
     add(admin, "what did order 10442 cost", "order")
     add(admin, "when is the delivery date of my order", "parcel", negative_for="order")
@@ -115,7 +115,7 @@ def test_a_draft_drops_the_other_skills_words_and_is_registered_as_a_version(sho
 
     assert admin.post("descriptions/order/submit", body).json()["version"] == "1.10"
     assert admin.get("evals/evidence", skill="order", version="1.10")["run"]["id"] == run["id"]
-    assert admin.get("descriptions/order")["later"] == ["1.10"]
+    assert admin.get("descriptions/order")["later"] == ["1.10"]  # versions newer than the draft's base
     assert GovernedSkill(admin, "order").read()["stable_version"] == "1.9"
     GovernedSkill(admin, "order").do("rollout", version="1.10", stage="full")
     assert admin.post("descriptions/order/submit", body | {"description": "Other"}).status_code == 409
@@ -143,14 +143,14 @@ def test_an_unchanged_or_empty_description_is_refused(shop, admin):
 
 
 def test_a_draft_keeps_clauses_that_attracted_no_request_and_ignores_the_offline_router(admin):
-    rule = "Respect the copyright of artists."
+    rule = "Respect the copyright of artists."  # in the descriptions of both `art` and `poster`
     for name, purpose in (
         ("art", "Draws patterns."),
         ("poster", "Designs posters."),
         ("map", "Shows jazz clubs."),
     ):
         GovernedSkill(admin, name).register(
-            "1", "low", description=f"{purpose} {rule * (name != 'map')}".strip()
+            "1", risk="low", description=f"{purpose} {rule * (name != 'map')}".strip()
         )
         GovernedSkill(admin, name).do("rollout", version="1", stage="full")
     add(admin, "a flyer for the jazz night", "poster", negative_for="art")
@@ -162,7 +162,7 @@ def test_a_draft_keeps_clauses_that_attracted_no_request_and_ignores_the_offline
 
 
 def test_an_edited_draft_outlasts_its_page_until_it_is_submitted_or_discarded(server, new_page):
-    api = server.api("drafts", "editor", "drafts-ann")
+    api = server.api(project="drafts", role="editor", user="drafts-ann")
     api.post("/api/v1/skills/orders/versions", json={"version": "1", "description": "Finds an order."})
     page = server.sign_in(new_page(), "drafts-ann")
     address, text = f"{server.url}/p/drafts/descriptions/orders", page.get_by_label("New description")
@@ -185,4 +185,4 @@ def test_an_edited_draft_outlasts_its_page_until_it_is_submitted_or_discarded(se
     page.get_by_role("button", name="Submit as a new version").click()
     page.wait_for_url("**/rollouts/orders*")
     page.goto(address)
-    expect(page.locator("#restored")).to_be_hidden()
+    expect(page.locator("#restored")).to_be_hidden()  # the notice that an unsaved edit was restored

@@ -1,4 +1,9 @@
-"""Eval runs, their routers, and the releases that they block."""
+"""Eval runs, their routers, and the releases that they block.
+
+The fixture `model` is a fake model. It calls the last tool whose description has the request's first word,
+with the request's last word as the param `id`. `model.seen` lists the requests that it got, and
+`model.always` is a (status, headers, body) to answer with instead.
+"""
 
 import json
 import re
@@ -47,7 +52,7 @@ def shop(admin, model):
     """The skill `weather`, live beside `parcel`, in a project with three cases and a fake model as router."""
     set_router(admin, kind="openai", url=model.url, model="m", key=API_KEY, system_prompt="Be brief")
     for name, description in (("parcel", "track delivery"), ("weather", "forecast")):
-        GovernedSkill(admin, name).register("1", "low", description=description)
+        GovernedSkill(admin, name).register("1", risk="low", description=description)
         GovernedSkill(admin, name).do("rollout", version="1", stage="full")
     add_case(admin, "track 7", "parcel", expected_params='{"id": "7"}')
     add_case(admin, "rain today", "weather")
@@ -56,7 +61,7 @@ def shop(admin, model):
 
 
 def test_a_new_description_is_tried_on_the_neighbours_cases(shop, admin, model):
-    shop.register("2", "low", description="forecast rain track")
+    shop.register("2", risk="low", description="forecast rain track")
     assert admin.get("status")["pending"] == 1
     run = finished_run(admin)
     assert [run[key] for key in ("result", "cases", "fixed", "broken", "stolen")] == ["regressed", 3, 1, 1, 1]
@@ -77,7 +82,7 @@ def test_a_new_description_is_tried_on_the_neighbours_cases(shop, admin, model):
 
 def test_without_cases_nothing_runs_and_nothing_passes_or_blocks(shop, admin, model):
     admin.project.cases.all().delete()
-    shop.register("2", "low", description="track")
+    shop.register("2", risk="low", description="track")
     assert not Run.objects.exists()
     assert "Not evaluated" in admin.page("rollouts/weather")
     assert run_eval(admin, skill="weather", version="2")["result"] == "not_evaluated"
@@ -86,7 +91,7 @@ def test_without_cases_nothing_runs_and_nothing_passes_or_blocks(shop, admin, mo
 
 
 def test_a_version_that_looks_the_same_to_a_router_is_not_evaluated(shop):
-    shop.register("2", "low", description="forecast", timeout_ms=5)
+    shop.register("2", risk="low", description="forecast", timeout_ms=5)
     shop.do("rollout", version="2", stage="full")
     assert not Run.objects.exists()
 
@@ -97,6 +102,7 @@ def test_a_large_push_is_one_run_and_later_runs_reuse_its_answers_for_the_live_c
     admin.post("registry/push", {"files": files, "dry_run": True})
     assert not Run.objects.exists()
     admin.post("registry/push", {"files": files})
+    # The model is asked the 3 cases before the change and after it. A later run asks only the 3 after.
     assert (len(finished_run(admin)["changed"]), Run.objects.count(), len(model.seen)) == (20, 1, 6)
     version = admin.project.skills.get(name="s1").versions.get().label
     assert admin.get("evals/evidence", skill="s1", version=version)["due"]
@@ -106,7 +112,7 @@ def test_a_large_push_is_one_run_and_later_runs_reuse_its_answers_for_the_live_c
 def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member):
     editor = member("editor")
     weather = shop.by(editor)
-    weather.register("2", "low", description="forecast track")
+    weather.register("2", risk="low", description="forecast track")
     run_id = Run.objects.get().pk
     for words in ("has not finished", "breaks cases"):
         refused = weather.post("rollout", version="2", stage="percent", percent=10)
@@ -137,7 +143,7 @@ def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member)
 
 def test_approval_needs_an_eval_that_is_not_stale(shop, admin, member):
     approver = member("approver")
-    shop.register("2", "high", description="forecast rain delivery")
+    shop.register("2", risk="high", description="forecast rain delivery")
     assert finished_run(admin)["result"] == "passed"
     change = shop.ask("rollout", version="2", stage="full")
     assert approver.get(f"changes/{change}/review")["eval"]["run"]["fixed"] == 1
@@ -159,7 +165,7 @@ def test_approval_needs_an_eval_that_is_not_stale(shop, admin, member):
 )
 def test_blocking_is_a_setting(shop, admin, fields, status):
     set_router(admin, **fields)
-    shop.register("2", "low", description="track")
+    shop.register("2", risk="low", description="track")
     assert shop.post("rollout", version="2", stage="full").status_code == status
 
 
@@ -198,7 +204,7 @@ def test_a_bad_address_is_refused(admin, url):
 
 @pytest.mark.parametrize(
     ("answer", "message", "requests"),
-    [
+    [  # 3 cases, each tried up to 4 times
         ((500, {}, "down"), "HTTP 500", 12),
         ((401, {}, ""), "key was refused", 3),
         ((307, {"Location": "/elsewhere"}, ""), "redirects are not followed", 3),
@@ -221,18 +227,18 @@ def test_a_router_error_is_not_a_pass(shop, admin, model, answer, message, reque
 def test_requests_are_bounded_retried_and_timed_out(model, monkeypatch):
     router = Router(kind="openai", url=model.url, model="m", concurrency=2)
     tools = {"查询.订单": {"description": "track", "parameters": None}}
-    model.delay, model.script = 0.02, [(429, {"Retry-After": "7"}, "")]
+    model.delay, model.script = 0.02, [(429, {"Retry-After": "7"}, "")]  # the first answer is a 429
     pauses, sleep = [], time.sleep
     monkeypatch.setattr(
         time, "sleep", lambda seconds: pauses.append(seconds) if seconds > 1 else sleep(seconds)
     )
     replies = remote_router.ask(router, tools, [Case(request=f"track {n}") for n in range(6)])
     assert ({reply.skill for reply in replies}, pauses) == ({"查询.订单"}, [7])
-    assert model.busiest <= 2
+    assert model.busiest <= 2  # requests in progress at once
     assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", model.seen[0]["tools"][0]["function"]["name"])
     assert len(set(remote_router.function_names(["a.b", "a_b", "a b", "a" * 70, "a" * 71]).values())) == 5
     router.timeout_s = 0.01
-    model.may_answer.clear()
+    model.may_answer.clear()  # the model hangs
     assert (
         "No answer within" in remote_router.ask(router, tools, [Case(request="track")], attempts=1)[0].error
     )
@@ -246,6 +252,7 @@ def test_a_killed_worker_asks_nothing_twice(shop, admin, model, monkeypatch):
     monkeypatch.setattr(worker, "TIME_SLICE_S", 0)
     worker._advance(Run.objects.get())
     assert 0 < len(model.seen) < 20
+    # Each of the 17 + 3 cases was asked once. Only "rain today" is wrong.
     assert (finished_run(admin)["after"]["right"], len(model.seen)) == (19, 20)
 
 
@@ -253,7 +260,7 @@ def test_a_dead_router_is_not_asked_every_case(shop, admin, model):
     for number in range(30):
         add_case(admin, f"track {number} please", "parcel")
     model.always = (401, {}, "")
-    assert (run_eval(admin)["errors"], len(model.seen)) == (33, worker.MAX_CONSECUTIVE_ERRORS)
+    assert (run_eval(admin)["errors"], len(model.seen)) == (33, worker.MAX_CONSECUTIVE_ERRORS)  # 30 + 3 cases
 
 
 @pytest.mark.parametrize(
@@ -303,7 +310,7 @@ def test_the_offline_router_sees_the_demos_order_query_steal_parcel_requests(adm
     def release(skill, version):
         governed = GovernedSkill(admin, skill.name)
         governed.register(
-            version.number, "low", description=version.description, parameters=version.parameters
+            version.number, risk="low", description=version.description, parameters=version.parameters
         )
         governed.do("rollout", version=version.number, stage="full")
 
@@ -325,7 +332,10 @@ def test_the_offline_router_sees_the_demos_order_query_steal_parcel_requests(adm
 
 @pytest.fixture
 def evaluate(admin, command, monkeypatch):
-    """`skillops eval` against the application in this process, whose worker runs between requests."""
+    """`skillops eval` against the application in this process, whose worker runs between requests.
+
+    Returns the exit status (1: a regression, 2: not evaluated) and the output.
+    """
 
     def send(self, method, path, options):
         worker.run_due()
@@ -360,7 +370,7 @@ def test_the_commands_exit_status_tells_a_regression_from_a_failed_eval(
     assert evaluate(file)[0] == 1
     assert admin.project.skills.get(name="weather").versions.count() == 1
     assert [evaluate()[0], evaluate("--min-accuracy", 0.9)[0], evaluate(tmp_path / "none")[0]] == [0, 1, 2]
-    GovernedSkill(admin, "parcel").do("offline")
+    GovernedSkill(admin, "parcel").do("offline")  # switching it off breaks its case
     assert evaluate()[0] == 1
     model.always = (500, {}, "")
     assert evaluate(file)[0] == 2

@@ -15,7 +15,10 @@ REQUEST = "我的快递到哪了"
 
 @pytest.fixture
 def ann(admin):
-    """A reviewer whose queue has the same request from three users. Each trace is named after its user."""
+    """A reviewer whose queue has one request from three users, each routed to `orders`.
+
+    Each trace is named after its user.
+    """
     ann = Reviewer(admin)
     choice_fields = {"request": REQUEST, "suggested_skill": "parcel"}
     ann.scan(*({"trace_id": user, "user_id": user, **choice_fields} for user in ("u1", "u2", "u3")))
@@ -141,6 +144,7 @@ class TestErasure:
         for user in ("u1", "u2", "u3"):
             judge(ann, user)
         job = erase(admin, "u3")
+        # No case is deleted, and one loses the user's part.
         assert (job["cases"], job["redacted"]) == (0, 1)
         assert case_values(admin, "user_id", "expected_params") == [("u1", {"id": "u2"})]
         erase(admin, "u1")

@@ -42,6 +42,7 @@ def turn(trace_id, request, reply, **fields):
 
 
 def correct_calls():
+    """72 calls, 24 for each skill, in traces named `weather-0`, `weather-1` and so on."""
     return [
         call(f"{skill}-{number}", skill, phrase.format(word))
         for skill, (phrases, words) in PHRASES.items()
@@ -103,7 +104,7 @@ def test_wrong_choices_rank_first_whether_or_not_they_are_training_examples(
     assert suspects["en"]["reasons"][0].startswith(
         "Requests like this one usually go to weather, such as “will it"
     )
-    assert Scan.objects.get().calls == 74
+    assert Scan.objects.get().calls == 72 + 2
 
 
 @pytest.mark.parametrize("page_rows", [1, 3, 7])
@@ -122,9 +123,9 @@ def test_pages_hold_every_choice_once_wherever_they_are_cut(editor, monkeypatch,
         return list(queries.pages(editor.project.id, (hour - 3) * 10**6, (hour + 6) * 10**6))
 
     all_choices = sorted(choice for page in read_pages() for choice in page)
-    assert [(choice.skill, choice.asked_back) for choice in all_choices[:7]] == [("", True)] * 7 and len(
-        all_choices
-    ) == 7 + 16
+    # The period leaves out 1 of the 8 turns without a call, and 2 of the 18 calls.
+    assert len(all_choices) == 7 + 16
+    assert [(choice.skill, choice.asked_back) for choice in all_choices[:7]] == [("", True)] * 7
     assert {(choice.skill, choice.step, len(choice.plan)) for choice in all_choices[7:]} == {
         (f"skill_{step}", step + 1, 3) for step in range(3)
     }
@@ -153,11 +154,11 @@ def test_candidates_limit_the_suggestion_and_a_skill_not_on_offer_ranks_first(ed
     editor.send(
         *correct_calls(),
         call("wrong", "flights", "will it rain in Rome"),
-        call("forced", "flights", "will it rain in Bern", candidates=["flights"]),
+        call("only_option", "flights", "will it rain in Bern", candidates=["flights"]),
         call("invented", "rain_check", "will it rain in Riga", candidates=["weather", "refund"]),
     )
     suspects = run_scan(editor)
-    assert list(suspects)[:2] == ["invented", "wrong"] and "forced" not in suspects
+    assert list(suspects)[:2] == ["invented", "wrong"] and "only_option" not in suspects
     assert suspects["invented"]["suggested_skill"] == "weather"
 
 
@@ -195,7 +196,7 @@ def test_signals_alone_make_a_suspect_and_only_a_routers_choices_count(editor):
     editor.send(
         *correct_calls(),
         call(uuid, "weather", "will it rain in Rome"),
-        call("not_enough_data", "weather", "will it rain in Bern", confidence=0.3),
+        call("unsure", "weather", "will it rain in Bern", confidence=0.3),
         call("replaced", "weather", "will it rain in Riga", status="failed"),
         call(
             "replaced", "refund", "will it rain in Riga", "s2", at=1, fallback="alternate", fallback_of="s1"
@@ -206,11 +207,11 @@ def test_signals_alone_make_a_suspect_and_only_a_routers_choices_count(editor):
     )
     assert {key: row["reasons"][-1] for key, row in run_scan(editor).items()} == {
         "0af7651916cd43dd8448eb211c80319c": "The user gave this answer a thumbs down: “100% no”",
-        "not_enough_data": "The router's confidence was only 0.3.",
+        "unsure": "The router's confidence was only 0.3.",
         "replaced": "An alternate skill had to take over.",
         "switched": "The agent switched to flights at once.",
     }
-    assert Scan.objects.get().calls == 72 + 5
+    assert Scan.objects.get().calls == 72 + 5  # the fallback and the nested call are not routing choices
 
 
 def test_the_usual_steps_of_a_plan_are_not_suspect(editor):
@@ -266,20 +267,19 @@ def test_a_rescan_keeps_the_sample_and_replaces_the_scan(editor):
 
 def test_choices_are_sampled_repeatably_and_found_by_id(editor):
     editor.send(*correct_calls(), call("copy", "weather", "will it rain in Paris", candidates=["weather"]))
-    sample = choices.sample(editor.project, *WHOLE_PERIOD, 100, skill="weather")
-    assert len(sample) == 24 and sample[:5] == choices.sample(
-        editor.project, *WHOLE_PERIOD, 5, skill="weather"
-    )
-    assert len(choices.sample(editor.project, *WHOLE_PERIOD, 100)) == 72
+    sample = choices.sample(editor.project, *WHOLE_PERIOD, size=100, skill="weather")
+    assert len(sample) == 24  # the repeated request is drawn only once
+    assert sample[:5] == choices.sample(editor.project, *WHOLE_PERIOD, size=5, skill="weather")
+    assert len(choices.sample(editor.project, *WHOLE_PERIOD, size=100)) == 72
     assert choices.get(editor.project, "copy", "s1")["candidates"] == ["weather"]
     with pytest.raises(NotFound):
         choices.get(editor.project, "copy", "s2")
 
 
 def test_a_scan_waits_for_earlier_spans_survives_outages_and_fails_after_repeated_crashes(editor):
-    editor.post("events", correct_calls())
+    editor.post("events", correct_calls())  # queued, but not yet stored
     editor.post("suspects/scan")
-    assert scans.next_due() is None and editor.get("status")["pending"] == 73
+    assert scans.next_due() is None and editor.get("status")["pending"] == 73  # 72 spans and the scan
     consume()
 
     def outage(scan):
@@ -289,7 +289,7 @@ def test_a_scan_waits_for_earlier_spans_survives_outages_and_fails_after_repeate
         with pytest.raises(Unavailable):
             scans.run_due(outage)
     assert editor.get("status")["pending"] == 1
-    scans.run_due(lambda scan: None)
+    scans.run_due(lambda scan: None)  # like a process that dies before it finishes
     assert "died" in editor.get(f"suspects/scans/{Scan.objects.get().id}")["error"]
     assert editor.get("status")["pending"] == 0
 

@@ -1,4 +1,8 @@
-"""The review queue, and giving and undoing verdicts."""
+"""The review queue, and giving and undoing verdicts.
+
+A `Reviewer` names calls by their trace ids, separated by spaces. By default a call went to `orders`, a
+suspect's request is its trace id, and `wrong` says that `parcel` was the right skill.
+"""
 
 from datetime import timedelta
 
@@ -88,7 +92,7 @@ def test_a_verdict_takes_any_spelling_of_a_trace_id_and_a_skill_known_only_from_
     assert ann.wrong(f"{uuid} {uuid.lower()}", "weather")["calls"] == 1
     assert ann.post(uuid, "correct").status_code == 409
     [row] = active_verdicts(ann, trace_id=uuid).values()
-    assert row["request"] == "where is my parcel"
+    assert row["request"] == "where is my parcel"  # the default of `Reviewer.call`
 
 
 def test_a_verdict_covers_a_group_or_part_of_it_and_the_item_keeps_its_place(ann):
@@ -102,6 +106,7 @@ def test_a_verdict_covers_a_group_or_part_of_it_and_the_item_keeps_its_place(ann
         "wrong_skill",
         "correct",
     ]
+    # `more` counts the groups that the queue leaves out.
     assert (review_queue["done"], review_queue["more"], ann.queue(groups=1)["more"]) == (1, 0, 2)
 
 
@@ -151,7 +156,7 @@ def test_undo_takes_back_the_case_that_a_verdict_made_or_corrected(ann):
 
 @pytest.fixture
 def failing_case(bob):
-    """A case that the offline router sends to `parcel`, beside one that passes."""
+    """A case that expects `orders` but that the offline router sends to `parcel`, beside one that passes."""
     bob.release("orders", "1", "Look up the payment of an order")
     bob.release("parcel", "1", "Track a parcel delivery")
     actor = Actor(bob.member.user, bob.project, "editor")
@@ -201,6 +206,7 @@ def test_a_suspect_shows_the_descriptions_live_at_its_time_and_a_sampled_call_sh
     bob.member.post("suspects/scan", {"week": str(bob.week)})
     scans.run_due()
     items = bob.queue()["results"]
+    # Of the 32 calls, 30 are the random sample. The other 2 form one group of suspects.
     assert [(item["source"], len(item["calls"])) for item in items] == [("suspect", 2)] + [("sample", 1)] * 30
     suspect, sample = (bob.member.get(f"review/queue/{item['key']}", week=bob.week) for item in items[:2])
     assert suspect["reasons"] and suspect["chosen"]["description"] == "Look up the payment of an order"

@@ -1,4 +1,9 @@
-"""The weekly report: its rate, its matrix, the description changes that it blames, and its exports."""
+"""The weekly report: its rate, its matrix, the description changes that it blames, and its exports.
+
+A `Reviewer` names calls by their trace ids, separated by spaces. By default a call went to `orders`, `wrong`
+says that `parcel` was the right skill, a stored scan counts 1,000 calls, and a release was 60 days before the
+reviewed week. `day` counts from that week's start.
+"""
 
 from html import unescape
 
@@ -35,7 +40,7 @@ def confirm_misroutes(ann, *days, **fields):
 
 
 def store_sample(ann, size, **fields):
-    """Store a scan with a sample of this size, and return the sample's traces in review order."""
+    """Store a scan with the suspect `x` and a sample of this size. Returns the sample in review order."""
     ann.scan({"trace_id": "x"}, *({"trace_id": f"r{n}", "sampled": True, **fields} for n in range(size)))
     return [item["request"] for item in ann.queue()["results"] if item["source"] == "sample"]
 
@@ -48,7 +53,7 @@ def test_the_interval_is_wilsons(wrong, judged):
 
 
 def test_the_rate_comes_from_the_sample_alone_once_enough_is_judged(ann):
-    sample = store_sample(ann, 30, rank=None)
+    sample = store_sample(ann, size=30, rank=None)
     ann.wrong("x")
     for trace, kind in zip(sample, ["no_skill"] * 2 + ["wrong_params"] + ["correct"] * 16, strict=False):
         ann.judge(trace, kind)
@@ -88,15 +93,15 @@ def test_the_rate_is_never_below_the_share_that_is_confirmed(ann, skill, choices
         assert "at least 1.9%, since 19" in text and ">0%" not in text
 
 
-def expire_first_days(ann, days_of_the_week):
+def expire_first_days(ann, day_count):
     """Set a retention that expires this many of the reviewed week's days, and let it finish."""
-    days = (clock.now().date() - ann.day(days_of_the_week).date()).days
+    days = (clock.now().date() - ann.day(day_count).date()).days
     assert ann.member.post("retention", {"trace_days": days}, method="patch").status_code == 200
     finish(ann.project)
 
 
 def test_a_weeks_estimate_is_the_same_after_its_suspects_expire(ann, in_process):  # noqa: F811
-    sample = store_sample(ann, 30)
+    sample = store_sample(ann, size=30)
     # Calls without a verdict expire first. The rest must not then look like a fully judged sample.
     late = ann.week.end_us - 1
     Suspect.objects.filter(trace_id__in=[*sample[2:22], sample[25]]).update(start_us=late)
@@ -113,6 +118,7 @@ def test_a_weeks_estimate_is_the_same_after_its_suspects_expire(ann, in_process)
 @pytest.mark.slow
 def test_scanning_a_week_again_after_its_traces_expired_keeps_its_report(ann, in_process):  # noqa: F811
     def scan():
+        """Returns the request's status, and how many calls the report then counts."""
         answer = ann.member.post("suspects/scan", {"week": str(ann.week)})
         scans.run_due()
         return answer.status_code, ann.report()["estimate"]["calls"]
@@ -120,18 +126,18 @@ def test_scanning_a_week_again_after_its_traces_expired_keeps_its_report(ann, in
     ann.member.send(*(ann.call(f"t{day}", day=day + 0.5) for day in range(7)))
     assert scan() == (202, 7)
     ann.wrong("t1")
-    expire_first_days(ann, 3)
+    expire_first_days(ann, day_count=3)
     assert len(ann.member.get("calls", period="30d")["results"]) == 4
     assert [scan(), scan()] == [(202, 7), (202, 7)]
     before = ann.report()["estimate"]
-    expire_first_days(ann, 7)
+    expire_first_days(ann, day_count=7)
     assert scan() == (409, 7)
     assert ann.report()["estimate"] == before
     assert [before[key] for key in ("confirmed", "sample")] == [1, 5]
 
 
 def test_a_sampled_call_judged_as_a_suspect_counts_only_once_the_review_has_passed_it(ann):
-    sample = store_sample(ann, 4)
+    sample = store_sample(ann, size=4)
     ann.wrong(sample[1])
     counted = []
     for trace in (sample[0], sample[2]):
@@ -278,7 +284,7 @@ def test_the_report_is_sent_to_the_destinations_that_take_it_without_users_words
     ann.member.post("destinations", {"name": "Team", "url": f"{receiver.url}/team", "topics": ["reports"]})
     assert ann.member.post("review/report/send", week).json()["destinations"] == 1
     outbox.deliver_due()
-    [(path, body)] = receiver.got
+    [(path, body)] = receiver.got  # what the fake webhook received
     assert path == "/team" and body["title"].endswith(f"Mis-routes in the week of {ann.week}")
     assert "orders was called instead of parcel × 2\norders 2 went live" in body["message"]
     assert "parcel: track a parcel" in body["message"] and "secret" not in body["message"]

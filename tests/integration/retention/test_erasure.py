@@ -1,4 +1,8 @@
-"""Erasing an end user from ClickHouse, the queue and the relational database."""
+"""Erasing an end user from ClickHouse, the queue and the relational database.
+
+`sweep` runs the erasure task once, and `finish` until it is done. `stored` is a project's ClickHouse rows by
+table, and `database` is the whole relational database as text.
+"""
 
 import pytest
 from django.apps import apps
@@ -89,7 +93,7 @@ def test_the_users_whole_traces_are_erased_wherever_they_are_and_nobody_elses(ad
     other_project = member("admin", "twin", make_project())
     other_project.send(*trace(f"{MARKER}-1", USER))
     admin.send(*trace("lisi-1", "lisi"), *trace("anonymous", None, at=30))
-    before, rows, twin_rows = metrics(admin), stored(admin.project), stored(other_project.project)
+    before, rows, other_rows = metrics(admin), stored(admin.project), stored(other_project.project)
 
     split_trace = trace(f"{MARKER}-split", USER, at=7200)
     admin.send(*trace(f"{MARKER}-1", USER), *trace(f"{MARKER}-alone", USER, at=-7200), *split_trace[1:3])
@@ -100,7 +104,7 @@ def test_the_users_whole_traces_are_erased_wherever_they_are_and_nobody_elses(ad
     admin.post("events", [split_trace[3], *trace(f"{MARKER}-queued", USER)])
 
     path = request_erasure(admin, reference="T-1001")
-    assert admin.get("status")["pending"] == 7
+    assert admin.get("status")["pending"] == 7  # 6 queued spans and the erasure
     sweep()
     assert [admin.get(path)[name] for name in ("state", "waiting_for")] == ["dequeuing", "queue"]
     assert "Clearing the queue" in admin.page("settings/retention")
@@ -114,9 +118,9 @@ def test_the_users_whole_traces_are_erased_wherever_they_are_and_nobody_elses(ad
         table: sorted(rows[table]) for table in telemetry_rows.TABLE_NAMES.values()
     }
     assert len(remaining["trace_hours"]) == 2
-    assert (metrics(admin), stored(other_project.project)) == (before, twin_rows)
+    assert (metrics(admin), stored(other_project.project)) == (before, other_rows)
     assert MARKER.encode() not in queued_bytes(admin.project)
-    assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [5]
+    assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [5]  # wangwu's trace
     assert MARKER not in str(client.execute_admin("SELECT command FROM system.mutations"))
     assert [entry["action"] for entry in admin.get("audit", subject="erasure")["results"]] == [
         "erasure.finished",
@@ -134,7 +138,7 @@ def test_the_users_whole_traces_are_erased_wherever_they_are_and_nobody_elses(ad
 def test_every_copy_in_the_database_is_erased(admin, model):
     reviewer, project, request = Reviewer(admin), admin.project, f"track {MARKER}"
     admin.post("router", {"kind": "openai", "url": model.url, "model": "m"}, "patch")
-    GovernedSkill(admin, "parcel").register("1", "low", description="track delivery")
+    GovernedSkill(admin, "parcel").register("1", risk="low", description="track delivery")
     GovernedSkill(admin, "parcel").do("rollout", version="1", stage="full")
     admin.send(
         reviewer.call(MARKER, request=request, user_id=USER, session_id="shared"),
@@ -153,13 +157,13 @@ def test_every_copy_in_the_database_is_erased(admin, model):
         assert admin.post("cases", {"expected_skill": "parcel", **fields}).status_code == 201
     admin.post("evals")
     worker.run_due()
-    admin.post("resettlements")
+    admin.post("resettlements")  # reprocessing, whose cursor holds a trace id
     reprocessing.work()
     assert Answer.objects.filter(params__contains=MARKER).exists()
     assert project.cases.get(request="track 7").history == history
 
     job = erase(admin)
-    assert (job["traces"], job["cases"], job["copies"]) == (1, 2, 3)
+    assert (job["traces"], job["cases"], job["copies"]) == (1, 2, 3)  # copies: suspect, verdict, feedback
     assert MARKER not in database()
     assert sorted(project.cases.values_list("request", flat=True)) == ["track 7", "track 8"]
     assert [answer.params for answer in Answer.objects.all()] == ['{"id": "8"}']
@@ -171,16 +175,16 @@ def test_every_copy_in_the_database_is_erased(admin, model):
 def test_every_model_is_classified_by_whether_it_holds_end_users_data():
     """A new model belongs in `copies.MODELS_WITH_USER_DATA`, or in the list below."""
     without_user_data = {
-        "accounts": "User Project Membership Token Invitation Guess Identity",
-        "alerts": "Rule Alert Destination Robot",
-        "embedded": "Pulse",
+        "accounts": "User Project Membership Token Invitation Guess Identity",  # Guess: a failed sign-in
+        "alerts": "Rule Alert Destination Robot",  # Robot: a chat webhook's rate limit
+        "embedded": "Pulse",  # the worker's heartbeat
         "evals": "Router",
         "findings": "Thresholds",
-        "guard": "Look",
-        "lifetime": "Retention ErasedTrace",
+        "guard": "Look",  # when the guard last checked a skill
+        "lifetime": "Retention ErasedTrace",  # the retention package's label
         "masking": "Policy Remasking",
-        "operations": "Tally Rejections",
-        "registry": "Catalogue Skill Version",
+        "operations": "Tally Rejections",  # counters
+        "registry": "Catalogue Skill Version",  # Catalogue is a revision counter
         "review": "Lease",
         "rollouts": "Group Event Fetch",  # whitelists are kept on purpose
         "suspects": "Scan",
@@ -196,14 +200,10 @@ def test_every_model_is_classified_by_whether_it_holds_end_users_data():
 def test_steps_survive_crashes_and_outages_and_done_waits_for_the_old_files(admin, monkeypatch):
     admin.send(*trace("lisi-1", "lisi"))
     before = metrics(admin)
-    old_parts_last(600)
+    old_parts_last(600)  # ClickHouse keeps replaced files for 600 s
     admin.send(*trace(f"{MARKER}-1", USER))
-    path, advance, rebuild, crashed_steps = (
-        request_erasure(admin),
-        erasure_steps._advance,
-        builder.rebuild_hours,
-        set(),
-    )
+    path, crashed_steps = request_erasure(admin), set()
+    advance, rebuild = erasure_steps._advance, builder.rebuild_hours
 
     def crash_once(job, state, *arguments, **fields):
         if (job.state, state) not in crashed_steps:
@@ -232,7 +232,7 @@ def test_steps_survive_crashes_and_outages_and_done_waits_for_the_old_files(admi
     assert (admin.get("status")["pending"], metrics(admin)) == (1, before)
     old_parts_last(0)
     run_until(state="done", traces=1)
-    assert len(crashed_steps) == 7
+    assert len(crashed_steps) == 7  # every change of state, and `recounting`'s step to itself
     assert MARKER not in str(stored(admin.project))
 
 
@@ -262,7 +262,7 @@ def test_a_late_root_span_is_erased_and_frozen_rollups_stay(admin):
     admin.send(*old, *late[1:])
     admin.post("retention", {"trace_days": 1}, "patch")
     finish(admin.project)
-    scan = admin.project.scans.create(start_us=0, end_us=1, attempts=1)
+    scan = admin.project.scans.create(start_us=0, end_us=1, attempts=1)  # a running scan holds up the erasure
 
     path = request_erasure(admin)
     wait_until(lambda: sweep() or admin.get(path)["waiting_for"] == "readers", pause=0.02)
@@ -415,7 +415,7 @@ def test_chinese_words_are_redacted_from_drafts_and_reasons_and_a_version_that_q
     admin.post("cases", {"request": "你好", "expected_skill": None})
     draft = admin.get("descriptions/parcel")["draft"]
     run = admin.post("descriptions/parcel/evaluate", {"description": draft}).json()["id"]
-    parcel.register("2", "low", description=f"{draft}。")
+    parcel.register("2", risk="low", description=f"{draft}。")
     typed_reason = "张三和李四投诉SO2048001337，问包裹今天能到吗"
     admin.post("groups", {"name": "staff", "members": ["ann"], "reason": typed_reason})
     worker.run_due()
@@ -434,7 +434,7 @@ def test_chinese_words_are_redacted_from_drafts_and_reasons_and_a_version_that_q
 
 
 def test_an_id_is_redacted_from_a_whitelists_history_only_once_it_is_off_the_list(admin, member):
-    approver, refund = member("approver"), GovernedSkill(admin)
+    approver, refund = member("approver"), GovernedSkill(admin, "refund")
     refund.register("1")
     refund.approved(approver, "rollout", version="1", stage="whitelist", whitelist=[USER, "lisi"])
     assert erase(admin)["still_listed"] == ["skill:refund"]

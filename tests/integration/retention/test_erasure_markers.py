@@ -1,4 +1,8 @@
-"""Plant a marker wherever a user's words can go, erase the user, and search every store for it."""
+"""Plant a marker wherever a user's words can go, erase the user, and search every store for it.
+
+`GONE` marks the user who is erased, `KEPT` a user who stays, and `EARLIER` a user erased before an upgrade.
+`SHARED` lists requests that the first two both made. `plant` stores the data that these tests expect.
+"""
 
 import sqlite3
 from contextlib import closing
@@ -57,7 +61,7 @@ def check_erasure(server):
         *("accounts_auditentry", "findings_mute", "review_verdict", "suspects_suspect", "suspects_feedback"),
         *(f"evals_{name}" for name in ("case", "contribution", "snapshot", "run", "outcome", "answer")),
     }
-    old_parts_last(0, server.sql)
+    old_parts_last(0, server.sql)  # ClickHouse removes replaced files at once
     job = send(api, "erasures", {"user_id": f"{USER} "})
     wait_until(lambda: api.read(f"erasures/{job['id']}")["state"] == "done")
 
@@ -117,6 +121,7 @@ def test_an_upgrade_works_out_who_added_what_to_each_case(upgraded):
     with upgraded as server:
         api = server.api("earlier")
         assert stores_with(EARLIER, stores(server, api)) == {"accounts_auditentry", "evals_snapshot"}
+        # In the backup, each request says what happened to its case after ann's verdict. Undo her verdicts.
         for request in ("untouched", "edited", "agreed", "corrected"):
             [verdict] = api.read("verdicts", trace_id=f"ann-{request}")["results"]
             send(api, f"verdicts/{verdict['batch']}", method="DELETE")

@@ -1,4 +1,7 @@
-"""Retention settings, and the expiry of traces, rollups and copies."""
+"""Retention settings, and the expiry of traces, rollups and copies.
+
+`sweep` runs the expiry task once, `finish` until it is done, and `stored` is a project's ClickHouse rows.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -68,8 +71,10 @@ def call_count(admin, start, end):
 
 def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member, make_project):
     outsider = member("admin", "other", make_project())
-    outsider.send(*trace("old", 10))
-    admin.send(*trace("old", 10), *trace("old2", 50), *trace("old3", 70), *trace("new"))
+    outsider.send(*trace("old", minutes=10))
+    admin.send(
+        *trace("old", minutes=10), *trace("old2", minutes=50), *trace("old3", minutes=70), *trace("new")
+    )
     assert all(stored(admin.project)[table] for table in (*tables.TRACE_TABLES, *tables.ROLLUP_TABLES))
     before, other_rows = metrics(admin), stored(outsider.project)
 
@@ -96,7 +101,7 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     # Switching retention off restores nothing, and no late span or reprocessing changes a frozen hour.
     assert set_retention(admin, trace_days=None)["traces_expired_before"]
     batches.enqueue(admin.project.id, [Span("late", "1", OLD_US + 1, name="orders")])
-    admin.post("resettlements", {})
+    admin.post("resettlements", {})  # requests reprocessing
     reprocessing.work()
     admin.wait_until_stored()
     assert "'late'" not in str(stored(admin.project))
@@ -108,7 +113,7 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
 
 
 def test_each_day_expires_in_one_rewrite_and_rollups_later(admin, monkeypatch):
-    admin.send(*trace("old", 10), *trace("next", 24 * 60))
+    admin.send(*trace("old", minutes=10), *trace("next", minutes=24 * 60))
     set_retention(admin, trace_days=20, rollup_days=21)
 
     def mutations():
@@ -132,17 +137,17 @@ def test_each_day_expires_in_one_rewrite_and_rollups_later(admin, monkeypatch):
 
 
 def test_spans_accepted_before_the_cutoff_moved_are_counted_and_parked_ones_dropped(admin):
-    admin.post("events", [*trace("parked", 10), *trace("new")])
+    admin.post("events", [*trace("parked", minutes=10), *trace("new")])
     with queue.get().consumer() as consumer:
         consumer.park(consumer.take(max_spans=1, max_bytes=1)[0].id, "for the test")
-    admin.post("events", trace("queued", 10))
+    admin.post("events", trace("queued", minutes=10))
     admin.post("retention", {"trace_days": 7}, "patch")
     sweep()
-    assert Retention.objects.get().frozen_hour == 0
+    assert Retention.objects.get().frozen_hour == 0  # nothing is frozen while spans are queued
     consume()
     finish(admin.project)
     assert (call_count(admin, 0, 60), stored(admin.project)["spans"]) == (1, [])
-    assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [4]
+    assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [4]  # the trace "new"
 
 
 def test_copies_expire_with_their_traces_but_cases_stay(admin):
@@ -156,6 +161,7 @@ def test_copies_expire_with_their_traces_but_cases_stay(admin):
 
     preview = admin.get("retention/preview", trace_days=1)
     assert [preview[name] for name in ("spans", "suspects", "feedback", "verdicts")] == [1, 1, 1, 1]
+    # `review=1` shows what the change would delete, without saving it.
     page = admin.page("settings/retention", review=1, trace_days=1)
     assert "Spans: 1. Suspects: 1. Feedback: 1." in page
     assert not Retention.objects.exists()

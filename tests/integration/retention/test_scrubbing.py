@@ -79,6 +79,7 @@ def test_postgresql_is_scrubbed_once_no_older_transaction_sees_the_rows(
         reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         reader.execute("SELECT 1")
         delete(db)
+        # The `Erasure` model's table. Scrubbing waits for transactions that are older than this row.
         db.execute("CREATE TABLE lifetime_erasure AS SELECT 'scrubbing' AS state")
         connect(env.db_url_config(postgres_url))
         assert not vacuum.scrub(MODELS)

@@ -52,7 +52,7 @@ def _describe(job: Erasure) -> str:
     detail = ""
     if job.state != Erasure.State.DONE:
         detail = f"{job.get_waiting_for_display()} {job.error}"
-    elif job.found:
+    elif job.found:  # there was something to erase
         detail = f"Traces: {job.traces}, cases: {job.cases}, other copies: {job.copies}, "
         detail += f"redacted: {job.redacted}."
     if job.still_quoted:

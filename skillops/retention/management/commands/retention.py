@@ -51,9 +51,9 @@ def _require_no_loss(project: Project, days: dict[str, Any]) -> None:
         raise InvalidRequest(f"this deletes {' and '.join(losses)} for good; add --yes to go ahead")
 
 
-def _describe(data: str, days: int | None, closed_hour: int) -> str:
+def _describe(data: str, days: int | None, first_kept_hour: int) -> str:
     duration = "for ever" if days is None else f"for {days} day{'s' * (days > 1)}"
-    expired = f" Those before {_day(closed_hour)} have expired." if closed_hour else ""
+    expired = f" Those before {_day(first_kept_hour)} have expired." if first_kept_hour else ""
     return f"{data} are kept {duration}.{expired}"
 
 

@@ -11,7 +11,7 @@ from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.definitions import source_files
 from skillops.quality.evals.models import Outcome, Run
 
-MAX_CASES_SHOWN = 50  # of each kind
+MAX_CASES_SHOWN = 50  # of each kind of outcome, such as broken or fixed
 REGRESSED, NOT_EVALUATED = 1, 2  # exit statuses
 POLL_S = 0.5
 NOTHING_TO_EVALUATE = "the project has no cases, or no live skill"
