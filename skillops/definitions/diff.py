@@ -48,7 +48,7 @@ class FieldChange:
 
 @dataclass(frozen=True)
 class Diff:
-    fields: list[FieldChange]  # includes a changed schema only if its own list below is empty
+    fields: list[FieldChange]  # a changed schema is here only if the two lists below show no change to it
     parameters: list[SchemaChange]
     result_schema: list[SchemaChange]
 
@@ -72,7 +72,7 @@ def compare(old: Behaviour | None, new: Behaviour) -> Diff:
     results = schema_diff.changes("result_schema", base.result_schema, new.result_schema)
     if old is None:
         parameters, results = _additions_only(parameters), _additions_only(results)
-    diffed_by_path = {name for name, side in zip(_SCHEMA_KEYS, (parameters, results), strict=True) if side}
+    diffed_by_path = {key for key, found in zip(_SCHEMA_KEYS, (parameters, results), strict=True) if found}
     fields = []
     for name in Behaviour.__struct_fields__:
         before, after = getattr(base, name), getattr(new, name)

@@ -16,7 +16,7 @@ from skillops.definitions.skill_yaml_rules import FLAGS, NAME_SEPARATOR, is_null
 from skillops.definitions.yaml_json import JsonFloat, to_json_data
 
 MAX_LINE_LENGTH = 200
-MAX_ITEMS = 100
+MAX_ITEMS = 100  # names in a list, or keys in a mapping
 
 
 def text(value: Any) -> str:
@@ -64,8 +64,8 @@ def _word(value: Any) -> str:
 
 def _check_choice(word: str, choices: Collection[str]) -> str:
     if word not in choices:
-        words = {"choices": ", ".join(choices), "value": word}
-        raise InvalidRequest(_("This must be one of %(choices)s, not %(value)r.") % words)
+        placeholders = {"choices": ", ".join(choices), "value": word}
+        raise InvalidRequest(_("This must be one of %(choices)s, not %(value)r.") % placeholders)
     return word
 
 

@@ -93,10 +93,7 @@ def _fold_case(name: str) -> str:
 
 
 def folder_names(names: list[str]) -> dict[str, str]:
-    """Map skill names to folder names.
-
-    A name that is valid and unique on every file system is used as it is. Other names get a hash suffix.
-    """
+    """Map skill names to folder names. A name that some file system would refuse or confuse gets a hash."""
     counts = Counter(map(_fold_case, names))
     folders = {}
     for name in names:

@@ -49,7 +49,7 @@ class Manifest(msgspec.Struct, frozen=True):
     name: str
     behaviour: Behaviour = Behaviour()
     details: Details = Details()
-    declared_version: str = ""
+    declared_version: str = ""  # the label that the definition gives, such as 1.2.0, if any
     source: str = ""  # the file or route that it came from
 
     @property

@@ -49,7 +49,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "systems": field_values.name_list,
     "launch_date": field_values.day,
 }
-_API_KEYS = ("endpoint", "method", "parameters", "timeout")
+_API_KEYS = ("endpoint", "method", "parameters", "timeout")  # usually nested under skill.yaml's key `api`
 KEYS = (*_READERS, *KEY_SYNONYMS, "api")
 
 
@@ -77,8 +77,8 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
             parsed["aliases"] = schemas.aliases(spellings, parsed.get("parameters"))
     with problems.at(source, "name"):
         if name and parsed.setdefault("name", names.validate(name, "name")) != name.strip():
-            words = {"body": parsed["name"], "route": name}
-            raise InvalidRequest(_("The body names %(body)s, but the route names %(route)s.") % words)
+            placeholders = {"body": parsed["name"], "route": name}
+            raise InvalidRequest(_("The body names %(body)s, but the route names %(route)s.") % placeholders)
         if not name and "name" not in raw_fields:
             raise InvalidRequest(_("A skill needs a name."))
     parsed["timeout_ms"], parsed["extra"] = parsed.get("timeout"), parsed.get("extra", {}) | extra

@@ -55,7 +55,7 @@ class _Comparer:
         self.steps, self.gave_up = 0, False
 
     def add(self, *fields: Any) -> None:
-        self.changes.append(SchemaChange(self.side, *fields))
+        self.changes.append(SchemaChange(self.side, *fields))  # path, kind, keyword, before, after, ...
 
     def compare(self, raw_old: Any, raw_new: Any, path: str, depth: int) -> None:
         self.steps += 1
@@ -169,7 +169,7 @@ def normalise(schema: Any, root: Schema) -> Schema:
     if not isinstance(schema, dict):
         return {"type": []} if schema is False else {}
     schema, nullable = dict(schema), False
-    for _hop in range(10):
+    for _hop in range(10):  # bounded, since references may form a cycle
         branches = schema.get("anyOf")
         if isinstance(target := _resolve_reference(schema.get("$ref"), root), dict):
             del schema["$ref"]
@@ -193,7 +193,7 @@ def _resolve_reference(reference: Any, root: Schema) -> Any:
     target: Any = root
     for part in unquote(reference).split("/")[1:]:
         children = dict(zip(map(str, count()), target, strict=False)) if isinstance(target, list) else target
-        key = part.replace("~1", "/").replace("~0", "~")
+        key = part.replace("~1", "/").replace("~0", "~")  # JSON Pointer's escapes
         target = children.get(key) if isinstance(children, dict) else None
     return target
 

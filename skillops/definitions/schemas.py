@@ -35,8 +35,8 @@ def validate(value: Any) -> Schema:
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
             message = _("A reference must lead into this schema, since nothing is fetched: %s") % detail
         elif error.instance_path[-1:] == ["type"]:
-            words = {"choices": ", ".join(sorted(TYPES)), "value": str(error.instance)[:80]}
-            message = _("This must be one of %(choices)s, not %(value)r.") % words
+            placeholders = {"choices": ", ".join(sorted(TYPES)), "value": str(error.instance)[:80]}
+            message = _("This must be one of %(choices)s, not %(value)r.") % placeholders
         else:
             message = _("This is not valid JSON Schema: %s") % detail
         raise InvalidRequest(message, field=path) from error
@@ -46,7 +46,7 @@ def validate(value: Any) -> Schema:
 
 
 def resolve_scalars(schema: Any) -> Schema:
-    """Give unquoted YAML values the meaning that their schema's type asks for: `1.10` may be a string."""
+    """Give `Unquoted` YAML scalars the meaning that their schema's type asks for: `1.10` may be a string."""
     yaml_json.to_json_data(schema)  # called only to refuse a value that is nested too deeply
     return yaml_json.to_json_data(_resolve_by_type(schema))
 

@@ -19,7 +19,7 @@ from skillops.definitions.problems import ProblemLog
 MAX_DEFINITIONS = 1000  # a push is one transaction, and other changes to the project wait for it
 MAX_FILES = 2000
 MAX_FILE_BYTES = 4 * 2**20
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 16 * 2**20  # of all the files together
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def parse(files: Iterable[SourceFile], problems: ProblemLog) -> dict[str, list[M
 
 
 def _in_order(unique: dict[str, Manifest], manifests: list[Manifest], problems: ProblemLog) -> list[Manifest]:
-    """Sort one skill's versions, and give each the details merged from all `manifests`, even repeats."""
+    """Sort a skill's `unique` versions. Each gets the details merged from `manifests`, which has repeats."""
     versions = sorted(unique.values(), key=_version_sort_key)
     # Several declared versions are normal. Without declared versions, two tools may share a name by accident.
     if len(versions) > 1 and not all(manifest.declared_version for manifest in versions):
@@ -96,7 +96,7 @@ def _version_sort_key(manifest: Manifest) -> list[str | int]:
 
 
 def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
-    """Read the definitions at these paths. Also return the YAML files that were skipped for their names."""
+    """Read the definitions at these paths. Also return the YAML files skipped as not named skill.yaml."""
     by_real_path: dict[Path, Path] = {}
     skipped = []
     try:

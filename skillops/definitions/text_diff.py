@@ -50,7 +50,7 @@ class _Aligner:
     """Aligns two texts within a budget, since difflib's own loop can take cubic time."""
 
     def __init__(self) -> None:
-        self.budget = MAX_COMPARISONS
+        self.budget = MAX_COMPARISONS  # the comparisons of tokens that are left
 
     def pairs(self, old: str, new: str, token: re.Pattern[str]) -> Iterator[tuple[str, str]]:
         """Yield (old, new) stretches of text, equal where nothing changed. `token` matches one token."""

@@ -21,7 +21,7 @@ _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
 
 def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **derived: Any) -> Manifest:
-    """Parse one tool. `keys` maps the format's keys to skill.yaml's. `derived` adds skill.yaml keys."""
+    """Parse one tool. `keys` maps the format's keys to skill.yaml's, and `derived` is inferred fields."""
     keys, problems, data, extra = {**_SHARED_KEYS, **keys}, ProblemLog(), {}, {}
     has_schema = any(key in entry for key in _SCHEMA_KEYS)
     for key, value in field_values.small_mapping(entry).items():
@@ -131,7 +131,7 @@ def suggested_risk(behaviour: Behaviour) -> tuple[str, str] | None:
 
 
 Reader = Callable[[Entry, str], Manifest]
-_READER_BY_KEY: dict[str, Reader] = {
+_READER_BY_KEY: dict[str, Reader] = {  # the first of these keys that a tool has shows its format
     "inputSchema": read_mcp,
     "input_schema": read_anthropic,
     "function": read_openai,

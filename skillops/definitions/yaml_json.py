@@ -1,7 +1,7 @@
 """Reads and writes YAML and JSON within size limits, without changing what people wrote.
 
-An unquoted YAML scalar stays an `Unquoted` until its field is known. `to_json_data` gives any that remain
-the meaning that they have in JSON.
+An unquoted YAML scalar stays text, as an `Unquoted`, until its field's type is known. `to_json_data` gives
+each remaining `Unquoted` its meaning in JSON. An *alias* here is YAML's `*name`.
 """
 
 import json
@@ -210,7 +210,7 @@ _Dumper.add_representer(str, _Dumper.text)
 
 
 class _TaggingDumper(_Dumper):
-    yaml_implicit_resolvers = {}
+    yaml_implicit_resolvers = {}  # with no rules for inferring a type, PyYAML writes the type's tag
 
 
 def to_yaml(data: Any, *, tagged: bool = False) -> str:

@@ -1,6 +1,8 @@
 """Assesses a rollout from its evidence. This reads no database, so the simulation can run it too.
 
-A *ratio* is a likelihood ratio: the strength of the evidence that the candidate is worse.
+A *ratio* is a likelihood ratio: the strength of the evidence that the candidate is worse. A *window* is a
+period up to now. Its `faults` tests leave business failures out, its `failures` tests count them, and its
+`checks` test latency and cost. A `limit_test` replaces the comparison when the stable version has few calls.
 """
 
 from collections.abc import Iterator
@@ -29,15 +31,15 @@ WHOLE_ROLLOUT_ALPHA = 0.01
 LATER_WINDOWS_ALPHA = 0.005
 # Business failures, latency and cost each need this many times the ratio, for 2% false alarms in all.
 SECONDARY_FACTOR = 9
-# A window with this many user-minutes on the candidate is not widened, which bounds the work.
-ENOUGH_USER_MINUTES = 50_000
+# A window with this many user-minutes (users, counted anew each minute) on the candidate is not widened.
+ENOUGH_USER_MINUTES = 50_000  # bounds the work
 
 MIN_FAILED_USERS = 2.5  # in effect three users: a user with some successes counts as less than 1
 MIN_HEALTHY_USERS = 50  # before a candidate can be called healthy
 DOUBT_RATIO = 10  # from this ratio on, a candidate is not called healthy
 # Business failures and cancellations are normal, so they cast doubt only in a window with this many users.
 MIN_RECENT_USERS = 10
-# Traffic has stopped after a silence of QUIET_GAPS average gaps, clamped to QUIET_BOUNDS_US.
+# Traffic has stopped after a silence of QUIET_GAPS average gaps, but within the range QUIET_US.
 QUIET_GAPS = 5
 QUIET_US = (10 * MINUTE, 6 * HOUR)
 
@@ -49,7 +51,7 @@ class Assessment(models.TextChoices):
     UNGUARDED = "unguarded", _("Unguarded")
 
 
-# The reason for an assessment. Here `suspect` means a sign of harm that falls short of proof.
+# Why an assessment was made. `suspect`: harm short of proof. `queue`, `storage`: some calls cannot be read.
 Cause = Literal[
     "worse_than_stable", "over_limit", "more_business_failures", "over_business_limit", "too_slow",
     "too_costly", "like_stable", "within_limit", "no_version", "no_traffic", "no_production_traffic",
@@ -236,7 +238,7 @@ def _doubt_about_limits(windows: list[Window]) -> Analysis | None:
 
 def _is_often_cancelled(window: Window) -> bool:
     """Whether callers may be giving up on the candidate sooner than its latency limit could show."""
-    candidate = window.measures
+    candidate = window.measures  # the latency and cost of its successful and cancelled calls
     if candidate.cancelled < MIN_FAILED_USERS:
         return False
     stable, share = window.checks["latency"].baseline, candidate.cancelled / candidate.users
@@ -253,7 +255,7 @@ def _has_stopped(window: Window) -> bool:
 
 def _is_in_outage(window: Window) -> bool:
     last_stratum = [stratum for stratum in window.finished.strata if stratum.candidate.user_minutes][-1]
-    limit_test = window.faults.limit_test
+    limit_test = window.faults.limit_test  # its `counted` leaves out the times of shared outages
     is_excused = limit_test is not None and limit_test.counted.failed < last_stratum.candidate.failed / 2
     return _mostly_fails(last_stratum.candidate) and (_mostly_fails(last_stratum.stable) or is_excused)
 

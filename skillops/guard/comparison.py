@@ -1,6 +1,7 @@
 """Compares how often something goes wrong for the candidate's users with the stable version, or with a limit.
 
 Calls are counted by user, in slices of up to a minute. A *user-minute* is one user who called in one slice.
+A tally's `failed` is whatever is being counted: failures, or calls over a threshold of latency or cost.
 
 Each test gives a likelihood ratio. If the candidate is no worse, the chance that a ratio ever reaches 1/a is
 at most a, however often it is checked (Ville's inequality). That holds for fractional counts too, since an
@@ -68,16 +69,16 @@ class Evidence(Protocol):
 
     @property
     def past_measures(self) -> LatencyAndCost:
-        """The stable version's latency and cost over the same period as `past`."""
+        """The stable version's latency and cost, over the period that `past` covers."""
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
         """The slices of a newer candidate that started while this version, now stable, is still watched."""
 
     def outages(self, start_us: int, end_us: int) -> set[int]:
-        """The time slots (time // SLOT_US) in which other skills on the same systems failed."""
+        """The time slots (time // SLOT_US) in which other skills that share a backend system failed."""
 
     def slowdowns(self, start_us: int, end_us: int) -> set[int]:
-        """The time slots in which other skills on the same systems were slow."""
+        """The time slots in which other skills that share a backend system were slow."""
 
 
 class Stratum(NamedTuple):

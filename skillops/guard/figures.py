@@ -26,7 +26,7 @@ EMPTY: dict[str, Any] = {  # the figures when there is no window to show
 
 
 def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
-    """The figures over the window that the assessment rests on."""
+    """The figures of a watched rollout, over the period (`window`) that its assessment rests on."""
     window, failure_tests, check = analysis.window, analysis.failure_tests, analysis.check
     if window is None or failure_tests is None:
         return EMPTY
@@ -36,24 +36,24 @@ def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
     stable_key = "" if window.unversioned_is_stable else stable_name  # "" keys the calls with no version
     has_stable = bool(watch.stable or (stable_name and stable_key in stats))
     stable_figures = _version_figures(stable_name, stats.get(stable_key, Stats()), window.stable)
-    fault_test = window.faults.limit_test
-    failure_test = window.failures.limit_test if window.failures else None
+    fault_test = window.faults.limit_test  # against a fixed rate, if the stable version has too few calls
+    with_business_test = window.failures.limit_test if window.failures else None
     ratio_factor = SECONDARY_FACTOR if check or analysis.cause in BUSINESS_CAUSES else 1
-    left_out = queries.left_out(scope)
+    left_out = queries.left_out(scope)  # the calls that the guard does not count
     return {
         "from": to_datetime(window.start_us).isoformat(),
         "to": to_datetime(window.end_us).isoformat(),
         "candidate": _version_figures(version, stats.get(version, Stats()), window.candidate),
         "stable": stable_figures if has_stable else None,
         "failure_limit": fault_test.limit if fault_test else None,
-        "business_limit": failure_test.limit if failure_test else None,
+        "business_limit": with_business_test.limit if with_business_test else None,
         "limits": {measure: _limit_figures(limit) for measure, limit in window.checks.items()},
         "left_out": {
             "candidate": left_out.get(version, LeftOut())._asdict(),
             "stable": left_out.get(stable_key, LeftOut())._asdict() if has_stable else None,
             "no_version": 0 if window.unversioned_is_stable else stats.get("", Stats()).calls,
         },
-        "evidence": float(f"{check.proof.ratio if check else failure_tests.ratio:.3g}"),
+        "evidence": float(f"{check.proof.ratio if check else failure_tests.ratio:.3g}"),  # a likelihood ratio
         "evidence_needed": round(ratio_factor * needed_ratio(watch.trial, window.start_us)),
         **_examples(scope.replace(version=version), analysis),
     }

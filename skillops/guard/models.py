@@ -6,7 +6,7 @@ from skillops.registry.models import Skill
 
 
 class Look(models.Model):
-    """When the guard last checked a skill, and when it will next. Assessments are computed, never stored."""
+    """A skill's check schedule: when the guard last looked, and will next. Assessments are never stored."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="look")
     revision = models.PositiveIntegerField()  # the skill's revision then; a newer one makes a check due

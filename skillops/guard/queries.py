@@ -28,6 +28,8 @@ _FINISHED = "fallback != 'retry' AND status IN ('success', 'failed')"
 # The calls whose latency and cost are compared. Failures are left out, or fixing a version that fails at
 # once would look like a slowdown. Cancelled calls are included, or a version that hangs would look fast.
 _MEASURED = "fallback != 'retry' AND status IN ('success', 'cancelled')"
+# A cost is unknown if a model call inside the skill has no price (`unpriced`), or if the routing call has no
+# price and the skill made no priced model call of its own.
 _MEASURES: dict[Measure, str] = {
     "latency": "duration_ms",
     "cost": "if(unpriced > 0 OR (routing_unpriced > 0 AND priced = 0), NULL, cost_usd + routing_cost_usd)",
@@ -41,10 +43,10 @@ _EXAMPLE_CONDITIONS: dict[str, str] = {
 
 
 class Tally(NamedTuple):
-    """One version's counts, weighted by user: each of a user's n calls in the window counts as 1/n."""
+    """One version's counts, weighted by user: each of a user's n calls in the period counts as 1/n."""
 
     users: float = 0
-    failed: float = 0  # faults or, when a `Threshold` is given, the calls over the threshold
+    failed: float = 0  # faults; but if `slices` is given a `Threshold`, the calls that are too slow or costly
     user_minutes: int = 0  # not weighted: a user who calls in three slices counts as 3
     business: float = 0  # business failures
 
@@ -107,7 +109,7 @@ class LeftOut(NamedTuple):
 
     other_environments: int = 0
     retries: int = 0
-    paused: int = 0
+    paused: int = 0  # calls with the status `paused`, not calls during a rollout's pause
     cancelled: int = 0
     no_duration: int = 0  # these do count for failures, but not for latency
     unpriced: int = 0  # these do count for failures, but not for cost
@@ -198,9 +200,9 @@ def _distribution(users: float, weighted_sum: float, percentiles: Sequence[float
 def left_out(scope: Scope) -> dict[str, LeftOut]:
     """Return the calls that the guard does not count, by version."""
     sql = f"""
-        WITH {PRODUCTION_SQL} AS in_prod, in_prod AND fallback != 'retry' AS first_try
-        SELECT version, countIf(NOT in_prod), countIf(in_prod AND NOT first_try),
-            countIf(first_try AND status = 'paused'), countIf(first_try AND status = 'cancelled'),
+        WITH {PRODUCTION_SQL} AS in_prod, in_prod AND fallback != 'retry' AS prod_non_retry
+        SELECT version, countIf(NOT in_prod), countIf(in_prod AND NOT prod_non_retry),
+            countIf(prod_non_retry AND status = 'paused'), countIf(prod_non_retry AND status = 'cancelled'),
             {", ".join(f"countIf(in_prod AND {_MEASURED} AND {sql} IS NULL)" for sql in _MEASURES.values())}
         FROM calls FINAL WHERE {_IN_PERIOD} AND skill = %(skill)s GROUP BY version
     """
@@ -211,8 +213,8 @@ def left_out(scope: Scope) -> dict[str, LeftOut]:
 def outages(scope: Scope, skills: Collection[str]) -> set[int]:
     """Return the slots in which at least a quarter of the users of `skills` had a system error.
 
-    A slot is a time divided by SLOT_US. Errors that came from a nested skill do not count, as the
-    guarded skill may have caused them.
+    A slot is a time divided by SLOT_US. Errors passed up from a nested skill (`failed_below`) do not count,
+    as the guarded skill may have caused them.
     """
     if not skills:
         return set()
@@ -226,10 +228,10 @@ def outages(scope: Scope, skills: Collection[str]) -> set[int]:
     return {slot for (slot,) in rows}
 
 
-def slowdowns(scope: Scope, skills: Collection[str], reference: Scope, trivial_ms: float) -> set[int]:
+def slowdowns(scope: Scope, skills: Collection[str], reference: Scope, min_rise_ms: float) -> set[int]:
     """Return the slots in which a quarter of the calls to `skills` took twice their p95 in `reference`.
 
-    Time in nested skills does not count, as the guarded skill may have caused it.
+    A rise under `min_rise_ms` does not count, nor does time in nested skills, which may be the guarded skill.
     """
     if not skills:
         return set()
@@ -245,10 +247,10 @@ def slowdowns(scope: Scope, skills: Collection[str], reference: Scope, trivial_m
         ) AS reference USING skill
         WHERE {_IN_PERIOD} AND {is_timed}
         GROUP BY slot
-        HAVING uniqIf({_USER}, own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= 2
-            AND 4 * countIf(own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= count()
+        HAVING uniqIf({_USER}, own_ms > greatest(2 * p95, p95 + %(min_rise)s)) >= 2
+            AND 4 * countIf(own_ms > greatest(2 * p95, p95 + %(min_rise)s)) >= count()
     """
-    values = scope.query_values | {"skills": list(skills), "trivial": trivial_ms}
+    values = scope.query_values | {"skills": list(skills), "min_rise": min_rise_ms}
     values |= {"reference_start": reference.start_us, "reference_end": reference.end_us}
     rows = client.select(scope.project_id, sql, values)
     return {slot for (slot,) in rows}

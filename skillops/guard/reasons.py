@@ -13,7 +13,7 @@ from skillops.guard.windows import Window
 
 
 def reason(watch: Watch, analysis: Analysis) -> str:
-    cause: str = analysis.cause
+    cause: str = analysis.cause  # the code that selects the sentence
     if cause == "suspect" and analysis.window and analysis.window.candidate.users < MIN_FAILED_USERS:
         cause = "suspect_few_users"  # more calls by the same users would prove nothing
     sentences = [_sentence(cause, placeholders(watch, analysis))]
@@ -29,7 +29,7 @@ def audit_reason(entry: AuditEntry) -> str:
 
 
 def _sentence(cause: str, values: dict[str, Any]) -> str:
-    if "statistic" in values:
+    if "statistic" in values:  # latency or cost is over its limit
         return _limit_sentence(cause, values)
     patterns = {
         "worse_than_stable": _(
@@ -139,7 +139,7 @@ def placeholders(watch: Watch, analysis: Analysis) -> dict[str, Any]:
         "stable": watch.compared_with if analysis.window else watch.stable,
     }
     window, failure_tests, check = analysis.window, analysis.failure_tests, analysis.check
-    if window and failure_tests:
+    if window and failure_tests:  # the period that was assessed, and the tests of its failure rate
         is_concurrent = analysis.cause in ("worse_than_stable", "more_business_failures", "mostly_failing")
         limit_test = None if is_concurrent else failure_tests.limit_test
         tally = limit_test.counted if limit_test else failure_tests.candidate
@@ -153,7 +153,7 @@ def placeholders(watch: Watch, analysis: Analysis) -> dict[str, Any]:
         }
     if window and analysis.cause == "often_cancelled":
         values["rate"] = percent(window.measures.cancelled / window.measures.users)
-    if check and check.status == "over":
+    if check and check.status == "over":  # the check of latency or cost
         format_value = duration if check.measure == "latency" else dollars
         values |= {
             "statistic": check.statistic,

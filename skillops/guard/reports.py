@@ -30,15 +30,15 @@ OUTLOOK_PERIODS_US = (HOUR, DAY, 7 * DAY)
 @dataclass(frozen=True)
 class Report:
     assessment: Assessment | None  # None when no rollout is watched
-    cause: str
-    reason: str
-    version: str | None = None
-    watching: bool = False
+    cause: str  # a code for programs: an `analysis.Cause`, "no_rollout" or "rolled_back"
+    reason: str  # the cause, in a sentence for people
+    version: str | None = None  # the version that is assessed
+    watching: bool = False  # the guard still checks it: during its rollout, and for a day after
     watch_ends_at: datetime | None = None
     looked_at: datetime | None = None  # when the guard last checked the rollout
     rolled_back_at: datetime | None = None
     figures: dict[str, Any] = field(default_factory=figures.EMPTY.copy)
-    previous: "Report | None" = None  # the stable version's report, in the day after it reached everyone
+    previous: "Report | None" = None  # on the rollout before, if its version is stable and still watched
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Outlook:
     """Whether the guard could see a rollout that started now."""
 
     cause: Literal["versioned", "no_version", "no_traffic", "no_production_traffic", "storage"]
-    reason: str
+    reason: str  # the cause, in a sentence for people; "storage" means that ClickHouse cannot be read
 
     @property
     def unguarded(self) -> bool:
@@ -70,7 +70,7 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
         report_figures = figures.build(watch, analysis)
     except (Unavailable, QueryTooHeavy):
         analysis, report_figures = Analysis("storage"), figures.EMPTY
-    looks = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
+    last_check = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
     return Report(
         analysis.assessment,
         analysis.cause,
@@ -78,7 +78,7 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
         version=watch.rollout.version,
         watching=True,
         watch_ends_at=watch.ends_at,
-        looked_at=looks.values_list("at", flat=True).first(),
+        looked_at=last_check.values_list("at", flat=True).first(),
         figures=report_figures,
         previous=previous,
     )
@@ -130,11 +130,11 @@ def _outlook(skill: Skill, now_us: int) -> Outlook:
 
 @dataclass(frozen=True)
 class Caller:
-    """A skill that calls this one, or declares that it depends on it."""
+    """A skill that calls the reported skill, or declares that it depends on it."""
 
     skill: str
     distance: int | None  # 1 for a direct caller, 2 for its caller; None if it was not seen calling
-    declared: bool  # its definition lists this skill in `depends_on`
+    declared: bool  # its definition lists the reported skill in `depends_on`
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class SkillHealth:
 
     @property
     def condition(self) -> str:
-        return lineage.health(self.health or Stats())
+        return lineage.health(self.health or Stats())  # in a word: healthy, degraded, failing or unknown
 
 
 def skill_health(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]:

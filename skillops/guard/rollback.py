@@ -19,11 +19,11 @@ from skillops.registry.models import Skill
 from skillops.registry.release import Action
 from skillops.rollouts import store, summaries
 
-ACTOR = "(guard)"
+ACTOR = "(guard)"  # the guard's name in the audit log
 
 
 def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
-    is_first_version = bool(watch.rollout.full_at) and not watch.stable
+    is_first_version = bool(watch.rollout.full_at) and not watch.stable  # everyone has it; none came before
     if is_first_version and _has_warned(watch):
         return
     # Read ClickHouse before taking the lock, so that nobody's change waits for it.
@@ -40,7 +40,7 @@ def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
 
 
 def _is_same_watch(before: Watch, after: Watch) -> bool:
-    """Whether both watches are of the same rollout, with the same version to return to."""
+    """Whether both watch one rollout (`first_event` is its id), with one version to return to."""
     is_same = (before.rollout.first_event, before.stable) == (after.rollout.first_event, after.stable)
     return is_same and (bool(before.stable) or before.rollout.full_at == after.rollout.full_at)
 
@@ -60,7 +60,7 @@ def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[st
     if candidate not in ("", version):
         postscript = lazy(summaries.also_dropped, str)(candidate, version)
         write(str(postscript), {})
-    details = {"guard": evidence | {"said": reasons.placeholders(watch, analysis)}}
+    details = {"guard": evidence | {"said": reasons.placeholders(watch, analysis)}}  # to translate the reason
     write(reasons.reason(watch, analysis), details)
     _announce(watch, analysis, evidence, _("Rolled back automatically: %(skill)s %(version)s"), postscript)
 

@@ -31,6 +31,7 @@ def check_due() -> None:
     now = clock.now()
     recent_rollouts = Event.objects.filter(action=Action.ROLL_OUT, at__gt=now - watches.WATCH_AFTER_FULL)
     is_watched = Q(stored_release__has_key="candidate") | Q(pk__in=recent_rollouts.values("skill"))
+    # A skill's `Look` holds the time of its next check, and the skill's revision at its last check.
     is_due = Q(look=None) | Q(look__next_at__lte=now) | Q(look__revision__lt=F("revision"))
     outage = None
     for skill in Skill.objects.filter(is_watched & is_due).select_related("project"):
@@ -64,7 +65,7 @@ def check(skill: Skill) -> list[Analysis]:
 
 def _is_active(watch: Watch, analysis: Analysis, now: datetime) -> bool:
     slices = analysis.window.slices if analysis.window else []
-    times_us = [part.at_us for part in slices if part.candidate.user_minutes]
+    times_us = [part.at_us for part in slices if part.candidate.user_minutes]  # the minutes with calls
     return to_us(now) - max([watch.trial.start_us, *watch.trial.splits_us, *times_us]) < ACTIVE_WITHIN_US
 
 

@@ -19,10 +19,10 @@ from skillops.storage import queue
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
-WATCH_AFTER_FULL = timedelta(days=1)
+WATCH_AFTER_FULL = timedelta(days=1)  # how long a version is still watched after it reaches everyone
 # Calls from this long before a rollout count: a runtime's clock may be behind, or a trace began earlier.
 CLOCK_SLACK_US = HOUR
-MAX_QUEUE_LAG_US = 15 * SECOND
+MAX_QUEUE_LAG_US = 15 * SECOND  # with the queue further behind, no candidate is called healthy
 LONG_PAST_US = 14 * DAY  # how far back to look when the stable version had few users in the last day
 # The label for an agent's default version when its calls carry none. No call has this label, so calls
 # without a version count as the default's.
@@ -30,11 +30,11 @@ UNNAMED_DEFAULT = "(default)"
 
 
 @dataclass
-class Watch:
+class Watch:  # one rollout that the guard is checking
     skill: Skill
     rollout: Rollout
     stable: str  # the released version that a rollback returns to, if any
-    trial: Trial
+    trial: Trial  # the rollout's times, share of users and limits, as the analysis needs them
 
     @property
     def ends_at(self) -> datetime | None:
@@ -148,7 +148,7 @@ class StoredEvidence:
         return measurements.unversioned if self._past.is_unversioned else measurements.stable
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
-        candidate = self.watch.skill.release.candidate
+        candidate = self.watch.skill.release.candidate  # a newer one, if the watched version is now stable
         if candidate in ("", self.watch.rollout.version):
             return []
         return queries.slices(self.watch.scope(start_us, end_us), candidate, "", threshold=threshold)
@@ -189,7 +189,7 @@ class StoredEvidence:
 
     @cached_property
     def _neighbours(self) -> list[str]:
-        """The other skills that use any of the same systems."""
+        """The other skills that use any of this skill's backend systems."""
         skill = self.watch.skill
         if not (systems := set(skill.systems)):
             return []

@@ -1,4 +1,7 @@
-"""One window of a rollout's traffic, and its tests of failures, latency and cost. Terms: see `comparison`."""
+"""One period of a rollout's traffic, and its tests of failures, latency and cost.
+
+A *ratio* is a likelihood ratio that the candidate is worse. The *past* is the stable version's recent calls.
+"""
 
 from functools import cached_property
 from math import sqrt
@@ -59,7 +62,7 @@ class Window:
         self.finished = self._comparison(slices)  # compares the calls that succeeded or failed
         self.slices = self.finished.slices
         self.candidate, self.stable = self.finished.candidate, self.finished.stable
-        self.measures = measurements.candidate
+        self.measures = measurements.candidate  # latency and cost
         self.stable_measures = measurements.unversioned if self.unversioned_is_stable else measurements.stable
 
     def compare(self, threshold: Threshold) -> Comparison:
@@ -83,7 +86,7 @@ class Window:
 
     @cached_property
     def outages(self) -> set[int]:
-        return self.evidence.outages(self.start_us, self.end_us)
+        return self.evidence.outages(self.start_us, self.end_us)  # slots when skills on its backends failed
 
     @cached_property
     def faults(self) -> FailureTests:
@@ -130,7 +133,7 @@ class Window:
         return max(1, candidate_factor / (1 + self.stable_measures.cancelled / self.stable.users))
 
     @cached_property
-    def _successor(self) -> list[Slice]:
+    def _successor(self) -> list[Slice]:  # the calls of a newer candidate, if this version is stable by now
         return self.evidence.successor(self.start_us, self.end_us)
 
 
@@ -175,7 +178,7 @@ class LimitCheck:
         self.window, self.measure = window, measure
         self.multiple: float | None = getattr(window.trial.limits, measure)
         self.candidate = _known_distribution(window.measures, measure)
-        self.baseline, self.uses_past = window.stable_measures, False
+        self.baseline, self.uses_past = window.stable_measures, False  # what the candidate is compared with
         only_candidate_known = self.candidate and not _known_distribution(self.baseline, measure)
         is_comparable = window.trial.has_stable and window.measures.users
         if is_comparable and (window.lacks_stable_traffic or only_candidate_known):

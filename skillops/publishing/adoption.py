@@ -26,7 +26,7 @@ MAX_VERSIONS = 100
 def adopt(*, actor: Actor, scope: Scope, names: Sequence[str]) -> list[str]:
     """Register the versions in the traffic that the registry lacks. Returns the skills that gained any."""
     actor.require(Right.EDIT)
-    traffic, pairs = drift.versions_seen(scope), []
+    traffic, pairs = drift.versions_seen(scope), []  # the (skill, version) pairs to register
     for name in dict.fromkeys(names):
         if skill := skills.find(actor.project, name):
             labels = set(skill.versions.values_list("label", flat=True))
@@ -64,7 +64,7 @@ def unregistered_versions(name: str, versions: Mapping[str, Stats], existing: se
 
 
 def _manifests(scope: Scope, pairs: Sequence[tuple[str, str]]) -> list[Manifest]:
-    edges, manifests = lineage.nested_edges(scope), []
+    edges, manifests = lineage.nested_edges(scope), []  # in each edge, `source` calls `target`
     for name, version in pairs:
         attributes = call_list.latest_attributes(scope.replace(skill=name, version=version))
         behaviour = Behaviour(

@@ -43,7 +43,7 @@ def eligible_skills(project: Project) -> QuerySet[Skill]:
 
 
 def refuse_if_recorded(project: Project) -> None:
-    if recorded_at := skills.catalogue(project).baseline_at:
+    if recorded_at := skills.catalogue(project).baseline_at:  # `Catalogue` is the project's registry state
         text = _("This project's baseline was recorded on %s. Since then, versions go live through rollouts.")
         raise Conflict(text % recorded_at.astimezone(project.zone).date())
 
@@ -52,7 +52,7 @@ def refuse_if_recorded(project: Project) -> None:
 def record(
     *, actor: Actor, live: Sequence[LiveVersion], reason: str = "", adopted: Sequence[Manifest] = ()
 ) -> None:
-    """Make these versions stable. `adopted` has the manifests of any that are not registered yet."""
+    """Make the `live` versions stable. `adopted` has the manifests of the versions not registered yet."""
     actor.require(Right.ADMINISTER)
     project = projects.lock(actor.project)
     refuse_if_recorded(project)

@@ -38,7 +38,7 @@ class PushedVersion:
     name: str
     version: str
     file: str
-    outcome: registration.Outcome
+    outcome: registration.Outcome  # `new_details` means that only a detail such as the owner changed
     release: Release  # after the push
     suggested_risk: str | None  # while the skill is unrated
     suggestion: str | None  # the reason for `suggested_risk`
@@ -53,8 +53,8 @@ class PushResult:
     results: list[PushedVersion]
     warnings: list[Problem]
     dry_run: bool
-    baseline: BaselineOutcome | None
-    has_second_approver: bool
+    baseline: BaselineOutcome | None  # None unless the push was sent as the baseline
+    has_second_approver: bool  # someone other than the pusher can approve
 
 
 def push(
@@ -65,7 +65,7 @@ def push(
     author: str = "",
     reason: str = "",
     as_baseline: bool = False,
-    rate: Sequence[str] = (),
+    rate: Sequence[str] = (),  # risk ratings for a baseline, such as `refund_*=high`
 ) -> PushResult:
     """Register the files' definitions, or raise `InvalidDefinitions`. A dry run rolls its work back."""
     actor.require(Right.ADMINISTER if as_baseline else Right.EDIT)
@@ -105,7 +105,7 @@ def push(
                         _warn_if_hints_suggest_higher_risk(registered.version, problems)
         problems.refuse_if_any()
         baseline_state = _record_baseline(actor, pushed, patterns, reason, problems) if as_baseline else None
-        runs.after_registering(actor.project, new_versions, by=actor.user)
+        runs.after_registering(actor.project, new_versions, by=actor.user)  # queues their evals
         releases = {skill.name: skill.release for skill in actor.project.skills.all()}
         transaction.set_rollback(dry_run)
     results = [_pushed_version(manifest, result, releases[manifest.name]) for manifest, result in pushed]
@@ -121,7 +121,7 @@ def _pushed_version(manifest: Manifest, outcome: registration.Outcome, release: 
 
 def _warn_if_hints_suggest_higher_risk(version: Version, problems: ProblemLog) -> None:
     """Warn, because a version that declares no risk keeps the skill's rating even if it now writes data."""
-    release, hint = version.skill.release, tool_lists.suggested_risk(version.behaviour)
+    release, hint = version.skill.release, tool_lists.suggested_risk(version.behaviour)  # (level, reason)
     if not hint or version.risk != Risk.UNRATED or risk.needs_approval(release.risk):
         return
     previous = version.skill.versions.filter(id__lt=version.pk).last()

@@ -1,4 +1,4 @@
-"""Registers versions. That never changes which version anyone runs, so it needs no approval."""
+"""Registers versions. Registering never changes which version anyone runs, so it needs no approval."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -22,7 +22,7 @@ from skillops.rollouts import store
 from skillops.rollouts.models import Change
 
 DESCRIPTION_SOURCE = "(description help)"  # the `source` of a version written on the skill's page
-Outcome = Literal["new_skill", "new_version", "new_details", "unchanged"]
+Outcome = Literal["new_skill", "new_version", "new_details", "unchanged"]  # details: the owner and the like
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def register(
 def register_description(
     *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
 ) -> Registration:
-    """Register a description that was written on the skill's page, as a new version."""
+    """Register a new description under the label `version`. `base` must still be the current version."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     edited = changed_manifest(skills.named(actor.project, name), description, version, base)
@@ -87,7 +87,7 @@ def register_description(
 
 
 def _first_release(behaviour: Behaviour, already_running: bool) -> dict[str, object]:
-    is_claim = not risk.needs_approval(behaviour.risk)
+    is_claim = not risk.needs_approval(behaviour.risk)  # a low or medium risk, which an approver must confirm
     initial = Release(risk=behaviour.risk, risk_unconfirmed=is_claim, already_running=already_running)
     return release.to_stored(initial)
 
@@ -150,7 +150,7 @@ def _save_version(
 def _void_rollout_requests(skill: Skill, version: Version) -> None:
     """Void the requests to roll out a completed version. Their approver may have read its old definition."""
     for change in skill.changes.filter(state=Change.State.PENDING, action=Action.ROLL_OUT):
-        if version.label == change.releases[1].newest:
+        if version.label == change.releases[1].newest:  # the version that the request would roll out
             comment = _("A push completed the definition of %s. Ask again.") % version
             store.close_request(change, Change.State.VOID, by=audit.SERVER, comment=comment)
 

@@ -22,7 +22,7 @@ from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
 ROLLBACK_GRACE = timedelta(minutes=5)  # runtimes poll, so calls this soon after a rollback are not drift
-# A skill called this recently counts as already running. That catches a tool that runs once a month.
+# A skill called this recently counts as already running. It is long enough for a tool that runs monthly.
 RUNNING_WITHIN_US = 35 * times.DAY
 
 
@@ -65,7 +65,7 @@ def why_unregistrable(name: str, version: str) -> str:
 
 def find(project: Project, scope: Scope) -> list[Drift]:
     """All drift in the scope, in the order of `Kind`, and then the most called first."""
-    edges = parallel.start(lineage.nested_edges, scope)
+    edges = parallel.start(lineage.nested_edges, scope)  # which skills call which, read in the background
     traffic = versions_seen(scope)
     skills_by_name = {skill.name: skill for skill in project.skills.prefetch_related("versions", "events")}
     drifts = []
@@ -118,7 +118,7 @@ def most_called(versions: Mapping[str, Stats]) -> str:
 def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     if skill.release.state != State.OFFLINE or skill.release.uses_default:
         return
-    history = ((event.at, event.releases[0]) for event in skill.events.all())
+    history = ((event.at, event.releases[0]) for event in skill.events.all())  # each past release, by its end
     live_until = [at for at, release in history if release.state != State.OFFLINE or release.uses_default]
     if live_until:
         yield from _drift_since(Kind.OFFLINE_CALLED, skill, scope, live_until[-1])
@@ -129,7 +129,7 @@ def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) ->
 
 def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     release = skill.release
-    not_live = versions.keys() - {""} - release.live
+    not_live = versions.keys() - {""} - release.live  # called, but neither stable nor the candidate
     released, labels = skills.ever_released(skill), {row.label for row in skill.versions.all()}
     for version in not_live - released:
         counts = versions[version].calls, versions[version].succeeded

@@ -1,4 +1,7 @@
-"""Decides whether a change to a release adds exposure, and at what risk. Together these decide approval."""
+"""Decides whether a change to a release adds exposure, and at what risk. Together these decide approval.
+
+`risks` is each version's declared risk. The skill's rating overrides it for the versions in `release.rated`.
+"""
 
 from collections.abc import Iterable
 
@@ -13,7 +16,7 @@ SWITCHES = ("switched_off", "paused", "whitelist_off")  # fields of `Release`; T
 
 
 def governing_risk(release: Release, risks: Risks) -> str:
-    """The highest of the skill's rating and its live versions' risks, unless the rating overrides those."""
+    """The highest of the skill's rating and the risks of the live versions that it does not override."""
     return risk.highest([release.risk, *_declared_risks(release.live - release.rated, risks)])
 
 
@@ -22,7 +25,7 @@ def _declared_risks(versions: Iterable[str], risks: Risks) -> list[str]:
     return [risks[version] for version in versions if risks[version] != Risk.UNRATED]
 
 
-def awaits_confirmation(release: Release) -> bool:
+def awaits_confirmation(release: Release) -> bool:  # of its first rating
     return release.risk_unconfirmed and not risk.needs_approval(release.risk)
 
 
@@ -36,7 +39,7 @@ def is_high_risk(release: Release, risks: Risks) -> bool:
 
 
 def risk_of_change(before: Release, after: Release, risks: Risks) -> str:
-    """The highest of the risk before, the risk after, and that of any version that a new rating overrides."""
+    """The highest of the risks before, after, and declared by any version that a new rating overrides."""
     overridden_risks = _declared_risks(after.rated - before.rated, risks)
     unconfirmed_risks = [Risk.UNRATED.value] if confirms_rating(before, after) else []
     governing_risks = [governing_risk(before, risks), governing_risk(after, risks)]
@@ -89,7 +92,7 @@ def _lowers_risk(before: Release, after: Release) -> bool:
 
 def narrowing_part(before: Release, after: Release) -> Release:
     """Apply only the part of a change that reduces exposure, which need not wait for approval."""
-    if before.newest in after.live:
+    if before.newest in after.live:  # the candidate, or else the stable version, stays live
         before = replace(before, limits=tightest(before.limits, after.limits_of(before.newest)))
     if before.step is None or after.step is None or after.candidate != before.candidate:
         return before

@@ -1,4 +1,4 @@
-"""Reconstructs a skill's rollouts from its release events."""
+"""Reconstructs a skill's rollouts from `skill.events`, the log of changes to its release."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,7 +6,7 @@ from datetime import datetime
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Stage, Step
 
-VERSION_ACTIONS = (Action.ROLL_OUT, Action.ROLL_BACK)
+VERSION_ACTIONS = (Action.ROLL_OUT, Action.ROLL_BACK)  # the actions that start, move or end a rollout
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Rollout:
         return self.periods[0].start
 
     @property
-    def full_at(self) -> datetime | None:
+    def full_at(self) -> datetime | None:  # when it reached everyone
         return self.periods[-1].start if self.periods[-1].step.stage == Stage.FULL else None
 
 

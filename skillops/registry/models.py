@@ -14,7 +14,7 @@ ADOPTED = "(traffic)"  # the `source` of a version that was adopted from traffic
 
 
 class Catalogue(models.Model):
-    """The project-wide state of the registry."""
+    """A project's revision counter and baseline date. Unlike the glossary's catalogue, it has no skills."""
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="catalogue")
     # Raised by any change that may affect an assignment, so that it can key caches and ETags.
@@ -34,7 +34,7 @@ class Skill(models.Model):
     launch_date = models.DateField(null=True)
     created_at = models.DateTimeField(default=clock.now)
     # Only `rollouts.store` changes the next three fields.
-    stored_release = models.JSONField(default=dict)
+    stored_release = models.JSONField(default=dict)  # a `Release` as JSON; read it through `release`
     revision = models.PositiveIntegerField(default=0)  # raised by each change to the release
     # Who turned each switch off, and so may undo that without approval: {switch: {"user": id, "at": time}}.
     restorable = models.JSONField(default=dict)
@@ -48,7 +48,7 @@ class Skill(models.Model):
 
     @property
     def subject(self) -> str:
-        return f"skill:{self.name}"
+        return f"skill:{self.name}"  # as the `subject` of an audit entry
 
     @property
     def release(self) -> Release:
@@ -70,8 +70,8 @@ class Version(models.Model):
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="versions")
     label = models.CharField(max_length=names.MAX_LENGTH)
     digest = models.CharField(max_length=64)  # SHA-256 of the definition
-    risk = models.CharField(max_length=16)
-    # A `Behaviour` as JSON text. PostgreSQL's JSON type would reorder properties, which models read in order.
+    risk = models.CharField(max_length=16)  # as the definition declares it; the skill's rating may differ
+    # A `Behaviour` as JSON text. PostgreSQL's JSON type would reorder properties, which LLMs read in order.
     definition = models.TextField()
     source = models.TextField(blank=True)  # the file or route that it came from, or ADOPTED
     registered_by = models.ForeignKey(User, models.PROTECT, related_name="+")

@@ -51,7 +51,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    risk: str = Risk.UNRATED.value
+    risk: str = Risk.UNRATED.value  # the skill's rating
     rated_by_hand: bool = False  # a member rated it, so promoting a version does not change `risk`
     rated: frozenset[str] = frozenset()  # the versions whose declared risk the skill's rating overrides
     # A low or medium risk that is still only its author's claim: see `rollouts.approvals.first_ratings`.
@@ -65,16 +65,16 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     step: Step | None = None  # set while there is a candidate
     plan: tuple[Step, ...] = ()  # further steps, approved with this one
     limits: Limits = Limits()  # for the candidate or, if there is none, for the stable version
-    # The stable version's limits while there is a candidate. The guard watches it for a day after promotion.
+    # The stable version's limits while there is a candidate. It is guarded for a day after its promotion.
     stable_limits: Limits = Limits()
 
     internal_group: str = INTERNAL_GROUP  # the group that gets the candidate at the first stage
     whitelist: frozenset[str] = frozenset()  # end users' ids
     groups: frozenset[str] = frozenset()  # shared groups that are part of the whitelist
 
-    switched_off: bool = False
-    paused: bool = False
-    whitelist_off: bool = False
+    switched_off: bool = False  # nobody gets any version
+    paused: bool = False  # nobody gets the candidate
+    whitelist_off: bool = False  # being on the whitelist does not give the candidate
 
     @property
     def state(self) -> State:

@@ -46,18 +46,19 @@ def current_version(skill: Skill) -> Version:
 
 
 def ever_released(skill: Skill) -> set[str]:
+    """The versions that were ever stable or the candidate. `skill.events` logs each change of release."""
     return {label for event in skill.events.all() for label in event.release.live}
 
 
 def rollback_times(skill: Skill) -> dict[str, datetime]:
     """When each version was last rolled back, unless it later became stable and was then replaced."""
     rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
-    times = {event.releases[0].newest: event.at for event in rollbacks}
+    times = {event.releases[0].newest: event.at for event in rollbacks}  # [0] is the release before
     former_stable = skill.release.earlier
     return {label: at for label, at in times.items() if label not in former_stable}
 
 
-def catalogue(project: Project) -> Catalogue:
+def catalogue(project: Project) -> Catalogue:  # the project's revision counter and baseline date
     return Catalogue.objects.filter(project=project).first() or Catalogue(project=project)
 
 
@@ -85,7 +86,7 @@ def update_details(
 
 
 def versions_to_compare(skill: Skill, old: str = "", new: str = "") -> tuple[Version | None, Version]:
-    """By default, `new` is the candidate or the latest, and `old` the stable version or the one before."""
+    """By default `new` is the candidate or the latest, and `old` is the stable or the preceding version."""
     release = skill.release
     new = new or release.candidate
     newer = version(skill, new) if new else skill.versions.latest("id")

@@ -54,7 +54,7 @@ def next_step(release: Release, risks: Risks) -> Release:
 def _promote(release: Release, declared_risk: str) -> Release:
     """Make the candidate the stable version."""
     version = release.candidate
-    # A version that states no risk keeps the skill's rating.
+    # The skill keeps its rating if the version states no risk, or if a member's rating overrides the version.
     if declared_risk != Risk.UNRATED and not release.rated_by_hand and version not in release.rated:
         release = replace(release, risk=declared_risk)
     earlier = tuple(label for label in (*release.earlier, release.stable) if label not in ("", version))
@@ -78,7 +78,7 @@ def roll_back(release: Release, risks: Risks) -> Release:
     """Drop the candidate or, if there is none, return to the previous stable version."""
     if release.candidate:
         return _without_candidate(release)
-    if version := release.previous:
+    if version := release.previous:  # the last of `earlier`, the former stable versions
         keeps_rating = version in release.rated or risks[version] == Risk.UNRATED
         level = release.risk if keeps_rating else risk.highest([release.risk, risks[version]])
         return replace(release, risk=level, stable=version, earlier=release.earlier[:-1], limits=Limits())

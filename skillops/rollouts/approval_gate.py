@@ -63,25 +63,26 @@ def submit(request: ActionRequest, skill: Skill, action: Action, after: Release)
     if after == before:
         return ActionResult(applied=False)
     pending = lookups.pending_for_skill(skill)
-    details = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
+    # `release_checks.check` raises if the version's eval blocks its release.
+    audit_details = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
     if exposure.needs_approval(before, after, risks):
         if not (exemption := _exemption(request.actor, skill, after, risks)):
             change = _hold_for_approval(request, skill, action, after, risks)
             return ActionResult(skill.release != before, change, voided_among(pending))
-        details = {"covered_by": exemption, **details}
-    store.write_release(skill, after, action, user, request.reason, details=details)
+        audit_details = {"covered_by": exemption, **audit_details}
+    store.write_release(skill, after, action, user, request.reason, details=audit_details)
     return ActionResult(applied=True, voided=voided_among(pending))
 
 
 def voided_among(requests: Iterable[Change]) -> list[Change]:
-    """The requests that have since become void. Those with a comment were fulfilled, and are left out."""
+    """The requests that have since become void, except those already fulfilled, which get a comment."""
     ids = [change.pk for change in requests]
     return list(Change.objects.filter(pk__in=ids, state=Change.State.VOID, comment="").order_by("id"))
 
 
 def restorable_until(skill: Skill, switch: str, actor: Actor) -> datetime | None:
     """Until when this member may turn the switch back on without approval. None if they may not."""
-    turned_off = skill.restorable.get(switch)
+    turned_off = skill.restorable.get(switch)  # who turned it off, and when
     if turned_off is None or turned_off["user"] != actor.user.pk:
         return None
     until = datetime.fromisoformat(turned_off["at"]) + RESTORE_WITHIN

@@ -62,7 +62,7 @@ def roll_out(
 def advance(request: ActionRequest, *, to: Step | None = None, version: str = "") -> ActionResult:
     """Take the next step of the plan.
 
-    Naming the step in `to` makes a repeated request harmless. Naming `version` protects a later rollout.
+    `to` makes a repeated request harmless, and `version` keeps a late request from advancing a newer rollout.
     """
     with release_checks.queue_missing_eval(request.actor.user), transaction.atomic():
         skill = approval_gate.lock_skill(request)
@@ -103,7 +103,7 @@ def switch(request: ActionRequest, action: Action) -> ActionResult:
         _require_candidate(skill.release)
     if turns_off and skill.restorable.get(field, {}).get("user") not in (None, request.actor.user.pk):
         # A second member also wants the switch off, so now neither member may turn it on without approval.
-        del skill.restorable[field]
+        del skill.restorable[field]  # the record of who turned it off
         store.write_release(skill, skill.release, action, request.actor.user, request.reason)
     return approval_gate.submit(request, skill, action, replace(skill.release, **{field: turns_off}))
 
@@ -144,7 +144,7 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
 def _result_for_inactive_version(skill: Skill, version: str) -> ActionResult:
     """Answer a request to roll back a version that is neither stable nor the candidate."""
     last_rollback = skill.events.filter(action=Action.ROLL_BACK).last()
-    just_dropped = last_rollback is not None and last_rollback.releases[0].candidate == version
+    just_dropped = last_rollback is not None and last_rollback.releases[0].candidate == version  # [0]: before
     if version in skill.release.earlier and not just_dropped:
         # The sender probably meant to return to this version, so a quiet success would mislead them.
         text = _("%(version)s is an earlier version. Name the one to withdraw, such as %(live)s.")

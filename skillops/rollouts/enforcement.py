@@ -1,4 +1,4 @@
-"""Tracks whether any runtime fetches a skill's rule. If none does, changing its release has no effect."""
+"""Tracks whether runtimes fetch a skill's *rule*, its part of the rule set. If not, nothing obeys it."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -74,7 +74,7 @@ def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforceme
         release = skill.release
         subjects[skill] = [f"group:{name}" for name in release.named_groups if release.candidate]
     fetches = {fetch.skill: fetch for fetch in project.fetches.all()}
-    events = Event.objects.filter(skill__in=list(subjects))
+    events = Event.objects.filter(skill__in=list(subjects))  # the changes to their releases
     last_event_at = dict(events.values_list("skill").annotate(Max("at")).order_by())
     audit_entries = project.audit_entries.filter(
         subject__in={subject for group_subjects in subjects.values() for subject in group_subjects},

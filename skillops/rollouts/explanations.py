@@ -29,7 +29,7 @@ def explain(skill: Skill, user_id: str) -> Explanation:
         "user": user_id,
         "version": assigned.version,
         "group": assigned.group or release.internal_group,
-        "bucket": f"{100 * (bucket or 0) / assignment.BUCKETS:.2f}",
+        "bucket": f"{100 * (bucket or 0) / assignment.BUCKETS:.2f}",  # shown on the percentage's scale
         "percent": f"{release.percent:g}%",
     }
     sentences = [_version_sentence(release, assigned), *_reasons(release, members, assigned, user_id)]

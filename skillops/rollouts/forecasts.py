@@ -1,7 +1,7 @@
 """What an action on a release or a group would do, so that a page can say so before the click.
 
-Nothing here changes anything: `approval_gate` still decides when the action is sent. Throughout, `pending`
-is the pending change requests, and `voids` is the requests that the action would make void.
+Nothing here writes: `approval_gate` decides once the action is sent. `pending` is the pending change
+requests, `voids` the ones that the action would void, and `change.releases` a request's (before, after).
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -100,7 +100,7 @@ def advance(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[s
     needs_approval = _needs_approval(release, after, risks)
     return {
         "audience": summaries.step(step),
-        "skips_a_stage": step.width[0] > stage_index(release) + 1,
+        "skips_a_stage": step.width[0] > stage_index(release) + 1,  # `width[0]` is the stage's position
         "needs_approval": needs_approval,
         "voids": [] if needs_approval else rebasing.voided_by(after, pending, risks),
     }
@@ -152,13 +152,13 @@ def _needs_approval(before: Release, after: Release, risks: Risks) -> bool:
 class ListPreview:
     """What saving a whitelist or a group would do."""
 
-    ids: list[str]
+    ids: list[str]  # the whole list after saving
     added: list[str]
     removed: list[str]
     never_seen: list[str] | None  # the ids with no calls; None while ClickHouse is down
-    notes: list[str]
+    notes: list[str]  # what was skipped or assumed, and how pending requests are affected
     needs_approval: bool
-    revision: int
+    revision: int  # of the skill or group, to send when saving
 
 
 def whitelist_edit(skill: Skill, edit: IdList, mode: str, named_groups: Iterable[str] | None) -> ListPreview:

@@ -35,7 +35,7 @@ def set_members(
     actor: Actor,
     name: str,
     members: Collection[str],
-    mode: str = "replace",
+    mode: str = "replace",  # or "add" or "remove": what `members` does to the saved list
     revision: int | None = None,
     reason: str = "",
 ) -> ActionResult:
@@ -80,7 +80,7 @@ def remove(*, actor: Actor, name: str, reason: str = "") -> None:
     if skill_names and name != INTERNAL_GROUP:
         raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(skill_names))
     for change in lookups.pending_requests(project) if name != INTERNAL_GROUP else ():
-        if change.group == name or (change.skill and name in change.releases[1].named_groups):
+        if change.group == name or (change.skill and name in change.releases[1].named_groups):  # [1]: after
             text = _("The group is needed by %s. Withdraw or reject it first.")
             raise Conflict(text % summaries.mention(change))
     store.remove_group(group, by=actor.user, reason=reason)

@@ -44,7 +44,7 @@ def precondition_digest(change: Change) -> str:
     """Hash the state that a request depends on. Rebasing renews the hash, and approval checks it."""
     project, state = change.project, list[object]()
     if change.skill_id:
-        after = change.releases[1]
+        _before, after = change.releases
         state.append(Skill.objects.values_list("revision", flat=True).get(pk=change.skill_id))
         state.append(group_members(project, after.named_groups if after.candidate else ()))
     else:

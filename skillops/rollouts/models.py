@@ -29,13 +29,13 @@ class Group(models.Model):
 
     @property
     def subject(self) -> str:
-        return f"group:{self.name}"
+        return f"group:{self.name}"  # as the `subject` of an audit entry
 
 
 class Update(msgspec.Struct, frozen=True, kw_only=True):
     """A change that took effect while a request was pending, and made the request cover more."""
 
-    entry: int  # the audit entry's id; the next three fields are copied from it
+    entry: int  # the id of the change's audit entry, which `at`, `actor` and `action` are copied from
     at: datetime
     actor: str
     action: str
@@ -66,7 +66,7 @@ class Change(models.Model):
     base = models.CharField(max_length=64)  # `lookups.precondition_digest` of the state it rests on
     stored_updates = models.JSONField(default=list)  # of `Update`s
     read_by = models.JSONField(default=dict)  # by approver's id: the number of updates at their last read
-    reason = models.TextField(blank=True)
+    reason = models.TextField(blank=True)  # given by the requester
     requested_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     requested_at = models.DateTimeField(default=clock.now)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
@@ -101,15 +101,15 @@ class Change(models.Model):
 
 
 class Event(models.Model):
-    """A release event: a change to a skill's release that took effect. Its audit entry says who and why."""
+    """One change to a skill's release (not an event sent to intake). Its audit entry says who and why."""
 
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="events")
     entry = models.OneToOneField(AuditEntry, models.PROTECT, related_name="+")
     change = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")  # the approved request
     at = models.DateTimeField()
     action = models.CharField(max_length=32, choices=Action)
-    before = models.JSONField()  # the stored release, without its whitelist
-    after = models.JSONField()  # likewise
+    before = models.JSONField()  # a `Release` as JSON, without its whitelist
+    after = models.JSONField()  # a `Release` as JSON, without its whitelist
 
     class Meta:
         ordering = ["id"]
@@ -123,7 +123,7 @@ class Event(models.Model):
 
     @property
     def release(self) -> Release:
-        return self.releases[1]
+        return self.releases[1]  # after the change
 
 
 class Fetch(models.Model):

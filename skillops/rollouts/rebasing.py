@@ -1,8 +1,7 @@
 """Rebases a pending change request on a release that has changed since it was made: a three-way merge.
 
-A request holds the release `before` it and its `goal`. The difference between those two is applied to the
-`current` release. If that difference conflicts with what has changed meanwhile, the request becomes void.
-Nothing here writes to the database.
+A request holds two releases, `before` and its `goal`. Their difference is applied to the `current` release,
+and a conflict with what has changed meanwhile voids the request. Nothing here writes to the database.
 """
 
 from collections.abc import Iterable
@@ -61,7 +60,7 @@ def is_broader(earlier: Release, later: Release, *, counting_users: bool) -> boo
 
 
 def _rebase_rollout(before: Release, goal: Release, current: Release, risks: Risks) -> Release:
-    version = goal.newest
+    version = goal.newest  # the candidate, or the new stable version if the request is for everyone
     # The approver is shown a diff against the stable version, so the stable version must be the same.
     _require(current.stable == before.stable)
     # A new version may follow a candidate that was rolled back, but must not replace a newer candidate.
@@ -91,7 +90,7 @@ def _step_and_plan(
         return current.step, current.plan
     is_unmoved = (current.step, current.plan) == (start, before.plan)
     # The request survives if the rollout has moved towards its step. It conflicts with stepping back,
-    # dropping the plan, or going past that step.
+    # dropping the plan, or going past the requested step.
     is_nearer = (start is None or start.width < current.step.width) and current.step.width < target.width
     has_arrived = (current.step, current.plan) == (target, goal.plan)
     _require(is_unmoved or is_nearer or has_arrived)

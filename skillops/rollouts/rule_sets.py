@@ -1,4 +1,4 @@
-"""A project's releases and groups as runtimes fetch them. Each process caches them by catalogue revision."""
+"""A project's releases and groups as runtimes fetch them. Each process caches them until they change."""
 
 import hashlib
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from skillops.rollouts import lookups
 
 FORMAT = 1  # the version of the rule set's JSON format
 
-# The project's creation time and revision. The time identifies the project, as ids repeat after a restore.
+# The project's creation time (ids repeat after a restore), and its revision counter, kept in `Catalogue`.
 CacheKey = tuple[datetime, int]
 
 

@@ -20,7 +20,7 @@ from skillops.rollouts.models import Change
 class SkillEntry:
     skill: Skill
     release: Release
-    version: Version  # as `skills.current_version` chooses it
+    version: Version  # the stable version, else the candidate, else the latest
     labels: list[str]  # the labels of all the skill's versions, newest first
     pending_changes: list[int]  # the ids of its pending change requests
     enforcement: Enforcement

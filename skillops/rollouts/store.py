@@ -1,6 +1,6 @@
 """The only writer of releases, groups and change requests. Callers must hold the project's lock.
 
-Each write is audited, and rebases the pending requests that it affects.
+Each write is audited, and rebases the affected pending requests. `change.releases` is (before, after).
 """
 
 from collections.abc import Collection, Mapping
@@ -52,7 +52,7 @@ def write_release(
 def _restorable(skill: Skill, before: Release, after: Release, by: audit.By) -> dict[str, object]:
     """Return who may undo each switch without approval: the member who turned it off.
 
-    That right ends when the release widens, since turning the switch on would then expose more than before.
+    The right to undo ends when the release widens, since the switch would then expose more than before.
     """
     is_riskier = risk.rank(after.risk) > risk.rank(before.risk)
     if is_riskier or after.candidate != before.candidate or exposure.widens_ignoring_switches(before, after):
@@ -100,7 +100,7 @@ def open_request(change: Change) -> Change:
             close_request(earlier, Change.State.VOID, by=change.requested_by)
     change.base = lookups.precondition_digest(change)
     change.save()
-    details = {"asks": change.action, **summaries.request_details(change)}
+    details = {"asks": change.action, **summaries.request_details(change)}  # for the audit log
     _record_request(change, RolloutAudit.CHANGE_REQUESTED, change.requested_by, change.reason, details)
     return change
 
@@ -204,7 +204,7 @@ def _add_update(change: Change, cause: _Cause, *, adds_users: bool) -> None:
     )
     change.stored_updates.append(msgspec.to_builtins(update))
     author_id = str(cause.approved.closed_by_id if cause.approved else entry.user_id)
-    if change.read_by.get(author_id) == count:
+    if change.read_by.get(author_id) == count:  # they had read all the earlier updates
         change.read_by[author_id] = count + 1
 
 

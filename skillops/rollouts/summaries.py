@@ -1,4 +1,4 @@
-"""Describes releases, change requests and events: in sentences for people, and in details for auditing."""
+"""Describes releases, change requests and past changes (`Event`), in sentences and in audit details."""
 
 from collections.abc import Collection
 
@@ -50,7 +50,7 @@ def _changes_only_limits(before: Release, after: Release) -> bool:
 
 def remaining_plan(change: Change) -> str:
     """Describe the further steps that approving a rollout also covers. `request()` omits them."""
-    plan = change.releases[1].plan if change.action == Action.ROLL_OUT else ()
+    plan = change.releases[1].plan if change.action == Action.ROLL_OUT else ()  # [1]: the requested release
     return _("Then, with no further approval: %s") % " → ".join(map(step, plan)) if plan else ""
 
 
@@ -94,7 +94,7 @@ def mention(change: Change) -> str:
     return _("request %(id)d by %(user)s (%(summary)s)") % values
 
 
-def update(cause: Update) -> str:
+def update(cause: Update) -> str:  # a later change that made a pending request cover more
     values = {"what": Action(cause.action).label, "target": cause.target, "user": cause.actor}
     return _("Since it was requested: %(what)s (%(target)s), by %(user)s.") % values
 

@@ -35,8 +35,8 @@ class UserList:
     group: str  # the group's name; empty for the skill's own whitelist
     added: list[str]  # the user ids that the request adds
     kept: list[str]  # the user ids that are on the list already
-    inherited: bool = False  # `kept` is left from an earlier candidate, so they too get a new version
-    when: Timing | None = None
+    inherited: bool = False  # the candidate changes, so the users in `kept` get a new version too
+    when: Timing | None = None  # None in a request to change a group
 
     @property
     def size(self) -> int:
@@ -92,12 +92,12 @@ class Briefing:
     rosters: list[UserList]  # the lists of users who would get the candidate
     joins: list[JoinedRollout]  # for a group: the rollouts that its new members would join
     # The remaining fields describe the present, so they are empty for a closed request.
-    affected_skills: list[Skill] = field(default_factory=list)
+    affected_skills: list[Skill] = field(default_factory=list)  # the skill, or a group's high-risk skills
     objection: str = ""  # why the current member may not approve it
-    approvers: list[User] = field(default_factory=list)
+    approvers: list[User] = field(default_factory=list)  # the members who may approve it
     may_approve: bool = False
     evidence: EvalStatus | None = None  # the eval of the version to release
-    advice: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)  # what has changed since, what it voids, why it waits
 
 
 def build(change: Change, actor: Actor) -> Briefing:
@@ -121,12 +121,12 @@ def build(change: Change, actor: Actor) -> Briefing:
     )
 
 
-def eval_evidence(change: Change, setup: CurrentEvalInputs | None = None) -> EvalStatus | None:
+def eval_evidence(change: Change, eval_inputs: CurrentEvalInputs | None = None) -> EvalStatus | None:
     """The eval result of the version that the request would release, if any."""
     if change.skill is None or change.action != Action.ROLL_OUT:
         return None
     label = exposure.released_version(*change.releases)
-    return release_checks.status(skills.version(change.skill, label), setup) if label else None
+    return release_checks.status(skills.version(change.skill, label), eval_inputs) if label else None
 
 
 def eligible_approvers(change: Change, actor: Actor) -> list[User]:
@@ -156,7 +156,7 @@ def advice(change: Change) -> list[str]:
 
 
 def split_pending(actor: Actor) -> tuple[list[Change], list[Change]]:
-    """The pending requests that this member may approve, and those that they may not."""
+    """Split the pending requests into those that this member may approve, and the rest."""
     approvable, blocked = list[Change](), list[Change]()
     for change in change_requests.pending(actor.project):
         (blocked if change_requests.why_cannot_approve(change, actor) else approvable).append(change)
@@ -260,6 +260,7 @@ def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
     if change.state == Change.State.PENDING:
         return [(skill, skill.release) for skill in lookups.rollouts_using(change.project, change.group)]
     events = Event.objects.filter(skill__project=change.project, entry_id__lte=_request_entry_id(change))
+    # An `Event` records a change of release, so each skill's last event holds its release at that time.
     latest = {event.skill: event for event in events.select_related("skill").order_by("skill__name", "id")}
     rollouts = [(skill, event.release) for skill, event in latest.items() if event.release.candidate]
     return [(skill, release) for skill, release in rollouts if change.group in release.named_groups]

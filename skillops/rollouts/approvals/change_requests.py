@@ -1,4 +1,4 @@
-"""Approves, rejects and withdraws change requests."""
+"""Approves, rejects and withdraws change requests. An *update* is a later change that widened a request."""
 
 from collections.abc import Iterable
 
@@ -90,7 +90,7 @@ def _versions_exposed(change: Change) -> list[Version]:
     if change.skill is None:
         risky_skills = lookups.high_risk_rollouts_using(change.project, change.group)
         return [skills.version(skill, skill.release.candidate) for skill in risky_skills]
-    after = change.releases[1]
+    _before, after = change.releases
     rated_labels = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
     return list(change.skill.versions.filter(label__in=rated_labels | {after.newest}))
 
@@ -109,7 +109,7 @@ def approve(*, actor: Actor, change_id: int, comment: str = "", updates_read: in
 def _approve(actor: Actor, change: Change, comment: str, updates_read: int | None) -> Change:
     if refusal := why_cannot_approve(change, actor):
         raise Forbidden(refusal)
-    if change.base != lookups.precondition_digest(change):
+    if change.base != lookups.precondition_digest(change):  # `base` is the digest as of the last rebase
         raise Conflict(_("It was edited, or what it was based on has changed."))
     if updates_read is None:
         updates_read = change.read_by.get(str(actor.user.pk), len(change.updates))

@@ -24,7 +24,7 @@ from skillops.rollouts.skill_list import SkillEntry
 
 @dataclass(frozen=True)
 class FirstRating:
-    entry: SkillEntry
+    entry: SkillEntry  # the skill, with its release and current version
     risk: str
     proposed_by: str
     request: Change | None  # None if a definition or the baseline gave the rating
@@ -44,7 +44,7 @@ def waiting(actor: Actor) -> list[FirstRating]:
         if skill.pk in requests or exposure.awaits_confirmation(skill.release)
     ]
     baseline_events = Event.objects.filter(skill__in=unconfirmed_skills, action=Action.BASELINE)
-    baseline_admins = dict(baseline_events.values_list("skill", "entry__actor"))
+    baseline_admins = dict(baseline_events.values_list("skill", "entry__actor"))  # who recorded each as live
     is_only_approver = not lookups.has_second_approver(project, actor.user)
     ratings = []
     for entry in skill_list.entries(project, unconfirmed_skills):

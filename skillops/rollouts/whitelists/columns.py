@@ -1,6 +1,7 @@
 """Finds the column of user ids in a table.
 
 `column` is the user's choice throughout: a header, a number from 1, ALL_COLUMNS, or empty to detect it.
+Functions append to `notes` what they skipped or assumed, for the user to read.
 """
 
 import re
@@ -110,7 +111,7 @@ def take_column(
 
 def _check_rows_above(rows: list[Row], header: Row, notes: list[str]) -> None:
     """Note the titles above the header as skipped, and refuse a row there that may hold ids."""
-    # A weak header such as `user` may itself be an id.
+    # The last of ID_HEADERS matches weak headers such as `user`, which may themselves be ids.
     is_strong_header = not ID_HEADERS[-1].fullmatch(normalise_header(header[0].text))
     for row in rows:
         first = next(cell for cell in row if cell.text)

@@ -26,7 +26,7 @@ class IdList:
 
 
 def parse(source: Any, *, column: str = "", field: str = "whitelist") -> IdList:
-    """Read the ids in `source`. For `column`, see the module `columns`. Errors are reported on `field`."""
+    """Read the ids. `column` is a header, a number, `*` for all, or "" to detect it. Errors name `field`."""
     notes: list[str] = []
     try:
         if isinstance(source, list):
@@ -102,7 +102,7 @@ def _from_sheet_cell(line: int, cell: tables.Cell) -> Cell:
     if cell.kind == "text":
         # Only plain digits are trusted. An id that was damaged before it was pasted as text is still damaged.
         return cells.clean(line, cell.text, is_literal=bool(re.fullmatch(r"\s*[0-9]+\s*", cell.text)))
-    if cell.kind == "inexact":
+    if cell.kind == "inexact":  # a fraction, or a number so long that it was rounded
         problem = cells.lost_digits_message()
     elif cell.kind == "formatted":
         problem = _("Line %(line)d: %(value)s is shown in a number format of its own. Enter the id as text.")
@@ -123,7 +123,7 @@ def _from_text(text: str, column: str, notes: list[str], *, is_csv: bool = False
 
 
 def _is_json(text: str) -> bool:
-    return text.startswith(("[", "{")) and not re.match(r"\{[\w-]+\}", text)
+    return text.startswith(("[", "{")) and not re.match(r"\{[\w-]+\}", text)  # a GUID in braces is an id
 
 
 def _from_json(text: str, notes: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from skillops.rollouts.whitelists.cells import Cell, Row
 
 MAX_NOTES = 10
-LIKE_AN_ID = re.compile(r"[\d@]")
+LIKE_AN_ID = re.compile(r"[\d@]")  # text with a digit or an @ is never a header
 
 # Headers that name the id column, strongest first: next to `user_id`, a column `id` only numbers the rows.
 ID_HEADERS = (
@@ -27,7 +27,7 @@ _IDENTIFIERS = (
     "(?:id|uuid|guid|upn|identifier|e?mail|name|login|handle|phone|telephone|mobile|number|list)s?"
     "|rowlabels|行标签|address(?:es)?|邮箱|邮件|手机|电话|姓名|名字|名称|昵称|[账帐][号户]|编号|编码|标识|号码|工号|学号|卡号|微信|名单|列表"
 )
-_QUALIFIERS = (
+_QUALIFIERS = (  # words that only modify another: "work email", "登录名"
     "end|work|primary|full|first|last|display|nick|principal|staff|union|open|device|cell|no|code|white|allow"
     "|企业|工作|电子|联系|登录|注册|地址|方式|白|名|号"
 )

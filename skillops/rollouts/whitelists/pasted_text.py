@@ -43,7 +43,10 @@ def normalise(text: str, notes: list[str]) -> str:
 
 
 def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Iterable[Cell]:
-    """Return the ids in normalised text. With `is_csv`, several columns are never read as one list."""
+    """Return the ids in normalised text. With `is_csv`, several columns are never read as one list.
+
+    `column` is a header, a number, `*` for all, or "" to detect it. `notes` collects what is skipped.
+    """
     if markdown_table := _table_as_tsv(text):
         text, header_line = markdown_table
         rows = list(_rows(text, "\t", strict=True))
@@ -132,25 +135,25 @@ def split_values(text: str, notes: list[str], *, take_all: bool = False, header:
     """Split a plain list into ids. Headers, titles and totals are skipped, unless `take_all` is set."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     noted_several, values_left = take_all or len(lines) == 1, MAX_VALUES
-    skip_notes, prev_quoted = labels.SkipNotes(notes), False
+    skip_notes, previous_was_quoted = labels.SkipNotes(notes), False
     for number, line in lines:
         parts = cells.SEPARATOR.split(line, MAX_VALUES)
         if (values_left := values_left - len(parts)) < 0:
             raise cells.too_many()
         row = [cell for part in parts if part and (cell := cells.clean(number, part)).text]
         # Quotes say that a word such as "Total" is an id, unless every value has them.
-        is_data = take_all or not row or (row[0].is_literal and not prev_quoted)
+        is_data = take_all or not row or (row[0].is_literal and not previous_was_quoted)
         if not is_data and len(lines) > 1 and labels.is_title_or_total(row):
             skip_notes.add(*row)
             continue
         ids = []
         for cell in row:
             is_label = cell.text == header or labels.is_total(cell.text) or _is_later_header(cell.text)
-            if is_label and not take_all and (prev_quoted or not cell.is_literal):
+            if is_label and not take_all and (previous_was_quoted or not cell.is_literal):
                 skip_notes.add(cell)
             else:
                 ids += _split_on_spaces(cell, take_all, bool(header))
-            prev_quoted = cell.is_literal
+            previous_was_quoted = cell.is_literal
         if len(ids) > 1 and not noted_several:
             notes.append(_("Line %(line)d has several values. Each is taken as an id.") % {"line": number})
             noted_several = True

@@ -1,6 +1,9 @@
 """The guard's assessments, and what it does about them.
 
-Times are minutes from the start of the rollout. `calls(minute, version, successes, failures)` makes calls.
+Times are minutes from the start of the rollout. `calls(minute, version, good, bad)` makes that many
+successes and failures.
+`GuardedSkill` is "refund", with version 1 stable. `roll_out(minute)` gives version 2 to 10% of users, and
+`check(minute)` runs the guard and returns (assessment, cause). A call with no `user` counts as its own user.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -40,10 +43,10 @@ def test_the_report_compares_the_candidate_with_the_stable_version(admin, refund
     assert refund.check(0) == (None, "no_rollout")
     refund.roll_out(0)
     assert refund.check(1) == not_enough_data("no_traffic")
-    admin.send(*calls(1, "1", 196, 4, duration_ms=100), *calls(1, "2", 10, duration_ms=300))
+    admin.send(*calls(1, "1", good=196, bad=4, duration_ms=100), *calls(1, "2", 10, duration_ms=300))
     assert refund.check(2) == not_enough_data("few_users")
 
-    failed_calls = calls(2, "2", 0, 1, duration_ms=300)
+    failed_calls = calls(2, "2", bad=1, duration_ms=300)
     retry = calls(2, "2", 1, fallback="retry", fallback_of="s1", span_id="s2", duration_ms=300)[0]
     costly_calls = calls(2, "2", 39, duration_ms=300, **costing(0.51))
     admin.send(
@@ -83,8 +86,8 @@ def test_the_report_compares_the_candidate_with_the_stable_version(admin, refund
 
 def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
     refund.roll_out(0)
-    failed_calls = calls(1, "2", 0, 10)
-    admin.send(*calls(1, "1", 196, 4), *calls(1, "2", 10), *failed_calls)
+    failed_calls = calls(1, "2", bad=10)
+    admin.send(*calls(1, "1", good=196, bad=4), *calls(1, "2", 10), *failed_calls)
 
     assert refund.check(1) == not_enough_data("no_traffic")  # a replay sees only what had happened by then
     assert refund.check(2) == refund.check(3) == ROLLED_BACK
@@ -108,16 +111,16 @@ def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
 
 def test_calls_just_before_the_start_count_except_in_a_second_attempt(admin, refund):
     refund.roll_out(0)
-    admin.send(*calls(-5, "1", 100), *calls(-5, "2", 0, 10))
+    admin.send(*calls(-5, "1", 100), *calls(-5, "2", bad=10))
     assert refund.check(1) == ROLLED_BACK
-    admin.send(*calls(2, "1", 100), *calls(2, "2", 0, 10))
+    admin.send(*calls(2, "1", 100), *calls(2, "2", bad=10))
     refund.roll_out(3)
     assert refund.check(4) == not_enough_data("no_traffic")
 
 
 def test_an_assessment_of_an_ended_rollout_does_not_touch_the_next(admin, refund):
     refund.roll_out(0)
-    admin.send(*calls(1, "1", 100), *calls(1, "2", 0, 10))
+    admin.send(*calls(1, "1", 100), *calls(1, "2", bad=10))
     (watch,) = watches.watched(refund.skill, minute(2))
     analysis = watch.analyse(minute(2))
     assert analysis.assessment == "worse"
@@ -130,7 +133,7 @@ def test_an_assessment_of_an_ended_rollout_does_not_touch_the_next(admin, refund
 @pytest.mark.parametrize("code", ["FileNotFoundError", "NoSuchMethodError", "CERT_HAS_EXPIRED", "404"])
 def test_a_crash_is_a_fault_whatever_its_code(admin, refund, code):
     refund.roll_out(0)
-    admin.send(*calls(1, "1", 100), *calls(1, "2", 0, 193, error_class=None, error_code=code))
+    admin.send(*calls(1, "1", 100), *calls(1, "2", bad=193, error_class=None, error_code=code))
     assert refund.check(2) == ROLLED_BACK
     candidate = refund.report(2)["candidate"]
     assert (candidate["failed_users"], candidate["business_failed_users"]) == (193, 0)
@@ -153,8 +156,8 @@ def test_users_who_leave_are_neither_successes_nor_failures(admin, refund, endin
 def test_cancelled_calls_do_not_raise_the_failure_rate_of_the_rest(admin, refund, error_class):
     refund.roll_out(0)
     admin.send(
-        *calls(1, "1", 400, 100, error_class=error_class),
-        *calls(1, "2", 150, 100, error_class=error_class),
+        *calls(1, "1", good=400, bad=100, error_class=error_class),
+        *calls(1, "2", good=150, bad=100, error_class=error_class),
         *calls(1, "2", 250, status="cancelled"),
     )
     assert refund.check(2) == not_enough_data("often_cancelled")
@@ -162,7 +165,7 @@ def test_cancelled_calls_do_not_raise_the_failure_rate_of_the_rest(admin, refund
 
 def test_more_business_failures_than_the_stable_version_are_worse(admin, refund):
     refund.roll_out(0)
-    declined_calls = calls(1, "2", 0, 60, error_class="business")
+    declined_calls = calls(1, "2", bad=60, error_class="business")
     admin.send(*calls(1, "1", 200), *calls(1, "2", 20), *declined_calls)
     assert refund.check(2) == ROLLED_BACK
     report = refund.report(2)
@@ -178,7 +181,8 @@ def test_more_business_failures_than_the_stable_version_are_worse(admin, refund)
 def test_versions_that_decline_equally_often_are_equal(admin, refund, stable_class):
     refund.roll_out(0)
     admin.send(
-        *calls(1, "1", 210, 90, error_class=stable_class), *calls(1, "2", 70, 30, error_class="business")
+        *calls(1, "1", good=210, bad=90, error_class=stable_class),
+        *calls(1, "2", good=70, bad=30, error_class="business"),
     )
     assert refund.check(2) == HEALTHY
     assert "30.0% of its users met business failures" in refund.report(2)["reason"]
@@ -186,7 +190,10 @@ def test_versions_that_decline_equally_often_are_equal(admin, refund, stable_cla
 
 def test_a_version_is_not_healthy_when_nearly_all_calls_fail_on_both(admin, refund):
     refund.roll_out(0)
-    admin.send(*calls(1, "1", 5, 95, error_class="business"), *calls(1, "2", 3, 57, error_class="business"))
+    admin.send(
+        *calls(1, "1", good=5, bad=95, error_class="business"),
+        *calls(1, "2", good=3, bad=57, error_class="business"),
+    )
     assert refund.check(2) == not_enough_data("mostly_failing")
 
 
@@ -220,7 +227,7 @@ def test_what_is_left_out_does_not_decide_and_is_shown(admin, refund):
         *calls(1, "1", 100, duration_ms=200, environment="cn-north"),
         *calls(1, "1", 2, environment="测试环境"),
         *calls(1, "2", 100, duration_ms=200, environment="production"),
-        *calls(1, "2", 0, 15, environment="staging"),
+        *calls(1, "2", bad=15, environment="staging"),
         *calls(1, "2", 20, duration_ms=60_000, environment="Dev"),
         *calls(1, "2", 40, status="paused"),
         *calls(1, "2", 30, status="cancelled", duration_ms=120),
@@ -256,50 +263,58 @@ def test_staging_neither_raises_the_limit_nor_excuses_production(admin, refund):
         assert admin.post(f"skills/{skill.name}", {"systems": ["bank"]}, "patch").status_code == 200
     refund.roll_out(0, stage="full")
     admin.send(
-        *calls(-100, "1", 0, 50, environment="staging"),
-        *calls(1, "1", 0, 5, environment="staging"),
-        *calls(1, "1", 0, 5, skill="pay", environment="staging"),
-        *calls(1, "2", 0, 30),
+        *calls(-100, "1", bad=50, environment="staging"),
+        *calls(1, "1", bad=5, environment="staging"),
+        *calls(1, "1", bad=5, skill="pay", environment="staging"),
+        *calls(1, "2", bad=30),
     )
     assert refund.check(2) == ROLLED_BACK
 
 
 def test_the_stable_versions_past_is_found_even_after_a_long_time_at_100_percent(admin, refund):
-    admin.send(*calls(-100, "1", 70, 30))
+    admin.send(*calls(-100, "1", good=70, bad=30))
     refund.roll_out(0, percent=100)
     refund.roll_out(3 * DAY, stage="full")
-    admin.send(*calls(3 * DAY + 1, "2", 70, 30))
+    admin.send(*calls(3 * DAY + 1, "2", good=70, bad=30))
     assert refund.check(3 * DAY + 2) == ("healthy", "within_limit")
 
 
 def test_a_user_or_trace_counts_once(admin, refund):
     refund.roll_out(0)
     one_trace = [
-        call | {"trace_id": "loop", "span_id": f"s{n}"} for n, call in enumerate(calls(1, "2", 0, 40))
+        call | {"trace_id": "loop", "span_id": f"s{n}"} for n, call in enumerate(calls(1, "2", bad=40))
     ]
-    one_user = [call for at in (1, 2) for call in calls(at, "2", 0, 40, user=lambda nth: "stuck")]
-    admin.send(*calls(1, "1", 196, 4), *calls(2, "1", 196, 4), *calls(1, "2", 60), *one_trace, *one_user)
+    one_user = [call for at in (1, 2) for call in calls(at, "2", bad=40, user=lambda nth: "stuck")]
+    admin.send(
+        *calls(1, "1", good=196, bad=4),
+        *calls(2, "1", good=196, bad=4),
+        *calls(1, "2", 60),
+        *one_trace,
+        *one_user,
+    )
     assert refund.check(3) == HEALTHY
     assert [refund.report(3)["candidate"][name] for name in ("users", "failed_users")] == [62, 2]
 
 
 def test_heavy_users_who_fail_as_often_as_anyone_are_not_worse(admin, refund):
     refund.roll_out(0, stage="whitelist", whitelist=["u0"])
-    admin.send(*calls(1, "1", 285, 15), *calls(1, "2", 380, 20, user=lambda nth: f"u{nth % 20}"))
+    admin.send(
+        *calls(1, "1", good=285, bad=15), *calls(1, "2", good=380, bad=20, user=lambda nth: f"u{nth % 20}")
+    )
     assert refund.check(2) == not_enough_data("few_users")
 
 
 def test_a_long_healthy_past_does_not_hide_a_new_fault(admin, refund):
     refund.roll_out(0)
     for at in (1, 60, 120):
-        admin.send(*calls(at, "1", 196, 4), *calls(at, "2", 300, user=lambda nth: f"u{nth % 50}"))
+        admin.send(*calls(at, "1", good=196, bad=4), *calls(at, "2", 300, user=lambda nth: f"u{nth % 50}"))
     assert refund.check(121) == HEALTHY
-    admin.send(*calls(200, "1", 196, 4), *calls(200, "2", 0, 20, user=numbered_user))
+    admin.send(*calls(200, "1", good=196, bad=4), *calls(200, "2", bad=20, user=numbered_user))
     assert refund.check(201) == ROLLED_BACK
 
 
 @pytest.mark.parametrize(
-    ("users", "stable", "expected"),
+    ("users", "stable_calls", "expected"),
     [
         (3, 200, ROLLED_BACK),
         (3, 0, ROLLED_BACK),
@@ -308,10 +323,10 @@ def test_a_long_healthy_past_does_not_hide_a_new_fault(admin, refund):
     ],
 )
 def test_a_whitelist_whose_every_call_fails_is_rolled_back_from_three_users(
-    admin, refund, users, stable, expected
+    admin, refund, users, stable_calls, expected
 ):
     refund.roll_out(0, stage="whitelist", whitelist=["u0", "u1", "u2"])
-    admin.send(*calls(1, "1", stable), *calls(1, "2", 0, 30, user=lambda nth: f"u{nth % users}"))
+    admin.send(*calls(1, "1", stable_calls), *calls(1, "2", bad=30, user=lambda nth: f"u{nth % users}"))
     assert refund.check(2) == expected
     assert ("fewer than three users" in refund.report(2)["reason"]) == (users < 3)
 
@@ -356,7 +371,7 @@ def test_a_shared_outage_just_as_the_share_rises_causes_no_rollback(admin, refun
     refund.roll_out(0, percent=5)
     admin.send(*calls(1, "1", 380), *calls(1, "2", 20))
     refund.roll_out(2, percent=90)
-    admin.send(*calls(2, "1", 0, 10), *calls(2, "2", 0, 90))
+    admin.send(*calls(2, "1", bad=10), *calls(2, "2", bad=90))
     assert refund.check(3) == not_enough_data("outage")
     admin.send(*calls(4, "1", 30), *calls(4, "2", 270))
     assert refund.check(5) == HEALTHY
@@ -365,20 +380,20 @@ def test_a_shared_outage_just_as_the_share_rises_causes_no_rollback(admin, refun
 def test_with_no_stable_version_the_limit_is_absolute(admin):
     new_skill = GuardedSkill(admin, stable="")
     new_skill.roll_out(0)
-    admin.send(*calls(1, "2", 95, 5))
+    admin.send(*calls(1, "2", good=95, bad=5))
     assert new_skill.check(2) == ("healthy", "within_limit")
     assert [new_skill.report(2)[name] for name in ("stable", "failure_limit")] == [None, 0.1]
-    admin.send(*calls(2, "2", 60, 40))
+    admin.send(*calls(2, "2", good=60, bad=40))
     assert new_skill.check(3) == ROLLED_BACK
     assert new_skill.versions() == ("", "")
 
 
 @pytest.mark.parametrize(("at", "expected"), [(DAY - 2, ("1", "")), (DAY, ("2", ""))])
 def test_for_a_day_after_full_a_version_is_compared_with_its_predecessors_past(admin, refund, at, expected):
-    admin.send(*calls(-100, "1", 594, 6))
+    admin.send(*calls(-100, "1", good=594, bad=6))
     refund.roll_out(0, stage="full")
     assert datetime.fromisoformat(refund.report(1)["watch_ends_at"]) == minute(DAY)
-    admin.send(*calls(at, "2", 364, 36))  # within the absolute limit, but not what version 1 did
+    admin.send(*calls(at, "2", good=364, bad=36))  # within the absolute limit, but not what version 1 did
     refund.check(at + 1)
     assert refund.versions() == expected
 
@@ -387,16 +402,16 @@ def test_after_full_an_outage_shows_in_skills_that_share_a_system(admin, refund)
     for skill in (refund, GuardedSkill(admin, "pay")):
         assert admin.post(f"skills/{skill.name}", {"systems": ["bank"]}, "patch").status_code == 200
     refund.roll_out(0, stage="full")
-    admin.send(*calls(1, "2", 0, 30), *calls(1, "1", 0, 5, skill="pay"))
+    admin.send(*calls(1, "2", bad=30), *calls(1, "1", bad=5, skill="pay"))
     assert refund.check(2) == not_enough_data("outage")
-    admin.send(*calls(6, "2", 0, 30), *calls(6, "1", 5, skill="pay"))
+    admin.send(*calls(6, "2", bad=30), *calls(6, "1", 5, skill="pay"))
     assert refund.check(7) == ROLLED_BACK
 
 
 def test_with_nothing_to_return_to_it_warns_once_and_stays_online(admin, refund):
     new_skill = GuardedSkill(admin, "new", stable="")
     new_skill.roll_out(0, stage="full")
-    admin.send(*calls(1, "2", 0, 20, skill="new"))
+    admin.send(*calls(1, "2", bad=20, skill="new"))
     assert new_skill.check(2) == new_skill.check(3) == ("worse", "over_limit")
     assert new_skill.read()["state"] == "online"
     assert [entry.action for entry in new_skill.entries()] == ["skill.found_worse"]
@@ -412,7 +427,7 @@ def test_the_bad_one_of_a_just_promoted_version_and_its_successor_is_rolled_back
     refund.roll_out(0, stage="full")
     refund.roll_out(1, "3")
     assert (refund.report(2)["version"], refund.report(2)["previous"]["version"]) == ("3", "2")
-    admin.send(*calls(2, bad_version, 0, 60), *calls(2, "3" if bad_version == "2" else "2", 60))
+    admin.send(*calls(2, bad_version, bad=60), *calls(2, "3" if bad_version == "2" else "2", 60))
     assert refund.check(3) == refund.check(4) == ROLLED_BACK
     assert (refund.versions(), len(refund.entries()), refund.report(4)["version"]) == (
         remaining_versions,
@@ -424,7 +439,7 @@ def test_the_bad_one_of_a_just_promoted_version_and_its_successor_is_rolled_back
 def test_an_outage_that_hits_a_watched_version_and_its_successor_blames_neither(admin, refund):
     refund.roll_out(0, stage="full")
     refund.roll_out(1, "3")
-    admin.send(*calls(2, "2", 90, 90), *calls(2, "3", 10, 10))
+    admin.send(*calls(2, "2", good=90, bad=90), *calls(2, "3", good=10, bad=10))
     assert refund.check(3) == not_enough_data("outage")
     assert (refund.report(3)["previous"]["cause"], refund.entries()) == ("outage", [])
 
@@ -434,7 +449,7 @@ def test_traffic_without_versions_is_unguarded_before_and_during(admin, refund):
         return [refund.report(at)["outlook"][name] for name in ("unguarded", "cause")]
 
     assert outlook(-10) == [True, "no_traffic"]
-    admin.send(*calls(-9, None, 20), *calls(1, None, 50, 50), *calls(100, "1", 5))
+    admin.send(*calls(-9, None, 20), *calls(1, None, good=50, bad=50), *calls(100, "1", 5))
     assert outlook(-5) == [True, "no_version"]
     refund.roll_out(0)
     assert refund.check(2) == ("unguarded", "no_version")
@@ -448,7 +463,7 @@ def test_if_only_the_candidate_reports_its_version_other_calls_count_as_stable(
     admin, refund, unversioned_failures, expected
 ):
     refund.roll_out(0)
-    admin.send(*calls(1, None, 100 - unversioned_failures, unversioned_failures), *calls(1, "2", 0, 10))
+    admin.send(*calls(1, None, 100 - unversioned_failures, unversioned_failures), *calls(1, "2", bad=10))
     assert refund.check(2) == expected
     assert refund.report(2)["stable"]["calls"] == 100
 
@@ -478,7 +493,7 @@ def test_an_active_rollout_is_checked_often_and_any_at_least_once_a_minute(refun
     def is_checked_at(at):
         with clock.at(minute(at)):
             scheduler.check_due()
-        return Look.objects.get().at == minute(at)
+        return Look.objects.get().at == minute(at)  # the time of the guard's last check
 
     with django_assert_num_queries(1):
         scheduler.check_due()
@@ -497,7 +512,8 @@ def test_the_real_server_rolls_back_by_itself(server):
         api.post("/api/v1/skills/refund/rollout", json={"version": version, **step}).raise_for_status()
     recent_start = {"start_time": (datetime.now(UTC) - timedelta(seconds=30)).isoformat()}
     api.post(
-        "/api/v1/events", json=[call | recent_start for call in calls(0, "1", 100) + calls(0, "2", 5, 15)]
+        "/api/v1/events",
+        json=[call | recent_start for call in calls(0, "1", 100) + calls(0, "2", good=5, bad=15)],
     )
 
     wait_until(lambda: not api.read("skills/refund")["candidate_version"])
@@ -509,7 +525,7 @@ def test_pages_show_the_rollback_apart_from_the_remaining_versions_assessment(ad
     skill = GuardedSkill(admin, stable="")
     skill.roll_out(-30, "1", "full")
     skill.roll_out(0)
-    admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))
+    admin.send(*calls(1, "1", 200), *calls(1, "2", good=5, bad=15))
     assert skill.check(3) == ("worse", "rolled_back")
 
     with clock.at(minute(3)):
@@ -532,7 +548,7 @@ def test_a_rollback_recorded_before_there_were_limits_still_opens(admin, refund,
 
     monkeypatch.setattr(figures, "build", build_old_figures)
     refund.roll_out(0)
-    admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))
+    admin.send(*calls(1, "1", 200), *calls(1, "2", good=5, bad=15))
     assert refund.check(2) == ROLLED_BACK
     report = refund.report(2)
     assert [report["limits"], report["left_out"], report["candidate"]["business_failed_users"]] == [None] * 3

@@ -1,6 +1,9 @@
 """The guard's limits on latency and cost, and calls that are cancelled.
 
-Times are minutes from the start of the rollout. `calls(minute, version, successes, failures)` makes calls.
+Times are minutes from the start of the rollout. `calls(minute, version, good, bad)` makes that many
+successes and failures.
+`GuardedSkill` is "refund", with version 1 stable. `roll_out(minute)` gives version 2 to 10% of users, and
+`check(minute)` runs the guard and returns (assessment, cause). A call with no `user` counts as its own user.
 """
 
 import pytest
@@ -26,7 +29,9 @@ def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
     admin.post("destinations", {"name": "Team", "url": "json://127.0.0.1", "topics": ["rollouts"]})
     refund.roll_out(0)
     slow_calls = calls(1, "2", 20, **lasting_ms(4000))
-    admin.send(*calls(1, "1", 200, **lasting_ms(100)), *slow_calls, *calls(1, "2", 5, 1, **lasting_ms(100)))
+    admin.send(
+        *calls(1, "1", 200, **lasting_ms(100)), *slow_calls, *calls(1, "2", good=5, bad=1, **lasting_ms(100))
+    )
 
     assert refund.check(2) == ROLLED_BACK
     report, (entry,) = refund.report(2), refund.entries()
@@ -39,7 +44,7 @@ def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
         **{"limit": 3, "status": "over", "statistic": "p50"},
         **{"candidate": 4000, "stable": 100, "stable_from_past": False},
     }
-    assert report["evidence"] >= report["evidence_needed"] == 900
+    assert report["evidence"] >= report["evidence_needed"] == 900  # SECONDARY_FACTOR / WHOLE_ROLLOUT_ALPHA
     assert len(set(report["example_traces"]) & {call["trace_id"] for call in slow_calls}) == 5
     page = admin.page("rollouts/refund")
     assert "p50 is 4 s, compared with 100 ms" in page
@@ -122,7 +127,7 @@ def test_one_very_expensive_call_is_not_proof_and_not_healthy(admin, refund):
 
 def test_fixing_a_version_that_fails_at_once_is_not_a_slowdown(admin, refund):
     refund.roll_out(0)
-    admin.send(*calls(1, "1", 0, 200, **lasting_ms(5)), *calls(1, "1", 8, **lasting_ms(900)))
+    admin.send(*calls(1, "1", bad=200, **lasting_ms(5)), *calls(1, "1", 8, **lasting_ms(900)))
     admin.send(*calls(1, "2", 60, **lasting_ms(900)))
     assert refund.check(2) == HEALTHY
 

@@ -1,4 +1,8 @@
-"""A short run of benchmarks/guard.py, and a check that its simulated queries match ClickHouse's."""
+"""A short run of benchmarks/guard.py, and a check that its simulated queries match ClickHouse's.
+
+HARMLESS and WORSE are scenarios by name. `Calls` draws a scenario's requests as arrays, `Traffic` answers the
+guard's queries from them, and `outcome` simulates a rollout and returns (assessment, cause, requests made).
+"""
 
 import os
 import subprocess
@@ -52,7 +56,7 @@ def events(calls):
                 "caller": {"user_id": f"u{calls.user[row]}"},
                 # A failure ends at once, so that the next try does not overlap it.
                 "duration_ms": 1 if calls.failed[row] else GROWTH ** int(calls.powers["latency"][row]),
-                **costing(GROWTH ** int(calls.powers["cost"][row])),
+                **costing(GROWTH ** int(calls.powers["cost"][row])),  # amounts are stored as powers of GROWTH
                 **(failure if calls.failed[row] and attempt < 3 else ending),
             }
 
@@ -67,14 +71,18 @@ def test_the_simulation_counts_as_clickhouse_does(admin):
     for from_minute, to_minute in [(-60, 60), (0, 3.5), (5, 6.7)]:
         window = [to_us(T0) + int(at * MINUTE) for at in (from_minute, to_minute)]
         scope = Scope(admin.project.id, *window, "refund")
-        for threshold in (None, Threshold("latency", 900, 300), Threshold("cost", 0.01, 0.01, True)):
-            stored = queries.slices(scope, "2", "1", calls.cuts, threshold)
+        for threshold in (
+            None,
+            Threshold("latency", candidate=900, stable=300),
+            Threshold("cost", candidate=0.01, stable=0.01, proportional=True),
+        ):
+            stored = queries.slices(scope, candidate="2", stable="1", splits=calls.cuts, threshold=threshold)
             simulated = traffic.slices(*window, threshold)
             assert [part.at_us for part in stored] == [part.at_us for part in simulated] != []
             assert np.array([part[1:] for part in stored]) == pytest.approx(
                 np.array([part[1:] for part in simulated])
             )
-        measurements = queries.measurements(scope, "2", "1")
+        measurements = queries.measurements(scope, candidate="2", stable="1")
         for stored, simulated in zip(measurements, traffic.measurements(*window), strict=True):
             assert (*stored[:4], *stored.latency, *stored.cost) == pytest.approx(
                 (*simulated[:4], *simulated.latency, *simulated.cost), rel=2**-12
@@ -88,14 +96,14 @@ def count_rollbacks(scenario, runs):
 @pytest.mark.slow
 def test_harmless_rollouts_are_left_alone():
     counts = {
-        name: count_rollbacks(replace(scenario, candidate_calls=300), 15)
+        name: count_rollbacks(replace(scenario, candidate_calls=300), runs=15)
         for name, scenario in HARMLESS.items()
     }
     assert sum(counts.values()) <= 0.02 * 15 * len(HARMLESS), counts
 
 
 def test_a_fall_in_the_success_rate_is_caught():
-    assert count_rollbacks(WORSE["fall"], 100) >= 90
+    assert count_rollbacks(WORSE["fall"], runs=100) >= 90
 
 
 @pytest.mark.parametrize("name", WORSE)

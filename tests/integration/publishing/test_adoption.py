@@ -1,4 +1,8 @@
-"""Registering a tool that is serving traffic never changes what its agents run."""
+"""Registering a tool that is serving traffic never changes what its agents run.
+
+On a `GovernedSkill`, `do` asserts that an action applies at once, and `ask` that it waits for approval.
+The tool is named 天气 ("weather").
+"""
 
 import json
 
@@ -16,7 +20,7 @@ AGENT_DEFAULT = "the agent's own"
 
 def version_run(member, user="u42", skill="天气"):
     """The version that an agent would run. Checks that every way of asking gives the same answer."""
-    flag_response, rule_set = evaluate(member, skill, user), poll(member)
+    flag_response, rule_set = evaluate(member, skill, user), poll(member)  # OpenFeature, and the rule set
     flags = {flag["key"]: flag["value"] for flag in evaluate(member, user=user).json()["flags"]}
     rule = rollouts.parse(rule_set.content).get(skill)
     answers = [
@@ -50,6 +54,7 @@ def record_baseline(member, **fields):
 
 @pytest.fixture
 def weather(admin):
+    """An unregistered tool whose traffic has the versions 1, 2 and 3. Version 2 is the most called."""
     admin.send(*(event(f"s{n}", "天气", version=version) for n, version in enumerate(["1", "2", "2", "3"])))
     return GovernedSkill(admin, "天气")
 
@@ -215,7 +220,7 @@ def test_upgrading_gives_an_adopted_tool_its_default_back(admin, weather, member
     change = weather.ask("rollout", version="2", stage="whitelist", whitelist=["007"])
     GovernedSkill(admin, "new").register("1")
 
-    upgrade_from_release(admin.project)
+    upgrade_from_release(admin.project)  # as if stored by an earlier SkillOps, and then migrated
 
     assert (version_run(admin), version_run(admin, skill="new")) == (AGENT_DEFAULT, "")
     assert member("approver").post(f"changes/{change}/approve").status_code == 200

@@ -1,4 +1,9 @@
-"""Pushing definitions, recording them as the baseline, and exporting the catalogue."""
+"""Pushing definitions, recording them as the baseline, and exporting the catalogue.
+
+On a `GovernedSkill`, `do` asserts that an action applies at once, and `ask` that it waits for approval.
+`GovernedSkill` is named "refund" and registers high-risk versions, unless a test says otherwise.
+PARCEL is a sample skill.yaml of parcel_status 1.10, and WAYBILL is the JSON Schema of its parameters.
+"""
 
 import json
 
@@ -248,7 +253,8 @@ def test_a_folder_is_searched_for_definitions_only(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "b" / "loop").symlink_to(tmp_path)
     files, skipped = source_files.collect([tmp_path, tmp_path / "b"])
-    assert [file.path for file in files] == [str(tmp_path / names[index]) for index in (0, 2, 5)]
+    definitions = ("a/SKILL.md", "b/skill.yaml", "tools.json")
+    assert [file.path for file in files] == [str(tmp_path / name) for name in definitions]
     assert skipped == [tmp_path / "ci.yaml"]
     with pytest.raises(InvalidRequest, match="No such file"):
         source_files.collect([tmp_path / "absent"])

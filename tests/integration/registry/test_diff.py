@@ -59,7 +59,7 @@ def test_huge_repetitive_texts_are_compared_coarsely():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "as_parameters", "as_result"),
+    ("old", "new", "as_parameters", "as_result"),  # the last two are the paths that break, for each use
     [
         (object_schema(), object_schema("a", a=STRING), ["a"], []),
         (object_schema(), object_schema(a=STRING), [], []),
@@ -147,7 +147,7 @@ def test_riskier_settings_get_a_caution():
 
 
 def test_the_route_compares_with_the_version_before(admin):
-    skill = GovernedSkill(admin)
+    skill = GovernedSkill(admin, "refund")  # a version's default description is "Refunds an order"
     skill.register("1", parameters=object_schema("order", order=STRING))
     first = admin.get("skills/refund/diff")
     assert (first["from_version"], first["breaking"], first["parameters"][0]["kind"]) == (None, [], "added")

@@ -1,4 +1,7 @@
-"""Where traffic departs from the registry, and adopting what it lacks."""
+"""Where traffic departs from the registry, and adopting what it lacks.
+
+`event(span_id, skill)` is a call in one shared trace, `at` seconds after T0. Its default skill is "weather".
+"""
 
 from datetime import timedelta
 
@@ -105,7 +108,7 @@ def test_a_definition_replaces_an_adoption_that_nobody_has_acted_on(admin):
 
 
 def test_the_baseline_takes_only_skills_that_were_never_released(admin, weather):
-    GovernedSkill(admin, "refund").register("1", None)
+    GovernedSkill(admin, "refund").register("1", risk=None)
     assert admin.get("registry/baseline") == {"recorded_at": None, "eligible": ["refund"], "approvers": 1}
 
     response = admin.post("registry/baseline", {"skills": [{"name": "refund"}, {"name": "weather"}]})

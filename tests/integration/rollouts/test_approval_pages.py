@@ -1,4 +1,10 @@
-"""The approvals inbox, an approver's briefing on a change request, and what is announced."""
+"""The approvals inbox, an approver's briefing on a change request, and what is announced.
+
+On a `GovernedSkill`, `do` asserts that an action applies at once, and `ask` that it waits for approval.
+`GovernedSkill` is named "refund" and registers high-risk versions, unless a test says otherwise.
+ann and bob are approvers. In a briefing, `terms` is what is asked for, `rosters` the lists of users, `joins`
+the rollouts that a group is in, and `standings` the health of the affected skills.
+"""
 
 import re
 from datetime import timedelta
@@ -78,12 +84,12 @@ def test_long_lists_are_cut_unless_all_ids_are_requested(refund, bob):
     )
     assert read_briefing(bob, change, all="true")["rosters"][1]["added"] == users
     html = bob.page(f"changes/{change}")
-    assert "940 more" in html
+    assert "940 more" in html  # the page shows 60 ids
     assert users[-1] not in html
     assert users[-1] in bob.page(f"changes/{change}", all=1)
 
     log = bob.page("settings/audit")
-    assert users[8] not in log
+    assert users[8] not in log  # the audit log shows 8 ids
     assert f'href="{bob.url(f"changes/{change}")}"' in log
     full_entry_url = re.search(r'href="([^"]+)">and 992 more', log)[1].replace("&amp;", "&")
     assert bob.browser.get(full_entry_url).json()["results"][0]["details"]["users_added"] == users
@@ -171,7 +177,7 @@ def test_callers_health_and_warnings_also_while_clickhouse_is_down(refund, ann, 
     )
     change = refund.ask("rollout", version="2", stage="internal")
     [skill_health] = read_briefing(bob, change)["standings"]
-    callers = [("order", 1, False), ("chat", 2, False), ("desk", None, True)]
+    callers = [("order", 1, False), ("chat", 2, False), ("desk", None, True)]  # skill, distance, declared
     assert [tuple(row.values()) for row in skill_health["callers"]] == callers
     assert (skill_health["health"]["calls"], skill_health["outlook"]["cause"]) == (1, "no_version")
     html = bob.page(f"changes/{change}")
@@ -214,7 +220,7 @@ def test_a_lone_admin_is_offered_an_invitation(admin, member):
 
 
 def test_closed_changes_are_paged(refund, bob):
-    for percent in range(1, 27):
+    for percent in range(1, 27):  # each request voids the one before it
         refund.ask("rollout", version="2", stage="percent", percent=percent)
     first = bob.page("changes")
     cursor = re.search(r'rel="next" href="[?]cursor=([^#]+)#closed"', first)[1]
@@ -223,6 +229,7 @@ def test_closed_changes_are_paged(refund, bob):
     linked_ids = re.findall(
         r'/changes/(\d+)"', first.partition('id="closed"')[2] + second.partition('id="closed"')[2]
     )
+    # 26 closed requests, with two links each.
     assert "Roll out refund 1 " in second and (len(set(linked_ids)), len(linked_ids)) == (26, 52)
 
 

@@ -34,7 +34,7 @@ STEPS = [
 RISK_BY_VERSION = {"0": "high", "1": "high", "2": None, "3": "low"}  # 0 is the baseline
 BODYLESS_ACTIONS = [
     "advance",
-    "advance",
+    "advance",  # twice as likely as the others
     "rollback",
     "pause",
     "resume",
@@ -67,7 +67,7 @@ class RandomActions:
     def run(self, steps):
         self.roll_out("ann", self.rng.choice("123"))
         self.approve("bob")
-        actions = {
+        actions = {  # with their weights
             self.roll_out: 6,
             self.approve: 5,
             self.read: 3,
@@ -196,11 +196,11 @@ def test_nothing_high_risk_is_exposed_without_a_second_person(project, member):
         skill.register(version, risk)
     admins["ann"].post("groups", {"name": "vips", "members": []})
     baseline.record(actor=Actor(admins["ann"].user, project, "admin"), live=[baseline.LiveVersion(NAME, "0")])
-    coverage = Counter()
+    coverage = Counter()  # how often the random runs reached each case that matters
 
     for seed in range(50):
         savepoint = transaction.savepoint()
-        RandomActions(project, admins, seed, coverage).run(20)
+        RandomActions(project, admins, seed, coverage).run(steps=20)
         transaction.savepoint_rollback(savepoint)
 
     assert min(coverage[name] for name in ("approvals", "new versions given", "restores")) >= 5, coverage

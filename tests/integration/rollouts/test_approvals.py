@@ -1,4 +1,9 @@
-"""Which changes need approval, and who may give it."""
+"""Which changes need approval, and who may give it.
+
+On a `GovernedSkill`, `do` asserts that an action applies at once, and `ask` that it waits for approval.
+`GovernedSkill` is named "refund" and registers high-risk versions, unless a test says otherwise.
+ann and bob are approvers. The status 202 means that a change waits for approval.
+"""
 
 from datetime import timedelta
 
@@ -26,7 +31,7 @@ def refund(ann, bob):
 
 @pytest.fixture
 def in_rollout(refund, bob):
-    """The same skill, with version 2 rolled out to the whitelist of u1 and u2."""
+    """The skill `refund`, with version 2 rolled out to the whitelist of u1 and u2."""
     refund.approved(bob, "rollout", version="2", stage="whitelist", whitelist=["u1", "u2"])
     return refund
 
@@ -127,7 +132,7 @@ def test_the_request_of_someone_who_left_cannot_be_approved(refund, ann, bob):
 def test_the_answer_says_why_a_low_risk_skill_waits_and_who_is_barred(ann, member):
     skill = GovernedSkill(ann)
     skill.register("1", "low")
-    skill.register("2", None)
+    skill.register("2", risk=None)
 
     detail = skill.by(member("editor")).post("rollout", version="2", stage="full").json()["detail"]
 
@@ -285,7 +290,7 @@ def test_lowering_the_risk_waits_and_holds_until_a_version_declares_more(refund,
     refund.approved(bob, "risk", risk="low")
 
     refund.do("rollout", version="2", stage="full")
-    refund.register("3", None)
+    refund.register("3", risk=None)
     assert refund.read()["risk"] == "low"
     refund.do("rollout", version="3", stage="internal")
     refund.register("4", "high")
@@ -344,7 +349,7 @@ def test_an_invalid_step_is_refused(refund, body):
 def test_the_baseline_is_recorded_once_and_the_rules_hold_after_it(admin):
     actor, skills = Actor(admin.user, admin.project, "admin"), [GovernedSkill(admin, name) for name in "abc"]
     for skill in skills:
-        skill.register("1", None)
+        skill.register("1", risk=None)
 
     baseline.record(
         actor=actor, live=[baseline.LiveVersion("a", "1", "low"), baseline.LiveVersion("b", "1", "high")]
@@ -357,7 +362,7 @@ def test_the_baseline_is_recorded_once_and_the_rules_hold_after_it(admin):
     ]
     with pytest.raises(Conflict):
         baseline.record(actor=actor, live=[baseline.LiveVersion("c", "1")])
-    skills[1].register("2", None)
+    skills[1].register("2", risk=None)
     assert decide(admin, skills[1].ask("rollout", version="2", stage="full")) == 403
 
 

@@ -1,6 +1,8 @@
 """How runtimes get assignments: OFREP, the rule set, and the code in docs/integrate/enforcing.md.
 
-That page has two code samples: the *recipe* asks through OpenFeature, and the *evaluator* reads a rule set.
+The page has two code samples: the *recipe* asks through OpenFeature, and the *evaluator* reads a rule set.
+`evaluate` asks OFREP (OpenFeature's remote evaluation protocol) about one skill, or all if none is named.
+`poll` fetches the rule set, and `run` executes a code sample and returns its globals.
 """
 
 import json
@@ -137,7 +139,10 @@ def test_answers_follow_the_protocols_schemas(refund, runtime, shared_data):
     # The last alternative matches any object, so that no flag with a value could match exactly one.
     spec["components"]["schemas"]["evaluationSuccess"]["allOf"][1]["oneOf"].pop()
     GovernedSkill(refund.member, "new").register("1")
-    for key, body in [("refund", None), ("new", None), ("", None), *(error[:2] for error in ERROR_CASES[:7])]:
+    errors_with_a_schema = [
+        (key, body) for key, body, _headers, status, _code in ERROR_CASES if status in (400, 404)
+    ]
+    for key, body in [("refund", None), ("new", None), ("", None), *errors_with_a_schema]:
         response = evaluate(runtime, key, body=body)
         response_spec = spec["paths"][FLAGS + "/{key}" * bool(key)]["post"]["responses"][
             str(response.status_code)

@@ -1,4 +1,8 @@
-"""A second approver confirms a skill's first rating, and later versions keep it."""
+"""A second approver confirms a skill's first rating, and later versions keep it.
+
+On a `GovernedSkill`, `do` asserts that an action applies at once, and `ask` that it waits for approval.
+A risk of None means that the definition declares none.
+"""
 
 import json
 
@@ -102,7 +106,7 @@ def test_the_baseline_says_what_is_live_but_its_ratings_wait(admin, approver):
 
     for skill in skills:
         assert skill.version_of("u1") == "1"
-        skill.register("2", None)
+        skill.register("2", risk=None)
         admin.post(f"changes/{skill.ask('rollout', version='2', stage='full')}/withdraw")
     assert confirm(admin, listed="low").status_code == 403
     assert confirm(approver, weather="low", listed="low").status_code == 200
@@ -140,7 +144,7 @@ def test_only_skills_that_were_never_live_wait_for_an_approver_who_joins_later(a
     released.do("rollout", **VERSION_1_TO_EVERYONE)
     admin.post("registry/baseline", {"skills": [{"name": "baselined"}]})
     if upgraded:
-        upgrade_from_release(admin.project)
+        upgrade_from_release(admin.project)  # as if stored by an earlier SkillOps, and then migrated
 
     assert unconfirmed_ratings(member("approver")) == {"unreleased": "low"}
     unreleased.ask("rollout", **VERSION_1_TO_EVERYONE)

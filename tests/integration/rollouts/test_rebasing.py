@@ -1,4 +1,9 @@
-"""What becomes of a pending request when its skill or group changes."""
+"""What becomes of a pending request when its skill or group changes.
+
+On a `GovernedSkill`, `do` asserts that an action applies at once, and `ask` that it waits for approval.
+`GovernedSkill` is named "refund" and registers high-risk versions, unless a test says otherwise.
+ann and bob are approvers.
+"""
 
 import re
 
@@ -24,7 +29,7 @@ def refund(ann, bob):
 
 @pytest.fixture
 def in_rollout(refund, bob):
-    """The same skill, with version 2 rolled out to the whitelist of u1 and u2."""
+    """The skill `refund`, with version 2 rolled out to the whitelist of u1 and u2."""
     refund.approved(bob, "rollout", version="2", stage="whitelist", whitelist=["u1", "u2"])
     return refund
 
@@ -46,7 +51,7 @@ def set_group(member, members, name="internal", **body):
 
 
 @pytest.mark.parametrize("by_a_colleague", [False, True])
-@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("order", [1, -1])  # approved as requested, or in reverse
 def test_two_pending_whitelist_additions_each_apply_when_approved(
     in_rollout, bob, eve, by_a_colleague, order
 ):
@@ -154,6 +159,7 @@ def test_a_pause_outlasts_the_approval_of_an_earlier_request(in_rollout, bob, ev
 def test_a_conflicting_action_voids_a_request_and_warns_before_and_after(in_rollout, eve, action, body):
     change = in_rollout.ask("rollout", stage="full")
     page = eve.page("rollouts/refund", **({"part": "forecast", **body} if body else {}))
+    # A forecast warns once. The whole page warns at the pause, the whitelist's switch and the rollback.
     assert page.count(f"This voids request {change} by ann") == (1 if body else 3)
 
     answer = in_rollout.by(eve).do(action, **body)

@@ -30,10 +30,12 @@ def upload(content, name="ids.csv"):
 
 
 def workbook(*rows, **options):
+    """An uploaded .xlsx. `formats` has number formats by cell, and `other` is a row on a second sheet."""
     return upload(xlsx(*rows, **options), "ids.xlsx")
 
 
 def with_xml_replaced(file, old, new):
+    """Edit a workbook's XML. `<v />` is a formula's result, empty until a spreadsheet computes it."""
     saved = io.BytesIO()
     with zipfile.ZipFile(file) as source, zipfile.ZipFile(saved, "w", zipfile.ZIP_DEFLATED) as target:
         for name in source.namelist():
@@ -284,7 +286,8 @@ def test_a_workbook_reads_as_it_is_shown():
         [None, 42],
     ]
     file = workbook(*rows, [None, "=B6+1"], formats={"B4": "00000"}, other=["read me"])
-    file = with_xml_replaced(with_xml_replaced(file, b"<v />", b"<v>43</v>"), b'"A1:B7"', b'"A1"')
+    file = with_xml_replaced(file, old=b"<v />", new=b"<v>43</v>")
+    file = with_xml_replaced(file, old=b'"A1:B7"', new=b'"A1"')  # the sheet understates its own size
     assert ids_in(file) == ["00007", "123456789012345000", "42", "43"]
 
 
@@ -327,6 +330,7 @@ def test_any_text_gives_storable_ids_or_a_refusal(pieces, column):
 
 @pytest.fixture
 def refund(member):
+    """A high-risk skill whose version 1 is rolled out to the whitelist of "007" and "old"."""
     skill = GovernedSkill(member("editor", "ann"))
     skill.register("1")
     skill.approved(member("approver"), "rollout", version="1", stage="whitelist", whitelist=["007", "old"])

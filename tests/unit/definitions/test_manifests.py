@@ -1,4 +1,8 @@
-"""Reading definitions as people write them."""
+"""Reading definitions as people write them.
+
+PARCEL is a sample skill.yaml, and WAYBILL is the JSON Schema of its parameters. A definition with no `name`
+takes its folder's, which is "a" by default.
+"""
 
 import json
 from datetime import date

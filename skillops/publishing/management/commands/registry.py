@@ -16,6 +16,7 @@ from skillops.definitions import formats, source_files
 from skillops.definitions.problems import Problem
 
 JSON_HEADERS = {"Content-Type": "application/json"}
+# `new_details`: the version was already registered, but a detail such as the skill's owner changed.
 _OUTCOME_LABELS = {"new_skill": "new skill", "new_version": "new version", "new_details": "details"}
 
 
@@ -50,9 +51,9 @@ def _problem_lines(severity: str, problems: list[dict[str, str]]) -> Iterator[st
 
 
 def write_folders(root: Path, files: list[dict[str, str]]) -> None:
-    """Write exported files under `root`.
+    """Write exported files under `root`, which must be new or empty.
 
-    `root` must be new or empty, so that no comments are overwritten and no removed skill is left behind.
+    Exporting over existing definitions would lose their YAML comments, and leave removed skills' folders.
     """
     for file in files:
         # Parsed as a Windows path, which takes both separators.
