@@ -56,6 +56,7 @@ class Cell(NamedTuple):
     kind: CellKind = "text"
     formula: str = ""  # the formula that computed it, if any
     is_merged: bool = False  # it repeats the cell above, with which it is merged
+    width: int = 1  # how many columns it is merged across
 
 
 Row = tuple[int, list[Cell]]  # the row's number in the sheet, from 1, and its cells
@@ -229,10 +230,10 @@ def _read_sheets(data: bytes, merges: dict[str, list[str]], *, results: bool) ->
 
 def _sheet_rows(sheet: Any, merges: list[str]) -> Iterator[Row]:
     """A merged range stores its value only in its top row, so repeat that value in the rows below."""
-    merges_by_top_row = defaultdict[int, list[tuple[int, int]]](list)
-    for left, top, _right, bottom in map(range_boundaries, merges):
-        if left and top and bottom:
-            merges_by_top_row[top].append((left - 1, bottom))
+    merges_by_top_row = defaultdict[int, list[tuple[int, int, int]]](list)
+    for left, top, right, bottom in map(range_boundaries, merges):
+        if left and top and right and bottom:
+            merges_by_top_row[top].append((left - 1, right - left + 1, bottom))
     open_merges: dict[int, tuple[Cell, int]] = {}  # by column: the cell, and the last row that it covers
     sheet.reset_dimensions()  # some programs save a wrong size, which would cut rows off
     for number, row in enumerate(sheet.iter_rows(), 1):
@@ -242,8 +243,9 @@ def _sheet_rows(sheet: Any, merges: list[str]) -> Iterator[Row]:
             cells += [_EMPTY] * (column + 1 - len(cells))
             if cells[column] is _EMPTY:
                 cells[column] = cell
-        for column, bottom in merges_by_top_row.get(number, ()):
+        for column, width, bottom in merges_by_top_row.get(number, ()):
             if column < len(cells) and cells[column] is not _EMPTY:
+                cells[column] = cells[column]._replace(width=width)
                 open_merges[column] = cells[column]._replace(is_merged=True), bottom
         yield number, cells
 

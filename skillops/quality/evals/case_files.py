@@ -43,6 +43,7 @@ _FIELD_BY_HEADER = {
 # How people write "no skill" in a cell. A skill that really has such a name is exported after an apostrophe.
 _NO_SKILL = {"none", "null", "n/a", "no skill", "(no skill)", "-", "–", "—"}
 _NO_SKILL |= {"无", "无技能", "不调用", "不调用技能", "（不调用技能）"}
+_HEADER_DECORATION = re.compile(r"\((?:required|optional|必填|选填|可选)\)|[\W_]")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _SKILL_FIELDS = ("expected_skill", "negative_for")
 
@@ -73,13 +74,13 @@ def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
         raise
     ignored: dict[str, None] = {}  # an ordered set of the headers that name no field
     if not isinstance(content, str):
-        yield from _read_table(_workbook_rows(content, notes), ignored)
+        yield from _read_table(_workbook_rows(content, notes), ignored, notes)
     elif max(content.count("\n"), content.count("\r")) > MAX_LINES:
         raise TooLarge(_("The file has more than %s lines. Split it.") % f"{MAX_LINES:,}", field="file")
     elif re.match(r"\s*(\{|\[\s*[{\]])", content):
         yield from _read_json_lines(content, ignored)
     else:
-        yield from _read_table(_delimited_rows(content), ignored)
+        yield from _read_table(_delimited_rows(content), ignored, notes)
     if ignored:
         notes.append(_("Columns that were not read: %s.") % ", ".join(list(ignored)[:10]))
 
@@ -110,7 +111,9 @@ def _decode_json(text: str, field: str, kind: Any = Any) -> Any:
 
 
 def _field_for(header: str) -> str:
-    return _FIELD_BY_HEADER.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header[:100])).lower(), "")
+    return _FIELD_BY_HEADER.get(
+        _HEADER_DECORATION.sub("", unicodedata.normalize("NFKC", header[:100]).lower()), ""
+    )
 
 
 def _match_columns(headers: list[str], ignored: dict[str, None]) -> list[str]:
@@ -159,14 +162,19 @@ def _json_field(name: str, raw: msgspec.Raw) -> Any:
     return bytes(raw).decode() if keeps_digits or (name.endswith("_id") and type(value) is int) else value
 
 
-def _read_table(rows: Iterator[tuple[int, list[str]]], ignored: dict[str, None]) -> Iterator[Row]:
+def _read_table(
+    rows: Iterator[tuple[int, list[str]]], ignored: dict[str, None], notes: list[str]
+) -> Iterator[Row]:
     """Read rows of which the first is the header. Blank rows and repeats of the header are skipped."""
     number, headers = next(rows)
     with at_line(number):
         columns = _match_columns(headers, ignored)
     width = max(position for position, header in enumerate(headers, 1) if header.strip())
+    blank_skills = 0
     for number, cells in rows:
-        if cells == headers or not "".join(cells).strip():
+        # A form's unused rows hold only their number, in a column that is not read.
+        content = (cell for name, cell in zip_longest(columns, cells, fillvalue=None) if cell and name != "")
+        if cells == headers or not "".join(content).strip():
             continue
         with at_line(number):
             if "".join(cells[width:]).strip() or len(cells) <= max(map(columns.index, REQUIRED)):
@@ -177,7 +185,10 @@ def _read_table(rows: Iterator[tuple[int, list[str]]], ignored: dict[str, None])
                 raise InvalidRequest(text % {"cells": len(cells), "columns": width})
             pairs = zip_longest(columns, cells, fillvalue="")
             fields = {name: _parse_cell(name, cell) for name, cell in pairs if name}
+        blank_skills += not cells[columns.index("expected_skill")].strip()
         yield Row(number, fields)
+    if blank_skills:  # also what a column of merged cells turns into, when it is saved as CSV
+        notes.append(_("Rows with an empty expected skill, read as “no skill”: %d.") % blank_skills)
 
 
 def _delimited_rows(text: str) -> Iterator[tuple[int, list[str]]]:
@@ -202,16 +213,29 @@ def _workbook_rows(sheets: tables.Sheets, notes: list[str]) -> Iterator[tuple[in
         raise _no_header()
     title = tables.choose_sheet(sheets, list(header_rows), notes)
     rows = sheets[title][header_rows[title] :]
-    fields = [_field_for(cell.text) for cell in rows[0][1]]
+    header = rows[0][1]
+    fields = [_field_for(cell.text) for cell in header]
+    first, last = sorted(map(fields.index, REQUIRED))
+    width = max(position for position, cell in enumerate(header, 1) if cell.text.strip())
+    headings = 0
     for number, cells in rows:
+        if any(column + cell.width > last for column, cell in enumerate(cells[: first + 1])):
+            headings += 1  # one cell that covers both required columns, such as a section's title
+            continue
+        if len(cells) > last and all(
+            cells[at].is_merged and cells[at].text == header[at].text for at in (first, last)
+        ):
+            continue  # the lower row of a header that is two rows high
         for field, cell in zip(fields, cells, strict=False):
             # A spreadsheet turns 3-4 into a date and rounds a long id, which is harmless only in a note.
             if field not in ("", "note") and cell.kind not in ("text", "integer"):
                 text = _("%r is a number, a date, a formula or an error. Enter it as text.")
                 with at_line(number):
                     raise InvalidRequest(text % cell.text[:40], field=field)
-        # A workbook does not store the empty cells at the end of a row.
-        yield number, [cell.text for cell in cells] + [""] * (len(fields) - len(cells))
+        # A workbook does not store a row's last empty cells. Anything right of the table is a remark.
+        yield number, [cell.text for cell in cells[:width]] + [""] * (width - len(cells))
+    if headings:
+        notes.append(_("Headings that were skipped: %d.") % headings)
 
 
 def _is_header(cells: Iterable[str]) -> bool:

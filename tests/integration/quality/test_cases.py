@@ -133,9 +133,30 @@ def test_a_workbook_is_read_as_it_is_shown(admin):
         other=["read me"],  # the only row of a second sheet
     )
     detail = upload(admin, content).json()["detail"]
-    assert "Only the sheet Sheet was read. Columns that were not read: Reviewed." in detail
+    assert "Only the sheet Sheet was read." in detail and "Columns that were not read: Reviewed." in detail
     assert listed_cases(admin) == [("查快递\n单号 7", "parcel"), ("快递到哪了", "parcel"), ("10086", None)]
     assert admin.project.cases.values_list("user_id", "note").earliest("id") == ("007", "1.5")
+
+
+def test_a_workbooks_headers_headings_numbering_and_remarks_are_not_cases(admin):
+    content = xlsx(
+        ["序号", "用户问题（必填）", "期望技能*", "其他"],
+        [None, None, None, "备注"],
+        [None, "物流类"],
+        [1, "快递到哪了", "parcel", None, None, "待确认"],
+        ["订单类"],
+        [2, "付款了吗", "order"],
+        [3],
+        merged=["A1:A2", "B1:B2", "C1:C2", "B3:D3", "A5:D5"],
+    )
+    assert "Headings that were skipped: 2." in upload(admin, content).json()["detail"]
+    assert listed_cases(admin) == [("快递到哪了", "parcel"), ("付款了吗", "order")]
+
+
+def test_unused_numbered_rows_are_skipped_and_empty_skills_are_counted(admin):
+    detail = upload(admin, "no.,request,expected_skill\n1,a,x\n2,b,\n3,c,none\n4,,\n").json()["detail"]
+    assert "Rows with an empty expected skill, read as “no skill”: 1." in detail
+    assert listed_cases(admin) == [("a", "x"), ("b", None), ("c", None)]
 
 
 def test_an_export_that_is_saved_as_a_workbook_changes_nothing(admin):
