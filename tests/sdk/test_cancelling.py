@@ -174,6 +174,7 @@ def test_an_agents_cancelled_requests_do_not_lead_to_a_hand_off(skills, fake_ser
     run_and_cancel(
         agent.arun("x", session, flow="f"), skills.logged_runs, lambda: trace_has_ended(fake_server)
     )
+    # An agent treats a cancellation as running out of time, so it stops at that gate.
     assert statuses(fake_server) == [("request", "cancelled"), ("a", "cancelled"), ("gate: time_limit", None)]
     assert session.failures == 0
 

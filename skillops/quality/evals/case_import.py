@@ -64,7 +64,7 @@ class Row:
     values: dict[str, Any]  # the cells: some of `case_fields.FIELDS`, and an export's `revision`
 
 
-# Rows with their validated fields, by the digest of their question: request, history and candidates.
+# Rows with their validated fields, by the digest of their question: request, history and offered skills.
 RowsByDigest = dict[str, list[tuple[Row, dict[str, Any]]]]
 
 
@@ -117,6 +117,7 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
             details = {"file": source, "added": len(added), "first": added[0].pk, "last": added[-1].pk}
             audit.record(project, actor.user, EvalAudit.CASE_IMPORTED, project.subject, details)
         _record_contributions(actor, by_digest | {case.digest: case for case in added}, by_question)
+    # `negative_for` names a skill that the router must not choose.
     names = {rows[0][1][name] for rows in by_question.values() for name in ("expected_skill", "negative_for")}
     unregistered = sorted(names - {"", *actor.project.skills.values_list("name", flat=True)})
     n_unchanged = len(by_question) - len(added) - n_changed
@@ -129,7 +130,7 @@ def _update(actor: Actor, case: Case, edits: dict[str, Any]) -> bool:
         return False
     before = audit.snapshot(case, case_fields.FIELDS)
     contributions.record_edit(case, cases.revise(actor, case, edits))
-    # If the case already names a user, a row with another user adds a second origin and replaces no id.
+    # A case that already names a user or trace keeps those ids. The row's user becomes a further contribution.
     if not (before["trace_id"] or before["user_id"]):
         contributions.update_origin_ids(case, before)
     return True
@@ -147,8 +148,9 @@ def _record_contributions(actor: Actor, by_digest: dict[str, Case], by_question:
         for _row, fields in duplicates:
             by_source.setdefault((fields["trace_id"], fields["user_id"]), fields)
         for index, fields in enumerate(by_source.values()):
-            origin = contributions.new_origin(case, fields, raw=fields)  # who brought the request
-            if contribution := contributions.for_duplicate(origin, earlier) if earlier or index else origin:
+            origin = contributions.new_origin(case, fields, raw=fields)  # records who supplied the request
+            contribution = contributions.for_duplicate(origin, earlier) if earlier or index else origin
+            if contribution:
                 to_create.append(contribution)
     Contribution.objects.bulk_create(to_create, batch_size=500)
 

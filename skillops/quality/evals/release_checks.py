@@ -101,13 +101,15 @@ def override(*, actor: Actor, run_id: int, reason: str) -> Run:
     if not may_be_overridden(run):
         raise Conflict(_("Eval %d blocks no release, so there is nothing to override.") % run.pk)
     run.overrides.create(result=run.result, by=actor.user, reason=reason)
-    subject, details = f"skill:{run.changed[0]}", {"eval": run.pk, "result": run.result, "broken": run.broken}
+    [changed_skill] = run.changed
+    subject, details = f"skill:{changed_skill}", {"eval": run.pk, "result": run.result, "broken": run.broken}
     audit.record(actor.project, actor.user, EvalAudit.EVAL_OVERRIDDEN, subject, details, reason)
     return run
 
 
 def may_be_overridden(run: Run) -> bool:
-    return run.result in BLOCKING_RESULTS and len(run.changed) == 1 and not run.looks_back  # not yet live
+    """Only a blocking eval of one changed skill can be. A run that `looks_back` checked a live change."""
+    return run.result in BLOCKING_RESULTS and len(run.changed) == 1 and not run.looks_back
 
 
 def _applicable_override(run: Run, version: Version) -> Override | None:

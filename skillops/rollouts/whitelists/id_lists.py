@@ -100,7 +100,7 @@ def _from_sheet_cell(line: int, cell: tables.Cell) -> Cell:
     if cell.kind == "integer":
         return Cell(line, cell.text, is_literal=True)
     if cell.kind == "text":
-        # Only plain digits are trusted. An id that was damaged before it was pasted as text is still damaged.
+        # Only plain digits are taken literally, unchecked: 1.2E+17 is a rounded id even when stored as text.
         return cells.clean(line, cell.text, is_literal=bool(re.fullmatch(r"\s*[0-9]+\s*", cell.text)))
     if cell.kind == "inexact":  # a fraction, or a number so long that it was rounded
         problem = cells.lost_digits_message()

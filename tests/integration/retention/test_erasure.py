@@ -146,6 +146,7 @@ def test_every_copy_in_the_database_is_erased(admin, model):
     )
     for trace_id in (MARKER, "after"):
         reviewer.wrong(trace_id, make_case=True, expected_params='{"id": "0"}' if trace_id == "after" else "")
+    # A suspect's reason that quotes a similar request, for which no skill was called.
     quote = {"code": "similar_requests_none", "other": "", "example": request}
     history = [{"role": "user", "content": request}]
     reviewer.scan(
@@ -186,7 +187,7 @@ def test_every_model_is_classified_by_whether_it_holds_end_users_data():
         "operations": "Tally Rejections",  # counters
         "registry": "Catalogue Skill Version",  # Catalogue is a revision counter
         "review": "Lease",
-        "rollouts": "Group Event Fetch",  # whitelists are kept on purpose
+        "rollouts": "Group Event Fetch",  # user groups (kept on purpose), release history, rule fetches
         "suspects": "Scan",
         "telemetry": "Price ErrorRule",
     }
@@ -226,7 +227,7 @@ def test_steps_survive_crashes_and_outages_and_done_waits_for_the_old_files(admi
 
     monkeypatch.setattr(erasure_steps, "_advance", crash_once)
     monkeypatch.setattr(builder, "rebuild_hours", unavailable)
-    run_until(state="recounting", waiting_for="storage")
+    run_until(state="recounting", waiting_for="storage")  # the step that rebuilds the rollups
     monkeypatch.setattr(builder, "rebuild_hours", rebuild)
     run_until(state="purging", waiting_for="parts")
     assert (admin.get("status")["pending"], metrics(admin)) == (1, before)
@@ -265,6 +266,7 @@ def test_a_late_root_span_is_erased_and_frozen_rollups_stay(admin):
     scan = admin.project.scans.create(start_us=0, end_us=1, attempts=1)  # a running scan holds up the erasure
 
     path = request_erasure(admin)
+    # "readers" are running scans and evals, which may hold the user's text.
     wait_until(lambda: sweep() or admin.get(path)["waiting_for"] == "readers", pause=0.02)
     admin.post("events", late[:1])
     consume()
@@ -367,7 +369,7 @@ def test_a_case_that_loses_its_history_is_merged_into_its_duplicate(admin):
     assert admin.project.cases.values_list("expected_skill", "user_id").get() == ("refund", "lisi")
 
 
-def test_a_draft_still_loses_a_quotation_whose_verdict_has_expired(admin):
+def test_erasure_removes_a_users_words_from_a_drafted_description_after_their_verdict_expired(admin):
     reviewer = Reviewer(admin)
     reviewer.release("parcel", "1", "Tracks a delivery")
     admin.send(reviewer.call("t1", request="track the blue lamp SO2048001337", user_id=USER))

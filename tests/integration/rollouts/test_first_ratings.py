@@ -41,7 +41,8 @@ def test_a_new_skill_that_declares_a_low_risk_needs_approval_only_once(admin, ap
 
     change = skill.ask("rollout", version="1", stage=stage)
 
-    assert skill.read()["state"] == "offline"
+    assert skill.read()["state"] == "offline"  # no version is live yet
+    # The request lowers the risk from unrated, so that later changes need no approval.
     (lowering,) = approver.get(f"changes/{change}/review")["terms"]["lowerings"]
     assert (lowering["after"], lowering["ends_approvals"]) == (level, True)
     assert "first rating" in approver.page(f"changes/{change}")
