@@ -20,12 +20,22 @@ def write(project_id: int, rows: Sequence[msgspec.Struct]) -> None:
     if not rows:
         return
     row_type = type(rows[0])
-    columns = dict(zip(row_type.__struct_fields__, zip(*map(astuple, rows), strict=True), strict=True))
+    columns = dict(zip(row_type.__struct_fields__, _transpose(rows), strict=True))
     # Most columns of most batches are all empty or zero. That is the table's default, so they are not sent.
     for name, default in _empty_defaults(row_type).items():
         if columns[name][0] == default and columns[name].count(default) == len(rows):
             del columns[name]
-    client.insert(project_id, TABLE_NAMES[row_type], list(columns), list(map(list, columns.values())))
+    client.insert(project_id, TABLE_NAMES[row_type], list(columns), list(columns.values()))
+
+
+def _transpose(rows: Sequence[msgspec.Struct]) -> list[list[Any]]:
+    """Turn rows into columns, 128 rows at a time. Those fit the processor's cache, which is much faster."""
+    columns: list[list[Any]] = [[] for _ in rows[0].__struct_fields__]
+    for first in range(0, len(rows), 128):
+        parts = zip(*map(astuple, rows[first : first + 128]), strict=True)
+        for column, part in zip(columns, parts, strict=True):
+            column += part
+    return columns
 
 
 def write_trace_rows(project_id: int, trace_rows: TraceRows) -> None:

@@ -130,7 +130,7 @@ def _update(actor: Actor, case: Case, edits: dict[str, Any]) -> bool:
         return False
     before = audit.snapshot(case, case_fields.FIELDS)
     contributions.record_edit(case, cases.revise(actor, case, edits))
-    # A case that already names a user or trace keeps those ids. The row's user becomes a further contribution.
+    # A case that already names a user or trace keeps those ids. The row's user is a further contribution.
     if not (before["trace_id"] or before["user_id"]):
         contributions.update_origin_ids(case, before)
     return True
