@@ -4,6 +4,7 @@ import signal
 
 from celery.beat import EmbeddedService, Service
 from celery.worker import state
+from django.urls import reverse
 
 from skillops.celery import app
 from skillops.core.garbage_collection import collect_less_often
@@ -12,6 +13,8 @@ from skillops.core.periodic import PERIODS_S
 
 def run_worker(*, with_beat: bool) -> None:
     _load_tasks()
+    # The first link that is built imports every view. Do that now, and not while a rollback holds its lock.
+    reverse("home")
     collect_less_often()
     if with_beat:
         # Name the scheduler, since the default one keeps files in the working folder.
