@@ -74,7 +74,7 @@ def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
         raise
     ignored: dict[str, None] = {}  # an ordered set of the headers that name no field
     if not isinstance(content, str):
-        yield from _read_table(_workbook_rows(content, notes), ignored, notes)
+        yield from _read_table(_sheet_rows(_find_table(content, notes), notes), ignored, notes)
     elif max(content.count("\n"), content.count("\r")) > MAX_LINES:
         raise TooLarge(_("The file has more than %s lines. Split it.") % f"{MAX_LINES:,}", field="file")
     elif re.match(r"\s*(\{|\[\s*[{\]])", content):
@@ -169,12 +169,10 @@ def _read_table(
     number, headers = next(rows)
     with at_line(number):
         columns = _match_columns(headers, ignored)
-    width = max(position for position, header in enumerate(headers, 1) if header.strip())
+    width = _table_width(headers)
     blank_skills = 0
     for number, cells in rows:
-        # A form's unused rows hold only their number, in a column that is not read.
-        content = (cell for name, cell in zip_longest(columns, cells, fillvalue=None) if cell and name != "")
-        if cells == headers or not "".join(content).strip():
+        if cells == headers or _is_blank(cells, columns):
             continue
         with at_line(number):
             if "".join(cells[width:]).strip() or len(cells) <= max(map(columns.index, REQUIRED)):
@@ -191,6 +189,18 @@ def _read_table(
         notes.append(_("Rows with an empty expected skill, read as “no skill”: %d.") % blank_skills)
 
 
+def _table_width(headers: Iterable[str]) -> int:
+    """The number of columns up to the last that has a header."""
+    return max(position for position, header in enumerate(headers, 1) if header.strip())
+
+
+def _is_blank(cells: list[str], columns: list[str]) -> bool:
+    """Whether a row is empty outside the columns that are not read, where a form numbers its unused rows."""
+    read_cells = [cell for field, cell in zip(columns, cells, strict=False) if field]
+    extra_cells = cells[len(columns) :]
+    return not "".join(read_cells + extra_cells).strip()
+
+
 def _delimited_rows(text: str) -> Iterator[tuple[int, list[str]]]:
     """The rows from the header on. The delimiter is the first that splits a line into a header."""
     for start, line in enumerate(islice(_split_lines(text), MAX_HEADER_ROW), 1):
@@ -202,7 +212,7 @@ def _delimited_rows(text: str) -> Iterator[tuple[int, list[str]]]:
     raise _no_header()
 
 
-def _workbook_rows(sheets: tables.Sheets, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
+def _find_table(sheets: tables.Sheets, notes: list[str]) -> list[tables.Row]:
     """The rows, from the header on, of the one sheet that has a header."""
     header_rows: dict[str, int] = {}
     for title, rows in sheets.items():
@@ -212,11 +222,15 @@ def _workbook_rows(sheets: tables.Sheets, notes: list[str]) -> Iterator[tuple[in
     if not header_rows:
         raise _no_header()
     title = tables.choose_sheet(sheets, list(header_rows), notes)
-    rows = sheets[title][header_rows[title] :]
+    return sheets[title][header_rows[title] :]
+
+
+def _sheet_rows(rows: list[tables.Row], notes: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """Turn a sheet's rows, of which the first is the header, into text. Section headings are skipped."""
     header = rows[0][1]
     fields = [_field_for(cell.text) for cell in header]
     first, last = sorted(map(fields.index, REQUIRED))
-    width = max(position for position, cell in enumerate(header, 1) if cell.text.strip())
+    width = _table_width(cell.text for cell in header)
     headings = 0
     for number, cells in rows:
         if any(column + cell.width > last for column, cell in enumerate(cells[: first + 1])):
