@@ -2,12 +2,13 @@
 
 import shutil
 import tempfile
-from datetime import date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from playwright.sync_api import Page, expect, sync_playwright
 
+from skillops.quality.suspects.weeks import Week
 from tests.support.server import Server
 
 FOLDER = Path(__file__).parents[1] / "docs" / "images"
@@ -97,10 +98,9 @@ class Guides:
         self.page.screenshot(path=self.folder / f"{name}.png")
 
 
-def _week_of_the_misroutes() -> date:
+def _week_of_the_misroutes() -> Week:
     """The demo's mis-routes span the last six days, so early in a week most are in the week before."""
-    day = datetime.now(ZoneInfo("Asia/Shanghai")).date() - timedelta(days=3)
-    return day - timedelta(days=day.weekday())
+    return Week.containing(datetime.now(UTC) - timedelta(days=3), ZoneInfo("Asia/Shanghai"))
 
 
 def main() -> None:

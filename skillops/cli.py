@@ -7,10 +7,12 @@ from importlib.metadata import version
 
 import django
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import execute_from_command_line, get_commands, load_command_class
+from django.core.management import BaseCommand, execute_from_command_line, get_commands, load_command_class
 from django.db import OperationalError
 
 from skillops.core.errors import InvalidRequest, Unavailable
+
+OWN_PACKAGES = ("skillops", "ingest", "dashboards")
 
 
 def main() -> None:
@@ -36,11 +38,16 @@ def main() -> None:
         sys.exit(130)  # the shell's status for Ctrl-C
 
 
-def _usage() -> str:
-    lines = [
-        f"  {name:<10}{load_command_class(app, name).help}"
+def own_commands() -> dict[str, BaseCommand]:
+    """SkillOps's commands by name, in alphabetical order and without Django's."""
+    return {
+        name: load_command_class(app, name)
         for name, app in sorted(get_commands().items())
-        if app.split(".")[0] in ("skillops", "ingest")
-    ]
+        if app.partition(".")[0] in OWN_PACKAGES
+    }
+
+
+def _usage() -> str:
+    lines = [f"  {name:<10}{command.help}" for name, command in own_commands().items()]
     footer = "`skillops COMMAND --help` explains one; `skillops help` adds Django's own."
     return "\n".join(["usage: skillops COMMAND", "", *lines, "", footer])

@@ -17,10 +17,12 @@ from skillops.core.escaped_json import readable
 
 register = template.Library()
 
-for formatter in (formatting.count, formatting.compact, formatting.percent):
-    register.filter(formatter)
-for formatter in (formatting.duration, formatting.dollars, formatting.size):
-    register.filter(formatter)
+register.filter(formatting.count)
+register.filter(formatting.compact)
+register.filter(formatting.percent)
+register.filter(formatting.duration)
+register.filter(formatting.dollars)
+register.filter(formatting.size)
 register.filter(readable)  # decodes the \u escapes in JSON
 
 

@@ -109,7 +109,8 @@ def close_request(change: Change, state: Change.State, by: audit.By, comment: st
     change.state, change.comment, change.closed_at = state, comment, clock.now()
     change.closed_by = by if isinstance(by, User) else None
     change.save(update_fields=["state", "comment", "closed_at", "closed_by"])
-    _record_request(change, f"change.{state}", by, comment, {"requested_by": change.requested_by.username})
+    action = RolloutAudit(f"change.{state}")
+    _record_request(change, action, by, comment, {"requested_by": change.requested_by.username})
     return change
 
 

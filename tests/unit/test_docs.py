@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from scripts import reference
+from skillops.cli import OWN_PACKAGES
 from skillops.core import api_client
 from skillops.settings.variables import declared
 from tests.support.paths import ROOT
@@ -15,7 +16,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 
 def server_source():
-    paths = (path for package in reference.OWN_PACKAGES for path in (ROOT / package).rglob("*.py"))
+    paths = (path for package in OWN_PACKAGES for path in (ROOT / package).rglob("*.py"))
     return "".join(path.read_text("utf-8") for path in paths)
 
 
