@@ -58,12 +58,13 @@ def widest_masker(project_id: int) -> Masker:
     return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 
-def api_key_masker(project_id: int) -> Masker | None:
-    """A masker with only the rule for API keys, or None while that rule is off."""
+def case_masker(project_id: int) -> Masker | None:
+    """A masker for eval cases: only API keys and the project's patterns. None while masking is off."""
     policy = get_or_create(project_id)
-    if not policy.enabled or API_KEYS in policy.rules_off:
+    if not policy.enabled:
         return None
-    rules = MaskingRules(frozenset({API_KEYS}), exempt_values=tuple(policy.exempt_values))
+    rules_on = frozenset({API_KEYS}).difference(policy.rules_off)
+    rules = MaskingRules(rules_on, patterns=tuple(policy.patterns), exempt_values=tuple(policy.exempt_values))
     return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 

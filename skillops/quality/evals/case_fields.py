@@ -135,13 +135,13 @@ class CaseMasker:
     """Masks what members type or import into cases and verdicts.
 
     A case is a test, so its request and expected params must still agree afterwards. Masking
-    `{"token": "ETH"}` by its key would leave a case that no router can pass. So only API keys are masked
-    in the request, history and params: an API key gets the same mask in each.
+    `{"token": "ETH"}` by its key would leave a case that no router can pass. So the request, history and
+    params lose only API keys and what the project's patterns match, which get the same mask in each.
     """
 
     def __init__(self, project_id: int) -> None:
         self._masker = policies.current_masker(project_id)
-        self._api_keys = policies.api_key_masker(project_id)
+        self._case_masker = policies.case_masker(project_id)
 
     def fields(self, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Mask `values`. `stored` supplies the case's request and history where `values` lacks them."""
@@ -149,7 +149,7 @@ class CaseMasker:
             return dict(values)
         case = clean({**(stored or {}), **values})
         masked = {"note": self._masker.text(case["note"]), "expected_params": case["expected_params"]}
-        if masker := self._api_keys:
+        if masker := self._case_masker:
             masked["request"] = masker.text(case["request"])
             masked["history"] = [turn | {"content": masker.text(turn["content"])} for turn in case["history"]]
             masked["expected_params"] = masker.json(case["expected_params"])

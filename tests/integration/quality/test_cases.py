@@ -290,6 +290,26 @@ def test_a_typed_case_loses_api_keys_and_its_note_is_masked_but_other_values_sta
     assert admin.post("cases", fields).json()["request"] == fields["request"]
 
 
+@pytest.mark.parametrize("api_keys_on", [True, False])
+def test_a_typed_or_imported_case_is_masked_by_the_projects_patterns(admin, api_keys_on):
+    admin.post("masking", {"patterns": [r"工号(\d+)"], "rules": {"api_keys": api_keys_on}}, "patch")
+    fields = {
+        "request": "查工号204817的 3 月考勤",
+        "expected_skill": "attendance",
+        "expected_params": {"staff": 204817, "query": "工号204817", "month": 3},
+        "history": [{"role": "user", "content": "我是工号204817"}],
+    }
+    case = admin.post("cases", fields).json()
+    [mask] = MASK.findall(case["request"])
+    assert (case["request"], case["history"][0]["content"]) == (f"查工号{mask}的 3 月考勤", f"我是工号{mask}")
+    assert case["expected_params"] == {"staff": mask, "query": f"工号{mask}", "month": 3}
+    assert admin.post(f"cases/{case['id']}", fields, "patch").json() == case
+    for escaped in (False, True):
+        assert upload(admin, json.dumps(fields, ensure_ascii=escaped)).status_code == 200
+        [imported] = admin.get("cases")["results"]
+        assert all(imported[name] == case[name] for name in fields)
+
+
 def test_a_verdict_gives_its_params_the_masks_of_its_request_and_masks_its_note(admin):
     admin.send(event("s", "order", trace_id="t", context="I am Mia, on 138-0013-8000"))
     params = {"to": 13800138000, "first_name": "Mia"}
