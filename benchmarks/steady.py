@@ -1,4 +1,4 @@
-"""Memory, queue, parts and disk under a steady load: `python -m benchmarks.steady`."""
+"""Memory, queue, ClickHouse parts and disk under a steady load: `python -m benchmarks.steady`."""
 
 import argparse
 import tempfile
@@ -9,7 +9,7 @@ from benchmarks.ingest import report, report_machine
 from tests.support.server import Api, Server
 
 SAMPLE_EVERY_S = 5
-LINES = 6  # the run is reported in this many equal parts, one line each
+LINES = 6  # the run is reported in this many equal periods, one line each
 PARTS_SQL = "SELECT max(n), sum(n) FROM (SELECT count() AS n FROM system.parts WHERE active GROUP BY table)"
 DISK_SQL = "SELECT table, sum(bytes_on_disk) FROM system.parts WHERE active GROUP BY table ORDER BY 2 DESC"
 
@@ -28,7 +28,7 @@ def watch(server: Server, api: Api, seconds: float) -> str:
     mean = sum(memory for memory, *_ in samples) / len(samples)
     memory, queued, age_s, max_table_parts, parts = map(max, zip(*samples, strict=True))
     return (
-        f"memory {mean:,.0f} MB; at most {memory:,.0f} MB, {queued:,} spans queued for {age_s:.0f} s, "
+        f"memory {mean:,.0f} MB; at most {memory:,.0f} MB, {queued:,} spans queued, a wait of {age_s:.0f} s, "
         f"{parts} parts, {max_table_parts} of one table"
     )
 
@@ -48,8 +48,8 @@ def main() -> None:
                 text = watch(server, api, started + options.minutes * 60 * line / LINES - time.monotonic())
                 report(f"to minute {options.minutes * line / LINES:g}", text)
         report("sent", f"{sent.spans:,} spans, {sent.spans / (time.monotonic() - started):,.0f} a second")
-        for role, seconds in (usage.cpu_seconds(server) - cpu_before).most_common():
-            report(f"CPU, {role}", f"{seconds / sent.spans * 1e6:.1f} µs a span")
+        for process, seconds in (usage.cpu_seconds(server) - cpu_before).most_common():
+            report(f"CPU, {process}", f"{seconds / sent.spans * 1e6:.1f} µs a span")
         api.wait_until_stored()
         seeding.wait_for_merges(server)
         sizes = {table: size / sent.spans for table, size in server.sql(DISK_SQL)}

@@ -127,7 +127,7 @@ class Tokens(FeatureView):
 
     @endpoint({201: NewTokenSerializer}, body=TokenSerializer, tags=["tokens"])
     def post(self) -> object:
-        """Create a token for yourself, with your role or a lower role, or for a machine account."""
+        """Create a token for yourself, in a role with no right that you lack, or for a machine account."""
         if machine_name := self.body.pop("machine", None):
             token, secret = members.issue_machine_token(actor=self.actor, name=machine_name, **self.body)
         else:

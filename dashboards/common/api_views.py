@@ -29,7 +29,7 @@ Rows = QuerySet | Sequence[Any] | Page  # what a `list_endpoint` method returns
 
 
 class FeatureView(ProjectView):
-    """A route whose methods are declared with `endpoint` or `list_endpoint`.
+    """A route whose methods are declared with `endpoint` or `list_endpoint`. Writing needs an admin.
 
     `query` and `body` are validated only when first read, so that a method can make other checks before.
     """

@@ -160,7 +160,7 @@ def metric_chart(
         case _:
             fault_filter = CALL_FILTERS["success_rate_excluding_business"]
             plots = [
-                series(_("Failed"), lambda s: s.faults, charts.BAD, **fault_filter),
+                series(_("Faults"), lambda s: s.faults, charts.BAD, **fault_filter),
                 series(
                     _("Business failure"), lambda s: s.failed_business, charts.WARN, error_class="business"
                 ),

@@ -4,7 +4,7 @@ from dashboards.traces import api, search_views, views
 
 project_pages = [
     path("find", search_views.find, name="search"),
-    path("traces", views.trace_page, name="trace"),
+    path("traces", views.trace_page, name="trace"),  # with ?id=, for an id such as ".." that no path can hold
     path("traces/<path:trace_id>", views.trace_page, name="trace"),
 ]
 api_routes = [

@@ -120,7 +120,7 @@ def _wait_until_stored(client: Client) -> None:
 
 def _send(client: Client, progress: Progress) -> reviews.Mistakes:
     mistakes: dict[str, str] = {}  # for each mis-routed trace, the skill that should have been called
-    # A batch that was stored but not recorded is sent again with the same ids, and counts once.
+    # A batch that was stored but not noted in `progress` is sent again with the same ids, and counts once.
     for batch in itertools.islice(_batches(progress, mistakes), progress.batches, None):
         answer = client.json_object(client.request("POST", "/api/v1/events", content=batch))
         if answer["rejected"]:
@@ -131,6 +131,7 @@ def _send(client: Client, progress: Progress) -> reviews.Mistakes:
 
 
 def _batches(progress: Progress, mistakes: dict[str, str]) -> Iterator[bytes]:
+    """Yield the demo's events in batches, and add each batch's mis-routes to `mistakes`."""
     turns = traffic.turns(Story.ending(progress.now), progress.size)
     while batch := list(itertools.islice(turns, TRACES_PER_BATCH)):
         mistakes |= {turn.trace_id: turn.intent for turn in batch if turn.mistake in MISROUTE_MISTAKES}

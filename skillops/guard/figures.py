@@ -45,6 +45,7 @@ def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
         "to": to_datetime(window.end_us).isoformat(),
         "candidate": _version_figures(version, stats.get(version, Stats()), window.candidate),
         "stable": stable_figures if has_stable else None,
+        # These are the API's names. The first limits faults; the second, all failures, business ones too.
         "failure_limit": fault_test.limit if fault_test else None,
         "business_limit": with_business_test.limit if with_business_test else None,
         "limits": {measure: _limit_figures(limit) for measure, limit in window.checks.items()},

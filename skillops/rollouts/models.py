@@ -33,7 +33,7 @@ class Group(models.Model):
 
 
 class Update(msgspec.Struct, frozen=True, kw_only=True):
-    """A change that took effect while a request was pending, and made the request cover more."""
+    """A change that took effect while a request was pending, and widened what approving it would do."""
 
     entry: int  # the id of the change's audit entry, which `at`, `actor` and `action` are copied from
     at: datetime

@@ -37,7 +37,7 @@ def limits(caps: Limits) -> str:
 
 
 def new_limits(before: Release, after: Release) -> str:
-    """Describe the guard limits that a change sets. Empty if the version would have them anyway."""
+    """Describe the guard limits that a change sets. Empty if the version already has the same ones."""
     if after.limits == before.limits_of(after.newest):
         return ""
     return _("Guard limits: %s") % limits(after.limits)
@@ -94,7 +94,8 @@ def mention(change: Change) -> str:
     return _("request %(id)d by %(user)s (%(summary)s)") % values
 
 
-def update(cause: Update) -> str:  # a later change that made a pending request cover more
+def update(cause: Update) -> str:
+    """Describe a later change that widened a pending request, such as users added to one of its groups."""
     values = {"what": Action(cause.action).label, "target": cause.target, "user": cause.actor}
     return _("Since it was requested: %(what)s (%(target)s), by %(user)s.") % values
 

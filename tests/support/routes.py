@@ -13,7 +13,7 @@ ADMINS = {"admin"}
 
 # Method, address, the roles let in, and the status that they get for an empty body in an empty project.
 # What an address names (the skill s, trace t1, session c1, user u1, group g, model m, and each {id}) belongs
-# to another project: see other_project.py.
+# to another project: see other_project.py. The review queue's item k does not exist.
 ROUTES = [
     ("POST", "/api/public/otel/v1/traces", SENDERS, 200),
     ("GET", "/api/v1/alert-rules", READERS, 200),
@@ -255,7 +255,7 @@ OUTSIDE = {
     "healthz": (200, 405),
     "join/<str:key>": (404, 404),
     "language": (302, 302),
-    "metrics": (404, 405),  # until its secret is set
+    "metrics": (404, 405),  # until SKILLOPS_METRICS_SECRET is set
     "oidc/callback": (404, 404),
     "oidc/claim": (404, 404),
     "oidc/connect": (404, 404),

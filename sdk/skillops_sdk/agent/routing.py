@@ -37,7 +37,7 @@ class Choice:
     _: KW_ONLY
     reply: str = ""
     confidence: float | None = None
-    candidates: Sequence[str] = ()  # skills that were considered, the likeliest first
+    candidates: Sequence[str] = ()  # skills that were considered; the likeliest first, if they were ranked
     missing: Sequence[str] = ()  # params that the user has to be asked for
 
 
@@ -53,6 +53,7 @@ CLEAR_MATCH = 0.15  # a cosine similarity this high gives full confidence, if no
 MAX_CANDIDATES = 5
 MAX_REQUEST_CHARACTERS = 2000
 _WHOLE_WORD = r"(?<![A-Za-z0-9])(?:{})(?![A-Za-z0-9])"
+# A number such as -1,200.5. It must stand alone, so that "A12", "3万" and "5%" are not read as one.
 _NUMBER = r"(?<![\w.,-])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?(?!\w|[.,][0-9]| ?[十百千万亿%])"
 
 
@@ -81,6 +82,7 @@ def _choose_by_words(text: str, situation: Situation) -> Choice:
     if not ranked:
         return Choice(confidence=0)
     (score, skill), next_score = ranked[0], ranked[1][0] if ranked[1:] else 0
+    # Confidence falls if the best match is weak, or if the next skill comes close to it.
     confidence = min(1, score / CLEAR_MATCH) * (1 - (next_score / score) ** 2)
     found_params = _extract_params(text, skill)
     schema = params.schema_for_model(skill)
@@ -119,6 +121,7 @@ def _extract_params(text: str, skill: Definition) -> dict[str, Any]:
             if pattern and len(matches := {match[0] for match in re.finditer(pattern, rest, flags)}) == 1:
                 values[name] = matches.pop()
             rest = re.sub(pattern, " ", rest, flags=flags) if pattern else rest
+    # Required params with no enum, pattern or other rule. If there is just one, the whole request fills it.
     text_names = [
         name for name in schema["required"] if fields.get(name, {}).keys() <= {"type", "description", "title"}
     ]

@@ -8,14 +8,14 @@ from skillops.quality.text.sentences import QUOTED, Part, Sentence
 
 _BETWEEN_CLAUSES = r"[,;，；、]\s*(?:(?:and|or)\s+|或者?|以及|并且?)?|\s(?:and|or)\s+|或者?|以及|和"
 _BETWEEN_EXAMPLES = r"[;；、]\s*|\s[/|]\s|(?<=[”\"」'’])(?:,?\s(?:and|or)\s|[,，或和]\s*|\s*(?=[“\"「]))"
-# The words that introduce a list, which stay even if its first item is removed.
+# The words that introduce a list, which stay even if its first item is removed. Examples have none.
 _LIST_OPENING = re.compile(
     r"\s*(?:[-*•]\s+)?(?:[^\"“「]{0,80}?(?:\basks?(?: about| for)?\s|\bwants? to\s|e\.g\.,?\s|such as\s"
     r"|for example,?\s|询问|例如|比如)|use (?:it |this )?(?:when|for)\s|适用于|当?用户)?",
     re.I,
 )
 _SENTENCE_END = re.compile(r"(?:时(?:使用|调用)\w{0,4})?[.?!。？！,;，；(（\s]{0,20}\Z")
-# A rule for calling the skill is never removed, even if another skill has the same one.
+# Outside the examples, a rule for calling the skill is never removed, even if another skill has the same one.
 _CALLING_RULE = re.compile(
     r"\b(?:must|only|never|always|requires?|required|confirm\w*)\b|须|仅|只[由能有]|确认", re.I
 )
@@ -33,7 +33,10 @@ class DroppedClause:
 def remove_foreign_clauses(
     sentences: list[Sentence], owner_of: ClauseOwner
 ) -> tuple[list[Sentence], list[DroppedClause]]:
-    """The sentences without other skills' clauses, and the clauses removed. The first clause stays."""
+    """The sentences without other skills' clauses, and the clauses removed.
+
+    The first clause that says what the skill does always stays.
+    """
     kept: list[Sentence] = []
     dropped: list[DroppedClause] = []
     first_purpose = next((sentence for sentence in sentences if Part.DOES in sentence.parts), None)
@@ -68,7 +71,9 @@ def _prune_sentence(
     is_examples = sentence.section == Part.EXAMPLES
     opening, ending = _LIST_OPENING.match(sentence.text), _SENTENCE_END.search(sentence.text)
     assert opening and ending  # both patterns match empty text
-    prefix = "" if is_examples and not re.fullmatch(r"[-*•\s]*", opening[0]) else opening[0]
+    # In a section of examples, only a bullet is an opening. Any words belong to the first example.
+    is_bullet = re.fullmatch(r"[-*•\s]*", opening[0])
+    prefix = opening[0] if is_bullet or not is_examples else ""
     body = sentence.text[len(prefix) : max(len(prefix), ending.start())]
     kept_pairs = []
     for index, (separator, clause) in enumerate(split(body, examples=is_examples)):

@@ -33,9 +33,10 @@ class Timeline:
 
     @cached_property
     def starts(self) -> list[int]:
-        """The buckets' starts, which are round local times. The first is at or before the scope's start.
+        """The buckets' starts, in microseconds. The first is at or before the scope's start.
 
-        Buckets of an hour or more start on whole UTC hours, as rollups do: in India a day runs from 23:30.
+        They are round local times, except that buckets of an hour or more start on whole UTC hours, as
+        rollups do. So in India a day runs from 23:30.
         """
         start_us, end_us, step = self.scope.start_us, self.scope.end_us, self.step_us
         if step <= HOUR:

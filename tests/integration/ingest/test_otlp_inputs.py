@@ -132,7 +132,7 @@ def test_a_trace_whose_root_or_middle_span_never_arrives(send, admin):
     assert [row["name"] for row in spans_of(admin)] == ["plan", "weather"]
 
 
-def test_a_child_that_arrives_an_hour_before_its_parent(send, admin):
+def test_a_child_that_arrives_before_its_parent_and_starts_an_hour_after_it(send, admin):
     before_parent = send(chat(1000, id=2, parent=1, at=3600), tool("geocode", id=3, parent=1, at=3601))
     assert before_parent["calls"][0]["routing_cost_usd"] == pytest.approx(0.00015)
     _, geocode = send(tool("plan", {"session.id": "c7"}, ms=3_700_000))["calls"]
@@ -141,7 +141,8 @@ def test_a_child_that_arrives_an_hour_before_its_parent(send, admin):
     assert (skills["plan"]["cost_usd"], skills["geocode"]["routing_cost_usd"]) == (pytest.approx(0.00015), 0)
 
 
-def test_a_late_client_span_replaces_the_call_and_the_model_call_of_an_earlier_hour(send, admin):
+def test_late_duplicates_in_other_hours_count_once(send, admin):
+    """Span 1 is the MCP client's record of the server's span 2, and span 4 repeats model call 3."""
     server = tool("weather", {"mcp.method.name": "tools/call"}, id=2, parent=1, at=3600, kind=2)
     assert len(send(server, chat(28, id=3, parent=2, at=3601))["calls"]) == 1
     trace = send(tool("weather", at=3599, ms=5000), chat(28, id=4, parent=3, at=7200))

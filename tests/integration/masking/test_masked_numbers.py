@@ -18,7 +18,7 @@ def test_masked_and_plain_text_are_grouped_tokenised_and_quoted_alike(text):
     assert quoting.as_example(masked) == quoting.as_example(text)
 
 
-def test_a_calls_panel_leaves_out_the_masking_note(admin):
+def test_the_masking_note_is_not_shown_among_the_details_of_a_call(admin):
     admin.send(event(params={"phone": "13800138000"}, attributes={"region": "north"}))  # in the trace t1
     page = admin.page("traces/t1")
     assert ">region<" in page
