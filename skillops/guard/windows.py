@@ -93,10 +93,10 @@ class Window:
         """The tests of failures other than business ones."""
         limit_test = None
         if self.finished.lacks_stable_traffic:
-            shared_outages = set()
+            limit, shared_outages = _fault_limit(self.past), set()
             if self.candidate.failed:
-                shared_outages = self.outages | slots_over(self._successor, ABSOLUTE_LIMIT)
-            limit_test = self.finished.against_limit(_fault_limit(self.past), shared_outages)
+                shared_outages = self.outages | slots_over(self._successor, limit)
+            limit_test = self.finished.against_limit(limit, shared_outages)
         concurrent_ratio = self.finished.against_stable(comparison.FACTORS, self._rise_from_cancelling)
         return FailureTests(self.candidate, self.stable, concurrent_ratio, limit_test)
 

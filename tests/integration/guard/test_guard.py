@@ -444,6 +444,23 @@ def test_an_outage_that_hits_a_watched_version_and_its_successor_blames_neither(
     assert (refund.report(3)["previous"]["cause"], refund.entries()) == ("outage", [])
 
 
+@pytest.mark.parametrize(
+    ("past_percent", "promoted_percent", "successor_percent", "stable_afterwards"),
+    [(0, 8, 8, "2"), (20, 80, 20, "1")],
+    ids=["a mild outage of a reliable skill", "a bad version of an unreliable skill"],
+)
+def test_a_successor_shows_an_outage_only_if_it_is_over_the_skills_own_limit(
+    admin, refund, past_percent, promoted_percent, successor_percent, stable_afterwards
+):
+    admin.send(*calls(-60, "1", good=1000 - 10 * past_percent, bad=10 * past_percent))
+    refund.roll_out(0, stage="full")
+    refund.roll_out(1, "3")
+    admin.send(*calls(2, "2", good=900 - 9 * promoted_percent, bad=9 * promoted_percent))
+    admin.send(*calls(2, "3", good=100 - successor_percent, bad=successor_percent))
+    refund.check(3)
+    assert refund.versions()[0] == stable_afterwards
+
+
 def test_traffic_without_versions_is_unguarded_before_and_during(admin, refund):
     def outlook(at):
         return [refund.report(at)["outlook"][name] for name in ("unguarded", "cause")]
