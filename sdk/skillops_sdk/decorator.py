@@ -37,8 +37,8 @@ def _wrap(function: F, name: str, version: str, omit: Collection[str]) -> F:
         if len(args) > len(arg_names):
             params[varargs_name] = args[len(arg_names) :]
         params.pop(self_name, None)
-        if len(params) == 1 and isinstance(params.get("params"), dict):  # as in `handle(params)`
-            params = params["params"]
+        if len(params) == 1 and isinstance(params.get("params"), dict) and "params" not in omitted:
+            params = params["params"]  # as in `handle(params)`
         params = {key: value for key, value in params.items() if key not in omitted} if omitted else params
         return Span("skill", name).set(params=params, version=version or None)
 

@@ -253,3 +253,9 @@ def test_what_is_omitted_is_left_out_however_it_is_passed(fake_server):
     ops.skill("a", omit=["api_key"])(lambda self, **options: None)(None, api_key="sk", n=1)
     ops.skill("b", omit="api_key")(lambda params: None)(params := {"api_key": "sk", "n": 1})
     assert [call["params"] for call in fake_server.calls()] == [{"n": 1}] * 2 and len(params) == 2
+
+
+def test_a_lone_argument_named_params_can_be_omitted(fake_server):
+    ops.skill("a", omit=["params"])(lambda params: None)({"api_key": "sk"})
+    (call,) = fake_server.calls()
+    assert not call.get("params")
