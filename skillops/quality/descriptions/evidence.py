@@ -37,12 +37,12 @@ def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
     if not routers.current(project).is_approximation:  # the offline router's mistakes prove nothing
         rows += [(case.request, case.expected_skill, chosen) for case, chosen in runs.failing_cases(project)]
     cases = list(project.cases.order_by("-id").values_list("pk", "request", "expected_skill", "negative_for"))
-    rows += [(request, expected, negative_for or expected) for _pk, request, expected, negative_for in cases]
-    case_ids = {_quoted_form(request): pk for pk, request, _expected, _avoid in cases}
+    rows += [(request, expected, avoided or expected) for _pk, request, expected, avoided in cases]
+    case_ids = {_words_to_match(request): pk for pk, request, _expected, _avoided in cases}
     distinct: dict[tuple[str, str], ConfirmedRequest] = {}
     for request, expected, chosen in rows:
         if name in (expected, chosen) and request.strip():
-            case_id = case_ids.get(_quoted_form(request))
+            case_id = case_ids.get(_words_to_match(request))
             current = ConfirmedRequest(request[:MAX_REQUEST_LENGTH], expected, chosen, case_id)
             earlier = distinct.setdefault((current.request, expected), current)
             if earlier.chosen == expected:  # of two rows for one request, keep the mis-routed row
@@ -61,12 +61,13 @@ def new_quotes(project: Project, confirmed: Iterable[ConfirmedRequest], old: str
     pairs = [*project.cases.values_list("request", "pk"), *((row.request, row.case_id) for row in confirmed)]
     quotes: dict[str, Quote] = {}
     for request, case_id in pairs:
-        words = _quoted_form(request)
+        words = _words_to_match(request)
         if len(words.split()) > 1 and words in after and words not in before:
             quotes.setdefault(words, Quote(request, case_id))
     return list(quotes.values())
 
 
-def _quoted_form(request: str) -> str:
+def _words_to_match(request: str) -> str:
+    """The request as a description would quote it, without greetings or identifiers."""
     request = request[:MAX_REQUEST_LENGTH]
     return quoting.comparable(quoting.as_example(request) or request)
