@@ -28,6 +28,8 @@ from tests.support.guard import (
 )
 from tests.support.server import wait_until
 
+pytestmark = pytest.mark.slow  # each scenario takes about a second, and there are dozens
+
 
 def numbered_user(nth):
     return f"u{nth}"

@@ -12,6 +12,8 @@ from skillops import clock
 from skillops.alerts.models import Delivery
 from tests.support.guard import HEALTHY, ROLLED_BACK, GuardedSkill, calls, costing, minute, not_enough_data
 
+pytestmark = pytest.mark.slow  # each scenario takes about a second, and there are dozens
+
 UNPRICED = {"usage": {"model": "unheard-of", "input_tokens": 1}}
 WITHIN_LIMIT = ("healthy", "within_limit")
 
