@@ -58,11 +58,8 @@ def widest_masker(project_id: int) -> Masker:
     return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 
-def case_masker(project_id: int) -> Masker | None:
-    """A masker for eval cases: only API keys and the project's patterns. None while masking is off."""
-    policy = get_or_create(project_id)
-    if not policy.enabled:
-        return None
+def case_masker(policy: Policy) -> Masker:
+    """A masker for eval cases: only API keys and the project's patterns. It ignores `policy.enabled`."""
     rules_on = frozenset({API_KEYS}).difference(policy.rules_off)
     rules = MaskingRules(rules_on, patterns=tuple(policy.patterns), exempt_values=tuple(policy.exempt_values))
     return _cached_masker(bytes.fromhex(policy.digest_key), rules)

@@ -140,21 +140,21 @@ class CaseMasker:
     """
 
     def __init__(self, project_id: int) -> None:
-        self._masker = policies.current_masker(project_id)
-        self._case_masker = policies.case_masker(project_id)
+        policy = policies.get_or_create(project_id)
+        self._masker = policies.masker_for(policy)
+        self._case_masker = policies.case_masker(policy)
 
     def fields(self, values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Mask `values`. `stored` supplies the case's request and history where `values` lacks them."""
         if not self._masker:
             return dict(values)
         case = clean({**(stored or {}), **values})
-        masked = {"note": self._masker.text(case["note"]), "expected_params": case["expected_params"]}
-        if masker := self._case_masker:
-            masked["request"] = masker.text(case["request"])
-            masked["history"] = [turn | {"content": masker.text(turn["content"])} for turn in case["history"]]
-            masked["expected_params"] = masker.json(case["expected_params"])
-        question = json_line([masked.get(name, case[name]) for name in ("request", "history")])
-        masked["expected_params"] = self._match_request(masked["expected_params"], question)
+        masker = self._case_masker
+        request = masker.text(case["request"])
+        history = [turn | {"content": masker.text(turn["content"])} for turn in case["history"]]
+        params = self._match_request(masker.json(case["expected_params"]), json_line([request, history]))
+        note = self._masker.text(case["note"])
+        masked = {"request": request, "history": history, "expected_params": params, "note": note}
         return {name: masked.get(name, value) for name, value in values.items()}
 
     def _match_request(self, params: str, request: str) -> str:
