@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from ingest.process.findings import checks
 from ingest.process.findings.checks import CheckSettings
-from ingest.process.trace import costs, decisions, fallbacks, lineage
+from ingest.process.servers import SkillNames
+from ingest.process.trace import coding_agents, costs, decisions, fallbacks, lineage, offers
 from ingest.process.trace.costs import has_usage
 from ingest.process.trace.decisions import final_reply
 from ingest.process.trace.tree import TraceTree
@@ -57,13 +58,18 @@ def retract_findings(rows: TraceRows) -> None:
             rows.findings.append(FindingRow(*key, revision=call.revision, deleted=True))
 
 
-def assemble_all(traces: Iterable[Sequence[Span]], rules: AssemblyRules) -> TraceRows:
+def assemble_all(
+    traces: Iterable[Sequence[Span]], rules: AssemblyRules, skill_names: SkillNames | None = None
+) -> TraceRows:
     """Return the traces' rows. Give each trace as every stored copy of its spans, in any order."""
     rows, remaining = TraceRows(), iter(traces)
     while chunk := list(islice(remaining, CHUNK_TRACES)):
-        trees = [TraceTree(copies, rules.classifier) for copies in chunk]
+        trees = [TraceTree(coding_agents.reconcile(copies), rules.classifier) for copies in chunk]
         for tree in trees:
             decisions.link(tree)
+            offers.fill_candidates(tree)
+            if skill_names:
+                skill_names.apply(tree)
         model_calls = [costs.assign(tree, rules.prices) for tree in trees]
         for tree in trees:
             fallbacks.link(tree)
@@ -119,7 +125,7 @@ def _deleted_row(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
 def _summary(tree: TraceTree) -> TraceSummary:
     first_span = tree.in_start_order[0].span
     summary = TraceSummary(first_span.trace_id, first_span.span_id, first_span.start_us)
-    summary.user_id, summary.session_id, summary.channel, summary.environment = tree.caller
+    summary.user_id, summary.session_id, summary.channel, summary.environment, summary.agent = tree.caller
     summary.span_count, summary.calls = len(tree.nodes), len(tree.calls)
     request, end_us = "", 0
     for node in tree.in_start_order:

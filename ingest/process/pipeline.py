@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ingest.process import assembly, remasking
+from ingest.process import assembly, observed, remasking, servers
 from ingest.process.assembly import AssemblyRules, assemble_all
 from skillops.accounts.models import Project
 from skillops.core.times import MINUTE
@@ -35,7 +35,9 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     pending_write = _writer_thread.submit(writer.write, project_id, spans)
     try:
         # Most traces arrive whole, and need not be read back.
-        rows = assemble_all(traces.values(), rules)
+        skill_names = servers.skill_names(project_id, spans)
+        rows = assemble_all(traces.values(), rules, skill_names)
+        observed.record(project_id, spans, skill_names)
     finally:
         pending_write.result()
     remasking.mask_feedback(project_id, spans)
@@ -68,7 +70,8 @@ def assemble_stored(
     spans = ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, trace_hours))
     if not spans:
         return set()
-    rows = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules)
+    skill_names = servers.skill_names(project_id, spans)
+    rows = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules, skill_names)
     assembly.retract_findings(rows)  # an earlier assembly may have stored findings that no longer hold
     writer.write_trace_rows(project_id, rows)
     if _is_outdated(project_id, rules):

@@ -17,6 +17,7 @@ class DerivedRow(msgspec.Struct, gc=False):
     session_id: str = ""
     channel: str = ""
     environment: str = ""
+    agent: str = ""
 
 
 class Call(DerivedRow, gc=False):
@@ -24,6 +25,8 @@ class Call(DerivedRow, gc=False):
 
     skill: str = ""
     version: str = ""
+    server: str = ""
+    trigger: str = ""  # one of `spans.TRIGGERS`, or empty if the sender does not say
     parent_span_id: str = ""
     duration_ms: float | None = None
     permission: str = ""  # the end user's permission level
@@ -78,7 +81,8 @@ class Call(DerivedRow, gc=False):
     # Counts of the model calls that chose this call. A model call that chose two calls counts as a half.
     routing_priced: float = 0
     routing_unpriced: float = 0
-    # JSON, for each inside or routing model call: [model, purpose, calls sharing it, cost, tokens in, out].
+    # JSON, for each inside or routing model call: [model, purpose, calls sharing it, cost, tokens in, out],
+    # followed by the reason if its cost is uncertain.
     spent: str = ""
 
     attributes: str = ""
@@ -94,6 +98,11 @@ class ModelCall(DerivedRow, gc=False):
     output_tokens: int | None = None
     cached_input_tokens: int | None = None
     cost_usd: float | None = None
+    # Why the cost may be wrong: "tokens" (the total holds tokens of no known kind), "tier" (the service tier
+    # has no price) or "provider" (the provider has no price, so the model's maker's was used). Else empty.
+    uncertain: str = ""
+    response_key: int = 0  # a digest of the response id, or 0 for none
+    reporter_key: int = 0  # a digest of the process and instrumentation that reported it
 
 
 class TraceSummary(DerivedRow, gc=False):
@@ -112,6 +121,7 @@ class FindingRow(DerivedRow, gc=False):
 
     skill: str = ""
     version: str = ""
+    server: str = ""
     kinds: list[str] = []
     figures: list[str] = []  # a JSON object for each kind, with the values for its message
     effect: int = 0  # identifies the side effect: a digest of the skill and its params, or 0 for none

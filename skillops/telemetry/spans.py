@@ -9,6 +9,8 @@ STATUSES = ("success", "failed", "paused", "cancelled")
 ERROR_CLASSES = ("param", "permission", "business", "system", "unknown")
 FALLBACKS = ("retry", "alternate", "exhausted")
 ACTIONS = ("respond", "call_skill", "retry", "ask_user", "handoff", "stop")
+TRIGGERS = ("model", "user")
+BUILT_IN_SERVER = "built-in"  # the `server` of a coding agent's own tools, such as Read and Bash
 # Added to the id of an imported call whose result is not in the log yet. A stored span cannot be updated,
 # so a later import sends the finished call without the suffix, and `SpanTree` drops the unfinished one.
 UNANSWERED_SUFFIX = ":unanswered"
@@ -78,6 +80,21 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     fingerprints: str = ""
     # A checksum of the fingerprints that masking has already looked for in this span, to avoid a second look.
     searched_for: int = 0
+
+    agent: str = ""  # the agent's name, if this span gives it
+    server: str = ""  # the MCP server that ran the call, or BUILT_IN_SERVER
+    service: str = ""  # the sending process; a call with no named agent counts under this name
+    trigger: str = ""  # one of TRIGGERS: who chose the skill, if the sender says so
+
+    provider: str = ""  # who served the model
+    response_id: str = ""  # the provider's id, which shows when two spans report one model call
+    usage_details: str = ""  # JSON of `usage.UsageDetails`; most model calls have none
+    # These two are JSON text from a model call's messages.
+    requested_params: str = ""  # the params of each call in `requested`
+    tool_results: str = ""  # `messages.ToolResult`s that the model was given since its last reply
+
+    # The version of the formats that read this span. Reprocessing reads older spans again.
+    reader_version: int = 0
 
     @property
     def end_us(self) -> int:

@@ -64,6 +64,7 @@ class FindingCollector(dict[str, FindingRow]):
             row = self[call.span_id] = FindingRow(call.trace_id, call.span_id, call.start_us)
             row.user_id, row.session_id, row.channel = call.user_id, call.session_id, call.channel
             row.environment, row.skill, row.version = call.environment, call.skill, call.version
+            row.agent, row.server = call.agent, call.server
         return row
 
     def flag(self, call: Call, kind: str, **details: Any) -> None:

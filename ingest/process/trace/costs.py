@@ -41,7 +41,8 @@ def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
         for wrapper in _wrappers(node):
             model, chosen_calls = model or wrapper.span.model, chosen_calls + wrapper.chosen_calls
         model_call = ModelCall(span.trace_id, span.span_id, span.start_us)
-        model_call.user_id, model_call.session_id, model_call.channel, model_call.environment = node.caller
+        model_call.user_id, model_call.session_id, model_call.channel = node.caller[:3]
+        model_call.environment, model_call.agent = node.caller[3:]
         model_call.model, model_call.cost_usd = model, prices.cost(span, model)
         model_call.input_tokens, model_call.output_tokens = span.input_tokens, span.output_tokens
         model_call.cached_input_tokens = span.cached_input_tokens

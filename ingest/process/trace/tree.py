@@ -17,11 +17,11 @@ MAX_UNWIND_US = 1_000_000
 # Fields that an inner span of the same call fills in, if the outer span lacks them.
 _MERGED_FIELDS = (
     *("params", "raw_params", "result", "version", "context", "confidence", "candidates", "confirmed"),
-    *("permission", "retryable", "external_ms", "fallback", "fallback_of"),
+    *("permission", "retryable", "external_ms", "fallback", "fallback_of", "server", "trigger"),
 )
 
-Caller = tuple[str, str, str, str]  # user id, session id, channel and environment
-NO_CALLER: Caller = ("", "", "", "")
+Caller = tuple[str, str, str, str, str]  # user id, session id, channel, environment and agent
+NO_CALLER: Caller = ("", "", "", "", "")
 
 
 class Node(msgspec.Struct, eq=False):
@@ -50,6 +50,8 @@ class TraceTree:
         for node in self.top_down:
             if node.caller != self.caller:  # seldom true, and comparing is faster than filling
                 self.caller = _fill_gaps(self.caller, node.caller)
+        if not self.caller[-1]:
+            self.caller = (*self.caller[:-1], _agent_service(self.top_down))
         self.in_start_order: list[Node] = []
         self.calls: list[tuple[Node, Call]] = []
         for span in tree.in_start_order:
@@ -58,7 +60,7 @@ class TraceTree:
                 node.caller = _fill_gaps(node.caller, self.caller)
             if call := node.call:
                 self.calls.append((node, call))
-                call.user_id, call.session_id, call.channel, call.environment = node.caller
+                call.user_id, call.session_id, call.channel, call.environment, call.agent = node.caller
                 if call.status != "success":
                     _read_cancellation(node, call, classifier)
                 if call.status == "failed":
@@ -95,7 +97,7 @@ def _build_nodes(tree: SpanTree) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     innermost: dict[Node, Span] = {}  # for each call, the span that was merged into it last
     for span in tree.top_down:
-        caller = (span.user_id, span.session_id, span.channel, span.environment)
+        caller = (span.user_id, span.session_id, span.channel, span.environment, span.agent)
         if span.span_id in tree.parents:
             parent = nodes[span.parent_span_id]
             node = Node(
@@ -122,7 +124,24 @@ def _build_nodes(tree: SpanTree) -> dict[str, Node]:
 
 
 def _fill_gaps(caller: Caller, source: Caller) -> Caller:
-    return caller[0] or source[0], caller[1] or source[1], caller[2] or source[2], caller[3] or source[3]
+    user_id, session_id, channel, environment, agent = caller
+    return (
+        user_id or source[0],
+        session_id or source[1],
+        channel or source[2],
+        environment or source[3],
+        agent or source[4],
+    )
+
+
+def _agent_service(top_down: list[Node]) -> str:
+    """Return the service that ran the agent, which may be behind a gateway and in front of MCP servers."""
+    servers = {node.span.service for node in top_down if node.span.role == "mcp_server"}
+    for node in top_down:
+        span = node.span
+        if span.kind != "other" and span.service and (span.kind != "skill" or span.service not in servers):
+            return span.service
+    return ""
 
 
 def _is_same_call(outer: Span, inner: Span) -> bool:
@@ -176,4 +195,5 @@ def _new_call(span: Span) -> Call:
     call.error_code, call.error_message = span.error_code, span.error_message
     call.next_action, call.next_skill, call.next_text = span.next_action, span.next_skill, span.next_text
     call.fallback, call.fallback_of = span.fallback, span.fallback_of
+    call.server, call.trigger = span.server, span.trigger
     return call

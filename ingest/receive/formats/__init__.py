@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 from ingest.common.values import MAX_TOKENS
-from ingest.receive.formats import genai, vendors
+from ingest.receive.formats import coding_agents, genai, vendors
 from ingest.receive.formats.builder import SpanBuilder
 from skillops.telemetry.spans import Span
 
 # A mapping runs if the span has its attribute. A span may mix formats, and the first mapping to fill a field
 # wins, so the specific formats come before the general GenAI conventions.
 MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
+    ("span.type", coding_agents.read),
+    ("event.name", coding_agents.read),
     ("gen_ai.skill.name", genai.read_agent_skill),
     ("openinference.span.kind", vendors.read_openinference),
     ("langfuse.observation.type", vendors.read_langfuse),

@@ -1,0 +1,5 @@
+from ingest.receive.formats.builder import SpanBuilder
+
+
+def read(builder: SpanBuilder) -> None:
+    pass
