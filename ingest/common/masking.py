@@ -22,7 +22,15 @@ from skillops.masking.repeated_values import RepeatDetector
 from skillops.telemetry.spans import Span
 
 TEXT_FIELDS = ("context", "next_text", "error_message", "error_code", "name")
-JSON_FIELDS = ("params", "raw_params", "result", "candidates", "attributes")
+JSON_FIELDS = (
+    "params",
+    "raw_params",
+    "result",
+    "candidates",
+    "attributes",
+    "requested_params",
+    "tool_results",
+)
 FIELDS = (*TEXT_FIELDS, *JSON_FIELDS)
 # Repeats are not masked in `candidates`: they are skill names, even if a masked value is spelled the same.
 REPEAT_FIELDS = tuple(name for name in FIELDS if name != "candidates")

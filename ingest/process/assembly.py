@@ -5,10 +5,20 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
 
+from ingest.process import repeated_model_calls
 from ingest.process.findings import checks
 from ingest.process.findings.checks import CheckSettings
 from ingest.process.servers import SkillNames
-from ingest.process.trace import coding_agents, costs, decisions, fallbacks, lineage, offers
+from ingest.process.trace import (
+    coding_agents,
+    corrections,
+    costs,
+    decisions,
+    fallbacks,
+    lineage,
+    offers,
+    transcript,
+)
 from ingest.process.trace.costs import has_usage
 from ingest.process.trace.decisions import final_reply
 from ingest.process.trace.tree import TraceTree
@@ -18,7 +28,7 @@ from skillops.core.times import HOUR
 from skillops.telemetry.failures import ErrorClassifier
 from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.rows import Call, DerivedRow, FindingRow, ModelCall, TraceRows, TraceSummary
-from skillops.telemetry.spans import Span
+from skillops.telemetry.spans import STAND_IN_SOURCE, Span
 
 MAX_SUMMARY_TEXT_LENGTH = 2000
 
@@ -50,8 +60,19 @@ class AssemblyRules:
         )
 
 
-def retract_findings(rows: TraceRows) -> None:
-    """Add a tombstone for each call without findings, to replace a finding row that was stored earlier."""
+def retract_earlier_rows(rows: TraceRows, spans: Iterable[Span]) -> None:
+    """Add tombstones for what only an earlier assembly of these spans can have stored.
+
+    Those are findings that no longer hold, and stand-ins for calls whose own spans have arrived since.
+    """
+    calls = {(call.trace_id, call.span_id) for call in rows.calls}
+    revisions = {summary.trace_id: summary.revision for summary in rows.summaries}
+    for span in spans:
+        for span_id, start_us in transcript.stand_in_keys(span):
+            if (span.trace_id, span_id) not in calls:
+                rows.calls.append(
+                    Call(span.trace_id, span_id, start_us, revisions[span.trace_id], deleted=True)
+                )
     with_findings = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
     for call in rows.calls:
         if (key := (call.trace_id, call.span_id, call.start_us)) not in with_findings:
@@ -62,9 +83,16 @@ def assemble_all(
     traces: Iterable[Sequence[Span]], rules: AssemblyRules, skill_names: SkillNames | None = None
 ) -> TraceRows:
     """Return the traces' rows. Give each trace as every stored copy of its spans, in any order."""
-    rows, remaining = TraceRows(), iter(traces)
+    traces = list(traces)
+    rows, remaining, repeats = TraceRows(), iter(traces), repeated_model_calls.find(traces)
     while chunk := list(islice(remaining, CHUNK_TRACES)):
-        trees = [TraceTree(coding_agents.reconcile(copies), rules.classifier) for copies in chunk]
+        chunk_repeats = [repeats.get(copies[0].trace_id, {}) for copies in chunk]
+        trees = [
+            TraceTree(
+                corrections.corrected_tree(coding_agents.reconcile(copies), its_repeats), rules.classifier
+            )
+            for copies, its_repeats in zip(chunk, chunk_repeats, strict=True)
+        ]
         for tree in trees:
             decisions.link(tree)
             offers.fill_candidates(tree)
@@ -76,7 +104,7 @@ def assemble_all(
             lineage.link(tree)
             lineage.find_failure_causes(tree)
         findings = [checks.find(tree, rules.check_settings) if tree.calls else [] for tree in trees]
-        for results in zip(trees, model_calls, findings, chunk, strict=True):
+        for results in zip(trees, model_calls, findings, chunk, map(len, chunk_repeats), strict=True):
             _add_rows(*results, rules.generation, rows)
     return rows
 
@@ -86,17 +114,17 @@ def _add_rows(
     model_calls: list[ModelCall],
     findings: list[FindingRow],
     copies: Sequence[Span],
+    repeat_count: int,
     generation: int,
     rows: TraceRows,
 ) -> None:
     """Add a trace's rows, with a `revision` that makes them replace the rows of any earlier assembly."""
+    calls, summary = [call for _, call in tree.calls], _summary(tree)
     # The revision counts the spans, so if two workers race on a trace, the worker that saw more spans wins.
     span_count = len(copies)
-    if span_count > len(tree.nodes):  # count only the copies that ClickHouse keeps: one a span and hour
+    if span_count > summary.span_count:  # count only the copies that ClickHouse keeps: one a span and hour
         span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
-    revision = generation << 32 | span_count
-
-    calls, summary = [call for _, call in tree.calls], _summary(tree)
+    revision = generation << 32 | span_count + repeat_count
     for row in (*calls, *model_calls, *findings, summary):
         row.revision = revision
     rows.calls += calls
@@ -135,6 +163,8 @@ def _summary(tree: TraceTree) -> TraceSummary:
             end_us = span_end_us
         if node.call and node.call.status == "failed":
             summary.failed += 1
+        if span.source == STAND_IN_SOURCE:
+            summary.span_count -= 1
     summary.request = readable(request)[:MAX_SUMMARY_TEXT_LENGTH]
     summary.reply = readable(final_reply(tree))[:MAX_SUMMARY_TEXT_LENGTH]
     summary.duration_ms = (end_us - first_span.start_us) / 1000 if end_us else None

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ingest.process import assembly, observed, remasking, servers
+from ingest.process import assembly, observed, remasking, repeated_model_calls, rereading, servers
 from ingest.process.assembly import AssemblyRules, assemble_all
 from skillops.accounts.models import Project
 from skillops.core.times import MINUTE
@@ -53,6 +53,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     writer.write_trace_rows(project_id, rows)
     minutes = {span.start_us // MINUTE for span in spans}
     minutes |= assemble_stored(project_id, with_other_spans, rules)
+    minutes |= _count_repeats_once(project_id, spans, rules)
 
     # If reprocessing or an erasure started meanwhile, that job may have gone past these traces before
     # their spans were written.
@@ -66,17 +67,50 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
 def assemble_stored(
     project_id: int, trace_hours: Sequence[stored_spans.TraceHour], rules: AssemblyRules
 ) -> set[int]:
-    """Assemble whole traces from their stored spans. Return the minutes that those spans start in."""
-    spans = ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, trace_hours))
+    """Assemble whole traces from their stored spans. Return the minutes whose rollups are now out of date."""
+    spans = _read_whole(project_id, trace_hours)
+    return _assemble_again(project_id, spans, rules) | _count_repeats_once(project_id, spans, rules)
+
+
+def _read_whole(project_id: int, trace_hours: Sequence[stored_spans.TraceHour]) -> Sequence[Span]:
+    """Return every copy of the traces' spans, after reading again those that an older release stored."""
+    spans = stored_spans.read_spans(project_id, trace_hours)
+    # Filtered together, because a span that is read again may turn out to be an erased user's.
+    newer_copies = rereading.newer_copies(spans)
+    spans = ingest_filter.filter_spans(project_id, [*spans, *newer_copies])
+    if newer_copies:
+        kept_ids = {span.trace_id for span in spans}
+        newer_copies = [span for span in newer_copies if span.trace_id in kept_ids]
+        writer.write(project_id, newer_copies)
+        observed.record(project_id, newer_copies, servers.skill_names(project_id, newer_copies))
+    return spans
+
+
+def _assemble_again(project_id: int, spans: Sequence[Span], rules: AssemblyRules) -> set[int]:
     if not spans:
         return set()
     skill_names = servers.skill_names(project_id, spans)
     rows = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules, skill_names)
-    assembly.retract_findings(rows)  # an earlier assembly may have stored findings that no longer hold
+    assembly.retract_earlier_rows(rows, spans)
     writer.write_trace_rows(project_id, rows)
     if _is_outdated(project_id, rules):
         ingest_filter.reopen_erasures(project_id, spans)
     return {span.start_us // MINUTE for span in spans}
+
+
+def _count_repeats_once(project_id: int, spans: Sequence[Span], rules: AssemblyRules) -> set[int]:
+    """Assemble together the traces that count the same model calls, so that only one of them does.
+
+    This comes after the write, so that if two workers each hold one such trace, at least one sees both.
+    """
+    minutes: set[int] = set()
+    trace_ids: set[str] = set()
+    # A trace that is assembled again may count a model call anew, if a third trace is the one that has it.
+    while new_ids := repeated_model_calls.stored_trace_ids(project_id, spans) - trace_ids:
+        trace_ids |= new_ids
+        spans = _read_whole(project_id, stored_spans.trace_hours(project_id, trace_ids))
+        minutes |= _assemble_again(project_id, spans, rules)
+    return minutes
 
 
 def _is_outdated(project_id: int, rules: AssemblyRules) -> bool:

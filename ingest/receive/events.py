@@ -12,7 +12,8 @@ from django.conf import settings
 from ingest.common import json_text, values
 from ingest.common.errors import InvalidInput, too_deep
 from ingest.receive import limits
-from ingest.receive.fields import FieldSetter, read_failure_from_result
+from ingest.receive.fields import FieldSetter
+from ingest.receive.formats import READER_VERSION, results, usage
 from skillops.core.errors import InvalidRequest
 from skillops.core.times import now_us
 from skillops.operations.models import Reason
@@ -92,7 +93,7 @@ def _span(event: Any, fields: FieldSetter, now: int) -> Span:
     for name in REQUIRED_FIELDS:
         if event.get(name) in (None, ""):
             raise InvalidInput("is required", Reason.MISSING_FIELD, field=name)
-    span = Span("", "", 0, source="event")
+    span = Span("", "", 0, source="event", reader_version=READER_VERSION)
     attributes: dict[str, Any] = {}
     unknown_fields: dict[str, Any] = {}
     for name, value in event.items():
@@ -106,11 +107,28 @@ def _span(event: Any, fields: FieldSetter, now: int) -> Span:
     _set_skill(span, event.get("skill"), unknown_fields)
     for name, value in unknown_fields.items():
         attributes[f"event.{name}" if name in attributes else name] = value
-    result = json_text.parse_if_structured(event.get("result"))
-    read_failure_from_result(span, result, fields.encoder, sets_status=not event.get("status"))
+    verdict = results.judge(
+        json_text.parse_if_structured(event.get("result")), failed=span.status == "failed"
+    )
+    results.apply(verdict, span, fields.encoder, sets_status=not event.get("status"))
+    if isinstance(stated_usage := event.get("usage"), dict):
+        read_provider_usage(span, unknown_fields, counts_prompt="prompt_tokens" in stated_usage)
     _read_top_level_caller(span, attributes)
     span.attributes = fields.encoder.mapping(attributes)
     return span
+
+
+def read_provider_usage(span: Span, unknown_fields: dict[str, Any], *, counts_prompt: bool = False) -> None:
+    """Read the rest of `usage`, which may be a provider's own object. Its keys stay among the attributes."""
+    if rest := {key[6:]: value for key, value in unknown_fields.items() if key.startswith("usage.")}:
+        # The input count's name is a sign of whether it includes the cache.
+        input_key = "prompt_tokens" if counts_prompt else "input_tokens"
+        known = {input_key: span.input_tokens, "output_tokens": span.output_tokens}
+        known |= {
+            "cached_input_tokens": span.cached_input_tokens,
+            "cache_write_tokens": span.cache_write_tokens,
+        }
+        usage.read(span, {}, [rest | known])
 
 
 def _set_skill(span: Span, skill: Any, unknown_fields: dict[str, Any]) -> None:

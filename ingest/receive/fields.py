@@ -9,6 +9,7 @@ from ingest.common import json_text, values
 from ingest.common.errors import InvalidInput
 from skillops.operations.models import Reason
 from skillops.telemetry import spans
+from skillops.telemetry.pricing import price_book
 from skillops.telemetry.spans import Span
 
 Validator = Callable[[Any], Any]
@@ -68,6 +69,7 @@ class FieldSetter:
             "next_decision.skill": ("next_skill", values.short_text),
             "next_decision.text": ("next_text", encoder.text),
             "usage.model": ("model", values.short_text),
+            "usage.provider": ("provider", lambda name: price_book.provider_id(values.short_text(name))),
             "usage.input_tokens": ("input_tokens", values.count),
             "usage.output_tokens": ("output_tokens", values.count),
             "usage.prompt_tokens": ("input_tokens", values.count),
@@ -115,38 +117,3 @@ def _requested(value: Any) -> str:
         raise InvalidInput("must be a list of {call_id, skill}")
     pairs = [[values.short_text(call.get(key) or "") for key in ("call_id", "skill")] for call in value]
     return json_text.dumps(pairs) if pairs else ""
-
-
-def read_failure_from_result(
-    span: Span, result: Any, encoder: json_text.FieldEncoder, *, sets_status: bool
-) -> None:
-    """Read a failure from a result such as `{"result": "failed", "error_code": ...}`.
-
-    The key `status` counts only if there is also a key `data`, since a business record may have a status of
-    its own. Without `sets_status`, only a span that has already failed gets the error's details.
-    """
-    if not isinstance(result, dict):
-        return
-    if sets_status and (
-        _is_one_of(result, "result", ("failed",))
-        or ("data" in result and _is_one_of(result, "status", ("error", "failed")))
-    ):
-        span.status = "failed"
-    if span.status != "failed":
-        return
-    error = result.get("error")
-    details = result | error if isinstance(error, dict) else result
-    code = details.get("error_code") or details.get("code")
-    if not span.error_code and isinstance(code, str | int):
-        span.error_code = str(code)[: values.MAX_SHORT_TEXT]
-    for key in ("error_message", "message", "error", "user_message"):
-        if not span.error_message and isinstance(message := details.get(key), str):
-            span.error_message = encoder.text(message)
-    if not span.error_class and details.get("error_class") in spans.ERROR_CLASSES:
-        span.error_class = details["error_class"]
-    if span.retryable is None and isinstance(details.get("retryable"), bool):
-        span.retryable = details["retryable"]
-
-
-def _is_one_of(result: dict[str, Any], key: str, words: tuple[str, ...]) -> bool:
-    return isinstance(value := result.get(key), str) and value.lower() in words

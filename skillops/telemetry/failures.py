@@ -28,6 +28,31 @@ _BUILT_IN_RULES = {
         r"|jsondecode|^(http)?(400|422)$|^3260[012]$|^32700$|参数"
     ),
 }
+# For a failure whose code says nothing. A message is prose, so only set phrases count, and none gives
+# "business": see `built_in_class`. The first match wins.
+_MESSAGE_RULES = {
+    "param": re.compile(
+        r"validation (?:errors?|failed)|failed validation|invalid (?:json|input|argument|param)"
+        r"|missing (?:\d+ )?(?:required|mandatory)|(?:field|argument|parameter) (?:\S+ )?(?:is )?required"
+        r"|unexpected keyword argument|参数(?:错误|无效|不合法|校验|缺失)|缺少(?:必[填要需]的?)?参数"
+    ),
+    "system": re.compile(
+        r"timed out|timeout (?:of|after|exceeded|error|while|expired)|deadline exceeded"
+        r"|(?:^|gateway |connect\w* |read |request )timeout|(?:failed|unable) to connect"
+        r"|connection (?:refused|reset|closed|error|failed|aborted)|socket hang up|fetch failed"
+        r"|(?:service|server|temporarily) unavailable|internal server error|bad gateway|rate.?limit"
+        r"|too many requests|overloaded|\be(?:conn[a-z]+|timedout|notfound)\b"
+        r"|\b(?:http|status|code)[ :=]{1,3}(?:5\d\d|429)\b"
+        r"|(?:请求|连接|网关|调用|响应|接口|服务|读取|查询)超时|服务.{0,4}不可用"
+        r"|连接(?:失败|被拒绝)|(?:系统|服务器?)(?:繁忙|异常|内部错误)|网络(?:错误|异常)"
+    ),
+    "permission": re.compile(
+        r"(?:permission|access) denied|unauthori[sz]ed|not authori[sz]ed|\bforbidden\b|authentication failed"
+        r"|(?:invalid|expired) (?:api key|token|credentials)|\b(?:http|status|code)[ :=]{1,3}40[13]\b"
+        r"|权限不足|[无没]有?权限|未授权|未登录"
+    ),
+}
+MAX_CLASSIFIED_LENGTH = 500  # characters of a message
 _SEPARATORS = re.compile(r"[\s_.\-]")
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
 
@@ -96,13 +121,15 @@ class ErrorClassifier:
         self.rules = [(rule.pattern.lower(), rule.error_class) for rule in rules]
 
     def classify(self, code: str, message: str) -> str:
-        """Return the error class, from the code or else from an exception type that starts the message."""
+        """Return the error class, from the code, an exception type that starts the message, or its words."""
         exception_type = _TYPE_IN_MESSAGE.match(message)
         codes = [code, exception_type[1]] if exception_type else [code]
+        text = message[:MAX_CLASSIFIED_LENGTH].lower()
         for pattern, error_class in self.rules:
-            if any(fnmatchcase(text.lower(), pattern) for text in (*codes, message[:500])):
+            if any(fnmatchcase(candidate.lower(), pattern) for candidate in (*codes, text)):
                 return error_class
-        return next(filter(None, map(built_in_class, codes)), "unknown")
+        by_message = (name for name, rule in _MESSAGE_RULES.items() if rule.search(text))
+        return next(filter(None, map(built_in_class, codes)), "") or next(by_message, "unknown")
 
     def has_rule_for(self, code: str) -> bool:
         """Whether a project's rule names exactly this code, without a wildcard."""

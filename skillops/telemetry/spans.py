@@ -1,6 +1,7 @@
 """A span, which is one record as it was received, and the tree that a trace's spans form."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
 import msgspec
 
@@ -11,6 +12,7 @@ FALLBACKS = ("retry", "alternate", "exhausted")
 ACTIONS = ("respond", "call_skill", "retry", "ask_user", "handoff", "stop")
 TRIGGERS = ("model", "user")
 BUILT_IN_SERVER = "built-in"  # the `server` of a coding agent's own tools, such as Read and Bash
+STAND_IN_SOURCE = "messages"  # the `source` of a span made up for a call that only a model's messages show
 # Added to the id of an imported call whose result is not in the log yet. A stored span cannot be updated,
 # so a later import sends the finished call without the suffix, and `SpanTree` drops the unfinished one.
 UNANSWERED_SUFFIX = ":unanswered"
@@ -29,7 +31,9 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     duration_ms: float | None = None
     kind: str = "skill"
     name: str = ""  # the skill's name, or a label for a span of another kind
-    # "mcp_client", "mcp_server" or "embedding": a refinement of `kind` that trace assembly needs.
+    # A refinement of `kind` that trace assembly needs: "mcp_client", "mcp_server", "mcp_handler" (the parent
+    # of a server's span), "embedding", "inferred" (no format declared the kind), "messages" (log records of
+    # its parent), "not_a_call" (a tool span of no skill) or "unrecognised" (AI traffic of no known kind).
     role: str = ""
     source: str = ""  # the format it was read from
     version: str = ""
@@ -88,10 +92,10 @@ class Span(msgspec.Struct, array_like=True, gc=False):
 
     provider: str = ""  # who served the model
     response_id: str = ""  # the provider's id, which shows when two spans report one model call
-    usage_details: str = ""  # JSON of `usage.UsageDetails`; most model calls have none
+    usage_details: str = ""  # JSON of `price_book.UsageDetails`; most model calls have none
     # These two are JSON text from a model call's messages.
     requested_params: str = ""  # the params of each call in `requested`
-    tool_results: str = ""  # `messages.ToolResult`s that the model was given since its last reply
+    tool_results: str = ""  # the `AnsweredCall`s that the model was given since its last reply
 
     # The version of the formats that read this span. Reprocessing reads older spans again.
     reader_version: int = 0
@@ -99,6 +103,34 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     @property
     def end_us(self) -> int:
         return self.start_us + round((self.duration_ms or 0) * 1000)
+
+
+class AnsweredCall(msgspec.Struct, array_like=True, gc=False):
+    """A call and its result, as a model was shown them. It is stored by position, in `Span.tool_results`."""
+
+    failed: bool
+    call_id: str
+    name: str
+    params: msgspec.Raw
+    result: msgspec.Raw
+    error_class: str = ""
+    error_code: str = ""
+    error_message: str = ""
+
+
+_HANDOFF = re.compile(r"hand_?off(?:_to_agent| to .+)?|transfer_to_agent")
+_TRANSFER = re.compile(r"transfer_(?:back_)?to_(.+)")
+
+
+def is_handoff(tool: str, agents: Collection[str] = ()) -> bool:
+    """Whether a tool passes the conversation to another agent.
+
+    `transfer_to_billing` does so only if one of `agents` is named billing. `transfer_to_savings` is a skill.
+    """
+    if _HANDOFF.fullmatch(tool):
+        return True
+    target = _TRANSFER.fullmatch(tool.lower())
+    return target is not None and any(re.sub(r"[^a-z0-9]", "_", name.lower()) == target[1] for name in agents)
 
 
 def start_order(span: Span) -> tuple[int, float, str]:

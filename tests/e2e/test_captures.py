@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.paths import CAPTURES
 
-CAPTURE_FOLDERS = sorted(CAPTURES.iterdir())
+CAPTURE_FOLDERS = sorted(path.parent for path in CAPTURES.glob("*/expected.json"))
 REQUEST = "北京明天会下雨吗？顺便查一下订单 A1001"
 ANSWER = "北京明天有小雨，记得带伞。订单 A1001 已发货。"
 CAPTURES_WITHOUT_CONTENT = {"fastmcp", "mcp-python", "google-adk"}

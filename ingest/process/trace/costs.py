@@ -8,6 +8,7 @@ import math
 
 import msgspec
 
+from ingest.process.repeated_model_calls import digest, reporter_digest
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.rows import Call, ModelCall
@@ -25,7 +26,10 @@ class UsageTotal(msgspec.Struct, gc=False):
 
 NO_USAGE = UsageTotal()
 _encode = msgspec.json.Encoder().encode
-_USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd")
+_USAGE_FIELDS = (
+    *("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd"),
+    *("usage_details", "provider", "response_id"),
+)
 
 
 def has_usage(span: Span) -> bool:
@@ -43,7 +47,12 @@ def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
         model_call = ModelCall(span.trace_id, span.span_id, span.start_us)
         model_call.user_id, model_call.session_id, model_call.channel = node.caller[:3]
         model_call.environment, model_call.agent = node.caller[3:]
-        model_call.model, model_call.cost_usd = model, prices.cost(span, model)
+        model_call.model, (model_call.cost_usd, model_call.uncertain) = model, prices.cost(span, model)
+        if span.response_id:
+            model_call.response_key, model_call.reporter_key = (
+                digest(span.response_id),
+                reporter_digest(span.resource),
+            )
         model_call.input_tokens, model_call.output_tokens = span.input_tokens, span.output_tokens
         model_call.cached_input_tokens = span.cached_input_tokens
         if enclosing_call := node.call or (node.enclosing_call and node.enclosing_call.call):
@@ -65,7 +74,8 @@ def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
 
 def _spent_entry(row: ModelCall, shared_by: int) -> tuple[object, ...]:
     """Return one entry of `Call.spent`. The order of its values is stored."""
-    return row.model, row.purpose, shared_by, row.cost_usd, row.input_tokens, row.output_tokens
+    entry = row.model, row.purpose, shared_by, row.cost_usd, row.input_tokens, row.output_tokens
+    return (*entry, row.uncertain) if row.uncertain else entry
 
 
 def _model_call_spans(tree: TraceTree) -> list[tuple[Node, Span]]:
@@ -84,7 +94,7 @@ def _model_call_spans(tree: TraceTree) -> list[tuple[Node, Span]]:
                 total = _usage(merged_span)
         else:
             # A model call without usage counts too, unless a wrapper with usage is counted in its place.
-            is_model_call = span.kind == "llm" and not total.model_calls
+            is_model_call = span.kind == "llm" and span.role != "repeat" and not total.model_calls
             if is_model_call and (with_usage := [w for w in _wrappers(node) if has_usage(w.span)]):
                 is_model_call = False
                 with_usage[0].chosen_calls = with_usage[0].chosen_calls + node.chosen_calls
@@ -122,7 +132,7 @@ def _wraps(outer: Node, inner: Node, usage: Span) -> bool:
 
 
 def _fill_usage(inner: Span, outer: Span) -> Span:
-    gaps = {name: getattr(outer, name) for name in _USAGE_FIELDS if getattr(inner, name) is None}
+    gaps = {name: getattr(outer, name) for name in _USAGE_FIELDS if getattr(inner, name) in (None, "")}
     return msgspec.structs.replace(inner, **gaps)
 
 

@@ -1,7 +1,5 @@
 """A trace as a tree: which spans are calls, and what each span inherits from those around it."""
 
-from collections.abc import Sequence
-
 import msgspec
 
 from skillops.core.escaped_json import readable
@@ -42,8 +40,7 @@ class Node(msgspec.Struct, eq=False):
 class TraceTree:
     """A trace's nodes and calls. A span without a user or session takes them from the rest of the trace."""
 
-    def __init__(self, copies: Sequence[Span], classifier: failures.ErrorClassifier) -> None:
-        tree = SpanTree(copies)  # keeps one of each span's stored copies
+    def __init__(self, tree: SpanTree, classifier: failures.ErrorClassifier) -> None:
         self.nodes = nodes = _build_nodes(tree)
         self.top_down = list(nodes.values())
         self.caller = NO_CALLER
@@ -152,8 +149,13 @@ def _is_same_call(outer: Span, inner: Span) -> bool:
     if inner.name != outer.name:
         return False
     if not inner.role.startswith("mcp"):
-        # Two instrumentations of one tool.
-        return inner.call_id == outer.call_id != "" and not inner.fallback
+        # Two instrumentations of one tool, or two layers of one framework.
+        if inner.fallback or (inner.call_id and outer.call_id):
+            return inner.call_id == outer.call_id and not inner.fallback
+        if "inferred" in (inner.role, outer.role):
+            return True
+        is_child = inner.parent_span_id == outer.span_id and "event" not in (inner.source, outer.source)
+        return is_child and (inner.source != outer.source or inner.params == outer.params != "")
     return not (
         outer.role == "mcp_server" and inner.role == "mcp_client" and inner.parent_span_id == outer.span_id
     )

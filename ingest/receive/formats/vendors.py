@@ -1,16 +1,37 @@
-"""Vendors' own attribute formats: Vercel's AI SDK, Langfuse, OpenInference and OpenLLMetry."""
+"""Vendors' own attributes. Each function says what kind of span it is, and where its content lies."""
 
 from typing import Any
 
 from ingest.common import json_text
-from ingest.receive.formats import genai
+from ingest.receive.formats import messages, results
 from ingest.receive.formats.builder import SpanBuilder, dig
 
 AI_SDK_AGENT_OPERATIONS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 LANGFUSE_KINDS = {"tool": "skill", "generation": "llm", "embedding": "llm", "agent": "agent"}
 LANGFUSE_INPUT, LANGFUSE_OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
+LANGSMITH_KINDS = {"tool": "skill", "llm": "llm", "embedding": "llm"}
 OPENINFERENCE_KINDS = {"TOOL": "skill", "LLM": "llm", "EMBEDDING": "llm", "AGENT": "agent"}
 OPENLLMETRY_KINDS = {"tool": "skill", "workflow": "agent", "agent": "agent"}
+SPRING_AI_KINDS = {"tool_call": "skill", "chat_client": "agent"}
+ADK = "gcp.vertex.agent"
+
+
+def read_adk(builder: SpanBuilder) -> None:
+    """Read Google's Agent Development Kit, which gives every span all four of its content attributes."""
+    if f"{ADK}.tool_call_args" in builder.attributes or builder.span.kind == "skill":
+        builder.set_kind("skill", "adk")
+        builder.take_params(f"{ADK}.tool_call_args")
+        builder.take_result(f"{ADK}.tool_response")
+        # A tool reports an error by returning it, in one of two ways that ADK's and Gemini's docs prescribe.
+        result = builder.verdict and builder.verdict.result
+        if isinstance(result, dict) and (
+            (result.keys() == {"error"} and result["error"])
+            or (result.get("status") == "error" and "error_message" in result)
+        ):
+            builder.verdict = results.judge(result, failed=True)
+    elif builder.set_kind("llm", "adk") == "llm":
+        builder.set_conversation(builder.parsed(f"{ADK}.llm_request"), builder.parsed(f"{ADK}.llm_response"))
+        builder.set_short_text("session_id", builder.attributes.get(f"{ADK}.session_id"))
 
 
 def read_ai_sdk(builder: SpanBuilder) -> None:
@@ -25,18 +46,13 @@ def read_ai_sdk(builder: SpanBuilder) -> None:
     elif operation.endswith((".doGenerate", ".doStream", ".doEmbed")):
         builder.set_kind("llm", "ai-sdk")
         builder.span.role = "embedding" if operation.endswith(".doEmbed") else ""
-        builder.take_short_text("model", "gen_ai.response.model", "ai.response.model")
-        genai.read_model_call(builder)
-        builder.take_short_text("model", "ai.model.id")
-        builder.take_count("input_tokens", "ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens")
-        builder.take_count("output_tokens", "ai.usage.outputTokens", "ai.usage.completionTokens")
-        details = "ai.usage.inputTokenDetails"
-        builder.take_count("cached_input_tokens", "ai.usage.cachedInputTokens", f"{details}.cacheReadTokens")
-        builder.take_count("cache_write_tokens", f"{details}.cacheWriteTokens")
+        builder.usage_objects.append({"input_tokens": builder.attributes.get("ai.usage.tokens")})
+        if isinstance(by_provider := builder.parsed("ai.response.providerMetadata"), dict):
+            for metadata in by_provider.values():
+                builder.usage_objects += [dig(metadata, "usage"), dig(metadata, "usageMetadata"), metadata]
         text, calls = builder.string("ai.response.text"), builder.parsed("ai.response.toolCalls")
         builder.set_conversation(builder.parsed("ai.prompt.messages"), {"content": text, "tool_calls": calls})
-    elif operation in AI_SDK_AGENT_OPERATIONS:
-        builder.set_kind("agent", "ai-sdk")
+    elif builder.set_kind("agent" if operation in AI_SDK_AGENT_OPERATIONS else None, "ai-sdk") == "agent":
         prompt = builder.parsed("ai.prompt")
         builder.set_conversation(dig(prompt, "prompt") or prompt, builder.string("ai.response.text"))
 
@@ -49,50 +65,44 @@ def read_langfuse(builder: SpanBuilder) -> None:
     if builder.attributes.get("langfuse.observation.level") == "ERROR":
         builder.fail(builder.attributes.get("langfuse.observation.status_message"))
     if kind == "skill":
-        if LANGFUSE_INPUT in builder.attributes and not builder.span.params:
-            builder.set_params(_unwrapped_arguments(builder.parsed(LANGFUSE_INPUT)))
+        builder.set_params(_unwrapped_arguments(builder.parsed(LANGFUSE_INPUT)))
         builder.take_result(LANGFUSE_OUTPUT)
-    elif kind != "other":
-        prompt = _unwrapped_arguments(builder.parsed(LANGFUSE_INPUT))
-        builder.set_conversation(prompt, builder.parsed(LANGFUSE_OUTPUT))
+        return
     if kind == "llm":
         builder.span.role = "embedding" if type_name == "embedding" else ""
-        builder.take_short_text("model", "langfuse.observation.model.name")
-        _read_langfuse_usage(builder, builder.parsed("langfuse.observation.usage_details"))
-        genai.read_model_call(builder)
+        builder.usage_objects.append(builder.parsed("langfuse.observation.usage_details"))
+        if isinstance(costs := builder.parsed("langfuse.observation.cost_details"), dict) and costs:
+            parts = [cost for cost in costs.values() if isinstance(cost, messages.NUMBER_TYPES)]
+            total = costs.get("total", sum(map(float, parts)) if parts else None)
+            builder.usage_objects.insert(0, {"cost": total})
+    if kind != "other":
+        prompt = _unwrapped_arguments(builder.parsed(LANGFUSE_INPUT))
+        builder.set_conversation(prompt, builder.parsed(LANGFUSE_OUTPUT))
 
 
 def _unwrapped_arguments(value: Any) -> Any:
-    """Unwrap `{args, kwargs}`, which is how Langfuse's decorator records a function's arguments."""
-    if isinstance(value, dict) and value.keys() == {"args", "kwargs"}:
-        if not value["args"]:
+    """Unwrap `{args, kwargs}`, which is how decorators record a function's arguments."""
+    if isinstance(value, dict) and "kwargs" in value and value.keys() <= {"args", "kwargs"}:
+        if not (args := value.get("args")):
             return value["kwargs"]
-        if not value["kwargs"] and isinstance(value["args"], list) and len(value["args"]) == 1:
-            return value["args"][0]
+        if not value["kwargs"] and isinstance(args, list) and len(args) == 1:
+            return args[0]
     return value
 
 
-def _read_langfuse_usage(builder: SpanBuilder, usage: Any) -> None:
-    """Usage comes in the provider's format, or in Langfuse's own."""
-    if not isinstance(usage, dict):
-        return
-
-    def total(*keys: str) -> int | None:
-        counts = [usage[key] for key in keys if type(usage.get(key)) is int]
-        return sum(counts) if counts else None
-
-    # OpenAI's input count includes cached tokens. Anthropic and Langfuse count them separately.
-    read_keys = ("cache_read_input_tokens", "input_cache_read", "input_cached_tokens")
-    write_keys = ("cache_creation_input_tokens", "input_cache_creation")
-    builder.set_count("input_tokens", usage.get("prompt_tokens"))
-    uncached_key = "input_tokens" if "input_tokens" in usage else "input"
-    builder.set_count("input_tokens", total(uncached_key, *read_keys, *write_keys))
-    builder.set_count("output_tokens", usage.get("completion_tokens", usage.get("output_tokens")))
-    builder.set_count("output_tokens", total("output", "output_reasoning", "output_reasoning_tokens"))
-    builder.set_count("cached_input_tokens", dig(usage, "prompt_tokens_details", "cached_tokens"))
-    builder.set_count("cached_input_tokens", dig(usage, "input_tokens_details", "cached_tokens"))
-    builder.set_count("cached_input_tokens", total(*read_keys))
-    builder.set_count("cache_write_tokens", total(*write_keys))
+def read_langsmith(builder: SpanBuilder) -> None:
+    """Read LangSmith's own export, which puts every run's input and output under the same two keys."""
+    type_name = builder.string("langsmith.span.kind").lower()
+    is_root = type_name == "chain" and not builder.span.parent_span_id
+    kind = builder.set_kind("agent" if is_root else LANGSMITH_KINDS.get(type_name), "langsmith")
+    if kind == "skill":
+        builder.take_params("gen_ai.prompt")
+        output = builder.parsed("gen_ai.completion")
+        is_wrapped = isinstance(output, dict) and output.keys() == {"output"}
+        builder.set_result(json_text.parse_if_structured(output["output"]) if is_wrapped else output)
+    elif kind == "llm":
+        builder.span.role = "embedding" if type_name == "embedding" else ""
+        builder.usage_objects.append(builder.parsed("langsmith.metadata.usage_metadata"))
 
 
 def read_openinference(builder: SpanBuilder) -> None:
@@ -100,58 +110,53 @@ def read_openinference(builder: SpanBuilder) -> None:
     type_name = builder.string("openinference.span.kind").upper()
     kind = builder.set_kind(OPENINFERENCE_KINDS.get(type_name), "openinference")
     if kind == "skill":
-        _read_openinference_tool(builder)
+        builder.take_short_text("name", "tool.name")
+        builder.take_short_text("call_id", "tool.id", "tool_call.id")
+        if not builder.span.params and "input.value" in builder.attributes:
+            builder.set_params(
+                _unwrapped_arguments(json_text.parse_if_json(builder.attributes.pop("input.value")))
+            )
+        builder.take_result("output.value")
     elif kind == "agent":
+        builder.take_short_text("agent", "gen_ai.agent.name", "agent.name", "graph.node.id")
         builder.set_conversation(builder.parsed("input.value"), builder.parsed("output.value"))
     elif kind == "llm":
         builder.span.role = "embedding" if type_name == "EMBEDDING" else ""
-        builder.take_short_text("model", "llm.model_name", "embedding.model_name")
-        builder.take_count("input_tokens", "llm.token_count.prompt")
-        builder.take_count("output_tokens", "llm.token_count.completion")
-        builder.take_count("cached_input_tokens", "llm.token_count.prompt_details.cache_read")
-        builder.take_count("cache_write_tokens", "llm.token_count.prompt_details.cache_write")
         builder.set_flat_conversation("llm.input_messages", "llm.output_messages")
-
-
-def _read_openinference_tool(builder: SpanBuilder) -> None:
-    builder.take_short_text("name", "tool.name")
-    builder.take_short_text("call_id", "tool.id", "tool_call.id")
-    builder.take_params("input.value")
-    output = builder.parsed("output.value")
-    message = dig(output, "data")
-    if isinstance(message, dict) and "content" in message and output.get("type", "tool") == "tool":
-        # LangChain's ToolMessage. If the tool caught its own error, only this message's status shows it.
-        builder.set_result(json_text.parse_if_json(message["content"]))
-        builder.span.call_id = builder.span.call_id or str(message.get("tool_call_id") or "")[:256]
-        if message.get("status") == "error":
-            builder.fail(message["content"])
-    builder.take_result("output.value")
+        # The raw response has the usage and the id, and a streamed reply may be only there.
+        prompt = None if builder.span.context or builder.span.role else builder.parsed("input.value")
+        if not builder.span.role:
+            builder.set_conversation(prompt, builder.parsed("output.value"))
 
 
 def read_openllmetry(builder: SpanBuilder) -> None:
-    """Read Traceloop's spans, whose arguments and results are wrapped in LangChain's objects."""
-    kind = OPENLLMETRY_KINDS.get(builder.string("traceloop.span.kind"))
+    """Read Traceloop's spans, whose arguments and results are wrapped in other objects."""
+    span, type_name = builder.span, builder.string("traceloop.span.kind")
     if builder.attributes.get("gen_ai.task.status") == "failure":
         builder.fail()
-    if kind is None or builder.set_kind(kind, "openllmetry") != "skill":
+    if type_name == "server":  # the parent of an MCP server's tool span, which looks just like the client's
+        span.role = "mcp_handler"
+        builder.set_short_text("server", builder.attributes.get("traceloop.workflow.name"))
+    if builder.set_kind(OPENLLMETRY_KINDS.get(type_name), "openllmetry") != "skill" or type_name != "tool":
         return
     builder.take_short_text("name", "gen_ai.tool.name", "traceloop.entity.name")
     builder.take_short_text("call_id", "traceloop.association.properties.lc_tool_call_id")
 
     arguments = builder.parsed("gen_ai.tool.call.arguments") or builder.parsed("traceloop.entity.input")
-    if isinstance(arguments, dict) and "input_str" in arguments:
-        arguments = arguments.get("inputs") or json_text.parse_if_json(arguments["input_str"])
-    elif isinstance(arguments, dict) and arguments.keys() == {"args", "kwargs"} and not arguments["args"]:
-        arguments = arguments["kwargs"]
-    elif isinstance(arguments, dict) and arguments.keys() == {"inputs"}:
-        arguments = arguments["inputs"]
-    builder.set_params(arguments)
-
     result = builder.parsed("gen_ai.tool.call.result") or builder.parsed("traceloop.entity.output")
+    keys = arguments.keys() if isinstance(arguments, dict) else set()
+    if "input_str" in keys:
+        arguments = arguments.get("inputs") or json_text.parse_if_json(arguments["input_str"])
+    elif keys == {"inputs"}:
+        arguments = arguments["inputs"]
+    elif keys == {"tool_name", "arguments"}:
+        span.role, arguments = "mcp_client", arguments["arguments"]
+        if isinstance(result, dict) and result.keys() == {"result"}:
+            result = json_text.parse_if_structured(result["result"])
+    builder.set_params(_unwrapped_arguments(arguments))
+
     if isinstance(message := dig(result, "output", "kwargs"), dict) and "content" in message:
-        result = json_text.parse_if_json(message["content"])
-        if message.get("status") == "error":
-            builder.fail(result)
+        result = message | {"type": "tool"}
     elif isinstance(result, dict) and result.keys() == {"output", "kwargs"}:
         result = json_text.parse_if_json(result["output"])
     builder.set_result(result)
@@ -162,4 +167,12 @@ def read_old_openllmetry(builder: SpanBuilder) -> None:
     operation = builder.string("llm.request.type")
     if operation in ("chat", "completion", "embedding") and builder.set_kind("llm", "openllmetry") == "llm":
         builder.span.role = "embedding" if operation == "embedding" else ""
-        genai.read_model_call(builder)
+
+
+def read_spring_ai(builder: SpanBuilder) -> None:
+    """Read Spring AI's own spans. Its model calls follow the GenAI conventions."""
+    if builder.set_kind(SPRING_AI_KINDS.get(builder.string("spring.ai.kind")), "spring-ai") == "skill":
+        builder.take_short_text("name", "spring.ai.tool.definition.name")
+        builder.take_short_text("call_id", "spring.ai.tool.call.id")
+        builder.take_params("spring.ai.tool.call.arguments")
+        builder.take_result("spring.ai.tool.call.result")

@@ -11,7 +11,8 @@ from typing import Any
 from ingest.common import json_text, values
 from ingest.common.errors import InvalidInput
 from ingest.receive import formats, limits
-from ingest.receive.fields import OBJECT_FIELDS, FieldSetter, read_failure_from_result
+from ingest.receive.fields import OBJECT_FIELDS, FieldSetter
+from ingest.receive.formats import identity, results
 from ingest.receive.formats.builder import SpanBuilder
 from ingest.receive.otel import ERROR, KINDS, UNSET, OtelSpan, SpanGroup, invalid_ids
 from skillops.core.times import now_us
@@ -70,10 +71,10 @@ def convert(groups: Iterable[SpanGroup], zone: tzinfo, expired_before_us: int = 
         defaults = {key: value for key, value in group.resource.items() if key.startswith(PREFIX)}
         # Each span stores the truncated resource, but reads its `skillops.*` defaults in full.
         budget.spend(values=count * len(defaults), characters=count * (size if defaults else len(resource)))
-        environment = _environment(group.resource)
+        environment, service = _environment(group.resource), identity.service_name(group.resource)
         remaining = iter(group.spans)
         while chunk := list(islice(remaining, CHUNK_SPANS)):
-            spans_or_errors = [_apply_formats(otel, fields, now) for otel in chunk]
+            spans_or_errors = [_apply_formats(otel, service, fields, now) for otel in chunk]
             for otel, span in zip(chunk, spans_or_errors, strict=True):
                 if isinstance(span, InvalidInput):
                     result.reject(otel, span)
@@ -93,7 +94,7 @@ def _environment(resource: dict[str, Any]) -> str:
     return next((str(resource[key])[: values.MAX_SHORT_TEXT] for key in keys if resource.get(key)), "")
 
 
-def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | InvalidInput:
+def _apply_formats(otel: OtelSpan, service: str, fields: FieldSetter, now: int) -> Span | InvalidInput:
     """Return the span as the formats read it, or the error that it is rejected with."""
     if otel.error:
         return otel.error
@@ -101,7 +102,7 @@ def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | Inva
     if len(trace_id) != 32 or len(span_id) != 16 or trace_id == _ZERO_TRACE_ID or span_id == _ZERO_SPAN_ID:
         return invalid_ids()
     span = Span(trace_id, span_id, otel.start_ns // 1000)
-    span.kind, span.source = "other", "otel"  # faster than keyword arguments, with so many fields
+    span.kind, span.source, span.service = "other", "otel", service  # faster than keyword arguments
     if otel.parent_span_id.strip("0"):
         span.parent_span_id = otel.parent_span_id[:128]
     if 0 <= (duration_ms := (otel.end_ns - otel.start_ns) / 1e6) <= values.MAX_DURATION_MS:
@@ -120,8 +121,10 @@ def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | Inva
         or (otel.events and span.kind == "skill" and _ended_by_exception(otel, span))
     ):
         _read_failure(builder)
-    if span.kind == "skill":
-        read_failure_from_result(span, builder.result, fields.encoder, sets_status=span.status == "success")
+    if verdict := builder.verdict:
+        if span.status == "failed" and not verdict.failed and isinstance(verdict.result, dict):
+            verdict = results.judge(verdict.result, failed=True)
+        results.apply(verdict, span, fields.encoder, sets_status=span.status == "success")
     return span
 
 
@@ -205,7 +208,8 @@ def _read_skillops_attributes(
             else:
                 fields.set(span, name, parsed if name in OBJECT_FIELDS else value, unknown_fields)
             if name == "result" and f"{PREFIX}status" not in explicit:
-                read_failure_from_result(span, parsed, fields.encoder, sets_status=span.status == "success")
+                verdict = results.judge(parsed, failed=span.status == "failed")
+                results.apply(verdict, span, fields.encoder, sets_status=span.status == "success")
         except InvalidInput as error:
             yield f"{key}, which {error}"
         else:
@@ -219,3 +223,4 @@ def _set_skill(span: Span, skill: str, *, has_kind: bool) -> None:
         span.next_skill = skill or span.next_skill
     elif skill:
         span.kind, span.name = "skill", skill
+        span.role = span.role if span.role.startswith("mcp") else ""  # the sender's word beats any inference

@@ -1,13 +1,15 @@
 """Computes a model call's cost, from the project's own prices or else the offline table of genai-prices."""
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from genai_prices.data_snapshot import get_snapshot
+import msgspec
+from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
 from skillops.core.times import MINUTE, to_datetime
@@ -18,6 +20,26 @@ from skillops.telemetry.spans import Span
 PRICE_SLOT_US = 30 * MINUTE
 # Prices also depend on the number of input tokens, in tiers that start at multiples of this many tokens.
 TIER_STEP = 1000
+STANDARD_TIERS = ("", "default", "standard", "standard_only", "auto", "on_demand")  # names of the list price
+
+SELF_HOSTED = "self-hosted"  # a provider to whom no maker's list price applies
+_SELF_HOSTED_NAME = re.compile(r"ollama|vllm|lm[_ -]?studio|llama[._-]?cpp|llamafile|sglang|xinference")
+_SELF_HOSTED_PORTS = ("11434", "1234")  # the defaults of Ollama and LM Studio
+_OLLAMA_TAG = re.compile(r":(?:latest|(?:\d+x)?\d[\d.]*[bm](?:-.*)?)$")  # as in `deepseek-r1:8b`
+_BEDROCK_ID = re.compile(r"(?:^|/)(?:[a-z-]+\.)?[a-z][a-z0-9]+\.[a-z][\w.-]*(?::\w+)*$")  # `us.meta.llama3-…`
+
+
+class UsageDetails(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
+    """What else a model call's cost depends on. Its field names are stored, so they must not change."""
+
+    # These four are parts of the span's counts.
+    cache_write_1h_tokens: int = 0
+    audio_input_tokens: int = 0
+    audio_output_tokens: int = 0
+    cached_audio_tokens: int = 0
+    unaccounted_tokens: int = 0  # in the sender's total, and in none of its counts
+    service_tier: str = ""  # empty for the standard one
+    estimated_cost_usd: float | None = None  # from the framework's list of prices; a project's own price wins
 
 
 class Rates(NamedTuple):
@@ -28,45 +50,83 @@ class Rates(NamedTuple):
     cached_input: float
     cache_write: float
     call: float = 0
+    # None where the kind has no price of its own.
+    cache_write_1h: float | None = None
+    audio_input: float | None = None
+    audio_output: float | None = None
+    cached_audio: float | None = None
+    uncertain: str = ""  # see `ModelCall.uncertain`
+
+
+_NO_DETAILS = UsageDetails()
+_decode_details = msgspec.json.Decoder(UsageDetails).decode
 
 
 class PriceBook:
     def __init__(self, prices: Iterable[Price] = ()) -> None:
         self.project_rates = {price.model: _project_rates(price) for price in prices}
 
-    def rates(self, model: str, at_us: int, input_tokens: int = 0) -> Rates | None:
-        for name in lookup_names(model):
-            if name in self.project_rates:
-                return self.project_rates[name]
-        if (built_in := _built_in_model(model)) is None:
+    def rates(
+        self, model: str, at_us: int, input_tokens: int = 0, provider: str = "", service_tier: str = ""
+    ) -> Rates | None:
+        if rates := self._own_rates(model):
+            return rates._replace(uncertain="tier") if service_tier else rates
+        if (found := _built_in_model(model, provider)) is None:
             return None
-        time_slot = at_us // PRICE_SLOT_US if isinstance(built_in.prices, list) else 0
-        return _built_in_rates(model, time_slot, math.ceil(input_tokens / TIER_STEP))
+        changes_with_time = isinstance(found[0].prices, list) or service_tier
+        time_slot = at_us // PRICE_SLOT_US if changes_with_time else 0
+        return _built_in_rates(model, provider, service_tier, time_slot, math.ceil(input_tokens / TIER_STEP))
 
-    def cost(self, span: Span, model: str) -> float | None:
-        """Return the cost in dollars, or None if the price or the token counts are unknown."""
+    def _own_rates(self, model: str) -> Rates | None:
+        full_name, bare_name = lookup_names(model)
+        return self.project_rates.get(full_name) or self.project_rates.get(bare_name)
+
+    def cost(self, span: Span, model: str) -> tuple[float | None, str]:
+        """Return the cost in dollars, or None if it is unknown, and the reason if it is uncertain."""
         if span.cost_usd is not None:
-            return span.cost_usd
+            return span.cost_usd, ""
         if span.input_tokens is None and span.output_tokens is None:
-            return None
-        tokens = span.input_tokens or 0
-        if (rates := self.rates(model, span.start_us, tokens)) is None:
-            return None
-        cache_reads = min(span.cached_input_tokens, tokens) if span.cached_input_tokens else 0
-        cache_writes = min(span.cache_write_tokens, tokens - cache_reads) if span.cache_write_tokens else 0
-        per_million = (
-            (tokens - cache_reads - cache_writes) * rates.input
-            + cache_reads * rates.cached_input
-            + cache_writes * rates.cache_write
-            + (span.output_tokens or 0) * rates.output
-        )
-        return per_million / 1e6 + rates.call
+            return None, ""
+        details = _decode_details(span.usage_details) if span.usage_details else _NO_DETAILS
+        estimate = None if span.provider == SELF_HOSTED else details.estimated_cost_usd
+        if estimate is not None and not self._own_rates(model):
+            return estimate, ""
+        rates = self.rates(model, span.start_us, span.input_tokens or 0, span.provider, details.service_tier)
+        if rates is None:
+            return None, ""
+        return _cost(span, details, rates), "tokens" if details.unaccounted_tokens else rates.uncertain
+
+
+def _cost(span: Span, details: UsageDetails, rates: Rates) -> float:
+    tokens, output_tokens = span.input_tokens or 0, span.output_tokens or 0
+    cache_reads = min(span.cached_input_tokens, tokens) if span.cached_input_tokens else 0
+    cache_writes = min(span.cache_write_tokens, tokens - cache_reads) if span.cache_write_tokens else 0
+    uncached = tokens - cache_reads - cache_writes
+    per_million = (
+        uncached * rates.input
+        + cache_reads * rates.cached_input
+        + cache_writes * rates.cache_write
+        + output_tokens * rates.output
+    )
+    if details is not _NO_DETAILS:
+        uncached_audio = max(0, details.audio_input_tokens - details.cached_audio_tokens)
+        # Each is part of a count above, and pays the difference between its own rate and that count's.
+        for part, whole, rate, paid in (
+            (details.cache_write_1h_tokens, cache_writes, rates.cache_write_1h, rates.cache_write),
+            (uncached_audio, uncached, rates.audio_input, rates.input),
+            (details.cached_audio_tokens, cache_reads, rates.cached_audio, rates.cached_input),
+            (details.audio_output_tokens, output_tokens, rates.audio_output, rates.output),
+        ):
+            if rate is not None:
+                per_million += min(part, whole) * (rate - paid)
+    return per_million / 1e6 + rates.call
 
 
 def _project_rates(price: Price) -> Rates:
     cached_price = price.input if price.cached_input is None else price.cached_input
     amounts = (price.input, price.output, cached_price, price.input)  # a cache write costs as input
-    return Rates(*(amount / price.units_per_dollar for amount in amounts))
+    input_rate, output_rate, cached_rate, write_rate = (amount / price.units_per_dollar for amount in amounts)
+    return Rates(input_rate, output_rate, cached_rate, write_rate)
 
 
 @lru_cache(maxsize=4096)
@@ -76,38 +136,85 @@ def lookup_names(model: str) -> tuple[str, str]:
     return name, name.rpartition("/")[2]
 
 
+@lru_cache(maxsize=1024)
+def provider_id(name: str, endpoint: str = "", port: str = "") -> str:
+    """Return who served a model call: a provider of the table, SELF_HOSTED, or "" if that is not known.
+
+    The endpoint is the better evidence, because OpenAI's client calls every provider "openai".
+    """
+    providers, name = get_snapshot().providers, name.lower()
+    url = endpoint if "://" in endpoint else f"https://{endpoint}/"
+    if by_url := next((provider for provider in providers if re.match(provider.api_pattern, url)), None):
+        return by_url.id
+    host = url.split("/")[2]
+    if _SELF_HOSTED_NAME.search(f"{name} {host}") or (port or host.rpartition(":")[2]) in _SELF_HOSTED_PORTS:
+        return SELF_HOSTED
+    # The first word decides, as in `azure.ai.openai`, `groq.chat` and `x_ai`.
+    first_word = name.partition(".")[0]
+    spellings = (first_word.replace("_", "-"), first_word.partition("_")[0], name)
+    return next((found.id for text in spellings if (found := find_provider_by_id(providers, text))), "")
+
+
 @lru_cache(maxsize=4096)
-def _built_in_model(model: str) -> ModelInfo | None:
+def _built_in_model(model: str, provider: str) -> tuple[ModelInfo, bool] | None:
+    """Return the model's entry, and whether it is from another provider than the one that served it."""
     full_name, bare_name = lookup_names(model)
-    if full_name.startswith(("ollama/", "ollama_chat/")):
-        return None  # self-hosted: the maker's list price does not apply
-    provider, _, rest = full_name.partition("/")
-    for name, provider_id in ((rest, provider), (full_name, None), (bare_name, None)):
-        if name:
-            with suppress(LookupError):
-                return get_snapshot().find_provider_model(name, None, provider_id, None)[1]
+    prefix, _, rest = full_name.partition("/")
+    prefix_provider = provider_id(prefix) if rest else ""
+    # Any compatible server may go by "openai".
+    host = "" if provider == "openai" else provider
+    if SELF_HOSTED in (provider, prefix_provider) or (not host and _OLLAMA_TAG.search(full_name)):
+        return None
+    # Frameworks name the maker of a Bedrock model, or themselves, as its provider.
+    candidates = [(bare_name, "aws")] if _BEDROCK_ID.search(full_name) else []
+    candidates += [(full_name, host), (bare_name, host)] if host else []
+    served_count = len(candidates)
+    candidates += [(rest, prefix_provider)] if prefix_provider else []
+    candidates += [(full_name, ""), (bare_name, ""), (bare_name, "openai")]  # the last finds its embeddings
+    for index, (name, listed_by) in enumerate(candidates):
+        with suppress(LookupError):
+            entry = get_snapshot().find_provider_model(name, None, listed_by or None, None)[1]
+            return entry, bool(host) and index >= served_count
     return None
 
 
 @lru_cache(maxsize=16384)
-def _built_in_rates(model: str, time_slot: int, tier_steps: int) -> Rates | None:
-    built_in = _built_in_model(model)
-    assert built_in is not None
-    prices = built_in.get_prices(to_datetime(time_slot * PRICE_SLOT_US))
+def _built_in_rates(
+    model: str, provider: str, service_tier: str, time_slot: int, tier_steps: int
+) -> Rates | None:
+    found = _built_in_model(model, provider)
+    assert found is not None
+    entry, is_from_another_provider = found
+    uncertain = "provider" if is_from_another_provider else ""
+    # The table names a tier under several keys, such as `service_tier`, `processing` and `speed`.
+    conditions = [variant.when for variant in entry.price_variants or ()]
+    context = {key: value for when in conditions for key, value in when.items() if value == service_tier}
+    if service_tier and not context:
+        uncertain = "tier"
+    prices = entry.get_prices(to_datetime(time_slot * PRICE_SLOT_US), context)
 
-    def rate(price: Decimal | TieredPrices | None, default: float = 0) -> float:
+    def rate(name: str) -> float | None:
+        price: Decimal | TieredPrices | None = getattr(prices, name, None)
         if isinstance(price, TieredPrices):
             tier_prices = [tier.price for tier in price.tiers if tier_steps * TIER_STEP > tier.start]
             return float(tier_prices[-1] if tier_prices else price.base)
-        return default if price is None else float(price)
+        return None if price is None else float(price)
 
-    if prices.input_mtok is None and prices.output_mtok is None:
+    input_rate, output_rate = rate("input_mtok"), rate("output_mtok")
+    if input_rate is None and output_rate is None:
         return None
-    input_rate = rate(prices.input_mtok)
+    cached_rate, write_rate = (
+        input_rate if (own := rate(name)) is None else own for name in ("cache_read_mtok", "cache_write_mtok")
+    )
     return Rates(
-        input_rate,
-        rate(prices.output_mtok),
-        rate(prices.cache_read_mtok, input_rate),
-        rate(prices.cache_write_mtok, input_rate),
-        rate(prices.requests_kcount) / 1000,  # the table gives dollars per thousand requests
+        input_rate or 0,
+        output_rate or 0,
+        cached_rate or 0,
+        write_rate or 0,
+        (rate("requests_kcount") or 0) / 1000,  # the table gives dollars per thousand requests
+        rate("cache_write_1h_mtok"),
+        rate("input_audio_mtok"),
+        rate("output_audio_mtok"),
+        rate("cache_audio_read_mtok"),
+        uncertain,
     )

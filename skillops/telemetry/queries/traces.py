@@ -13,9 +13,13 @@ from skillops.storage.clickhouse.client import in_ranges
 from skillops.telemetry import rows, stored_spans
 from skillops.telemetry.rollups import busy_hours
 from skillops.telemetry.rows import Call, DerivedRow, FindingRow, ModelCall, TraceSummary, column_list
-from skillops.telemetry.spans import SpanTree
+from skillops.telemetry.spans import STAND_IN_SOURCE, Span, SpanTree
 
 R = TypeVar("R", bound=DerivedRow)
+_STAND_IN_FIELDS = (
+    *("trace_id", "span_id", "start_us", "parent_span_id", "params", "result"),
+    *("status", "error_class", "error_code", "error_message"),
+)
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Trace:
             "cached_input_tokens": sum(call.cached_input_tokens or 0 for call in self.model_calls),
             "cost_usd": sum(costs) if costs or not self.model_calls else None,
             "unpriced_calls": len(self.model_calls) - len(costs),
+            "uncertain_calls": sum(bool(call.uncertain) for call in self.model_calls),
             "models": sorted({call.model for call in self.model_calls if call.model}),
         }
 
@@ -74,6 +79,8 @@ def load(project_id: int, trace_id: str) -> Trace:
         tree = SpanTree(spans.result())
         if tree.by_id:
             summary = next(iter(summaries.result()), None)
+            if stand_ins := [_stand_in(call) for call in calls.result() if _has_no_span(call, tree)]:
+                tree = SpanTree([*tree.by_id.values(), *stand_ins])
             return Trace(
                 trace_id,
                 tree,
@@ -83,6 +90,16 @@ def load(project_id: int, trace_id: str) -> Trace:
                 _in_start_order(findings.result(), tree),
             )
     raise NotFound(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
+
+
+def _has_no_span(call: Call, tree: SpanTree) -> bool:
+    """Whether only a model call's messages show the call. Its id then starts with that model call's."""
+    return call.span_id not in tree.by_id and call.span_id.rpartition(":")[0] in tree.by_id
+
+
+def _stand_in(call: Call) -> Span:
+    fields = {name: getattr(call, name) for name in _STAND_IN_FIELDS}
+    return Span(name=call.skill, source=STAND_IN_SOURCE, **fields)
 
 
 def load_summary(project_id: int, trace_id: str) -> TraceSummary | None:

@@ -21,7 +21,7 @@ def call_cost(admin, model, trace_id="t1", **tokens):
 
 
 def built_in_cost(model, at=datetime(2026, 6, 1, tzinfo=UTC), **tokens):
-    return PriceBook().cost(Span("t", "s", to_us(at), **tokens), model)
+    return PriceBook().cost(Span("t", "s", to_us(at), **tokens), model)[0]
 
 
 @pytest.mark.parametrize(

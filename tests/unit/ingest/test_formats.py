@@ -360,7 +360,8 @@ def test_an_unusable_count_is_unknown_and_stays_visible(count):
     ],
 )
 def test_an_agents_totals_are_not_counted_even_while_a_model_call_is_missing(totals):
-    assert [row.input_tokens for row in assembled(span(totals), chat(10, id=2, parent=1)).model_calls] == [10]
+    rows = assembled(span(totals), chat(10, id=2, parent=1)).model_calls
+    assert [row.input_tokens for row in rows if not row.deleted] == [10]
 
 
 def test_a_prefixed_model_is_priced_whatever_the_provider_claims():
@@ -405,8 +406,8 @@ def test_a_skills_script_fails_by_its_exit_code():
     assert (call.status, call.error_code) == ("failed", "exit 2")
 
 
-def test_a_name_does_not_make_a_span_a_call():
-    node = span({"openinference.span.kind": "CHAIN", "tool.name": "weather"}, name="tools")
+def test_a_graph_node_or_a_model_call_that_mentions_tools_is_no_call():
+    node = span({"openinference.span.kind": "CHAIN"}, name="tools")
     model_call = chat(1, 1, {"gen_ai.tool.name": "weather", "gen_ai.skill.name": "pdf"}, id=2)
     assert assembled(node, model_call).calls == []
 

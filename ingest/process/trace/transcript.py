@@ -1,0 +1,239 @@
+"""Completing a trace's calls from the model's own messages: what it asked for, and what it was told.
+
+A tool's span may have lost the shape of its params or missed its failure. A call that the framework rejected
+has no span at all, and gets a stand-in.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ingest.common import notes, payloads
+from skillops.core.times import MINUTE
+from skillops.telemetry.spans import STAND_IN_SOURCE, AnsweredCall, Span, SpanTree, is_handoff
+
+# Only this many of the latest requests are compared with a call, so that assembly takes linear time.
+MAX_REQUESTS_TRIED = 32
+
+_decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode
+_decode_params = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_answered = msgspec.json.Decoder(list[AnsweredCall]).decode
+
+
+@dataclass(eq=False)
+class Request:
+    """One call that a model asked for."""
+
+    call_id: str
+    name: str
+    params: str
+    # The model call that asked, and the one that was given the result, each with the id for a stand-in.
+    asked_by: Span | None = None
+    answered_in: Span | None = None
+    stand_in_id: str = ""
+    answer: AnsweredCall | None = None
+    span: Span | None = None  # the tool's own
+
+
+def complete(tree: SpanTree) -> Iterator[Span]:
+    """Yield each call that the messages correct, and a stand-in for each call that only they show."""
+    if not _may_add_anything(tree):
+        return
+    requests, unmatched_calls = _match(tree)
+    has_tool_spans = any(span.kind == "skill" for span in tree.top_down)
+    # If a call of another name failed too, it may be the same call: frameworks rewrite names for the model.
+    unmatched_errors = [span.error_message for span in unmatched_calls if span.status == "failed"][:8]
+    agents = agent_names(tree)
+    for request in requests:
+        if request.span:
+            if request.span.kind == "skill" and (corrected := _corrected(request.span, request)):
+                yield corrected
+        elif (stand_in := _stand_in(tree, request)) and not is_handoff(request.name, agents):
+            # Where tools have spans, a success without one is the framework's own, such as an output tool.
+            is_wanted = stand_in.status == "failed" or not has_tool_spans
+            if is_wanted and not any(error and error in stand_in.error_message for error in unmatched_errors):
+                yield stand_in
+
+
+def stand_in_keys(span: Span) -> Iterator[tuple[str, int]]:
+    """Yield the span id and start of every stand-in that any assembly could have made for this model call."""
+    for index in range(len(_answers(span))):
+        yield _answer_id(span, index), span.start_us
+    for index in range(len(_decode_requested(span.requested)) if span.requested_params else 0):
+        yield _request_id(span, index), _just_after(span)
+
+
+def agent_names(tree: SpanTree) -> set[str]:
+    return {span.agent or (span.name if span.kind == "agent" else "") for span in tree.top_down}
+
+
+def _may_add_anything(tree: SpanTree) -> bool:
+    """A cheap test that is false for the usual trace, in which every call has a complete span."""
+    has_messages = has_calls = has_gap = False
+    for span in tree.top_down:
+        if span.kind == "skill":
+            has_calls = True
+            has_gap = has_gap or span.source == "openinference" or span.params[:1] != "{"
+            has_gap = has_gap or not (span.result or span.error_message)
+        else:
+            has_messages = has_messages or bool(span.requested_params or span.tool_results)
+            has_gap = has_gap or span.status == "failed" or "[true," in span.tool_results
+    return has_messages and (has_gap or not has_calls)
+
+
+def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:
+    """Follow the trace in time. Return its requests, and the calls that no request explains."""
+    requests: list[Request] = []
+    by_id: dict[str, Request] = {}  # the latest, since some models reuse ids
+    by_name: dict[str, list[Request]] = defaultdict(list)
+    unmatched_calls = []
+
+    def add(request: Request) -> Request:
+        requests.append(request)
+        by_name[request.name].append(request)
+        by_id[request.call_id] = request
+        return request
+
+    for span in tree.in_start_order:
+        if span.kind == "skill" or span.role == "not_a_call":
+            request = by_id.get(span.call_id) if span.call_id else None
+            request = request or _request_by_params(by_name[span.name], span)
+            if request is None and span.call_id:  # a run that resumes: it was asked for in an earlier trace
+                request = add(Request(span.call_id, span.name, ""))
+            if request is None:
+                unmatched_calls.append(span)
+            elif request.span is None:
+                request.span = span
+        elif span.kind == "llm" and (span.tool_results or span.requested_params):
+            for index, answer in enumerate(_answers(span)):
+                params = _text(answer.params)
+                request = by_id.get(answer.call_id) if answer.call_id else None
+                request = request or _request_by_order(by_name[answer.name], params)
+                request = request or add(Request(answer.call_id, answer.name, params))
+                if request.answer is None:
+                    request.answer, request.answered_in = answer, span
+                    request.stand_in_id = _answer_id(span, index)
+            for index, (call_id, name, params) in enumerate(_requests(span)):
+                earlier = by_id.get(call_id) if call_id else None
+                # Two instrumentations of one model call ask for the same calls.
+                if not (earlier and earlier.name == name and earlier.answer is None and earlier.span is None):
+                    add(Request(call_id, name, params, span, stand_in_id=_request_id(span, index)))
+    return requests, unmatched_calls
+
+
+def _request_by_params(same_name: list[Request], call: Span) -> Request | None:
+    """Find the request of a call that has no id, or an id of the framework's own."""
+    pending = [r for r in same_name[-MAX_REQUESTS_TRIED:] if r.span is None and r.answer is None]
+    if len(pending) > 1 and call.params:
+        params = payloads.parse(call.params)
+        for request in pending:
+            asked = payloads.parse(request.params)
+            if asked == params or _is_only_value(params, asked):
+                return request
+    return pending[0] if pending else None
+
+
+def _request_by_order(same_name: list[Request], params: str) -> Request | None:
+    """Find the request that a result without an id answers. A retried model call gets its results twice."""
+    latest = same_name[-MAX_REQUESTS_TRIED:]
+    unanswered = next((request for request in latest if request.answer is None), None)
+    return unanswered or next((r for r in reversed(latest) if not r.call_id and r.params == params), None)
+
+
+def _is_only_value(value: Any, params: Any) -> bool:
+    """Whether `value` is what is left of one param after a framework has dropped its name."""
+    return isinstance(params, dict) and len(params) == 1 and str(*params.values()) == str(value)
+
+
+def _corrected(call: Span, request: Request) -> Span | None:
+    changes: dict[str, Any] = {}
+    differs = request.params[:1] == "{" and request.params != call.params
+    if differs and (
+        call.params[:1] != "{" or _is_only_value(*map(payloads.parse, (call.params, request.params)))
+    ):
+        changes |= {"params": request.params, "attributes": _without_params_note(call.attributes)}
+    if request.call_id and not call.call_id:
+        changes["call_id"] = request.call_id
+    if answer := request.answer:
+        if not call.result and not answer.failed and call.status == "success":
+            changes["result"] = _text(answer.result)
+        # An event's status is the sender's own word.
+        if answer.failed and call.status == "success" and call.source != "event":
+            changes["status"] = "failed"
+        if answer.failed and changes.get("status", call.status) == "failed":
+            for name in ("error_code", "error_message", "error_class"):
+                changes[name] = getattr(call, name) or getattr(answer, name)
+    return replace(call, **changes) if changes else None
+
+
+def _without_params_note(attributes: str) -> str:
+    """Remove what masking noted about params that have been replaced."""
+    others, note = notes.detach(attributes)
+    if note is None:
+        return attributes
+    return notes.attach(others, notes.MaskingNote(result_bytes=note.result_bytes, error=note.error))
+
+
+def _stand_in(tree: SpanTree, request: Request) -> Span | None:
+    """Return a span for a call that has none, if the trace shows how the call ended."""
+    if not (model_call := request.answered_in or request.asked_by) or not request.name:
+        return None
+    span = Span(model_call.trace_id, request.stand_in_id, model_call.start_us, model_call.parent_span_id)
+    span.name, span.call_id, span.params = request.name, request.call_id, request.params
+    span.source, span.context = STAND_IN_SOURCE, model_call.context
+    span.agent, span.service = model_call.agent, model_call.service
+    if answer := request.answer:
+        if model_call.status == "failed" and request.asked_by is None:
+            return None  # the agent will send the same result again, in a trace of its own
+        span.result = _text(answer.result)
+        span.error_code, span.error_class = answer.error_code, answer.error_class
+        # With no span to say otherwise, a result that looks like an error is one.
+        span.error_message = answer.error_message or (span.result and payloads.error_in(span.result))
+        span.status = "failed" if answer.failed or span.error_message else "success"
+        return span
+    # Some frameworks end the run over a call that they reject, and name the tool in their error.
+    ancestor: Span | None = model_call
+    for _ in range(MAX_REQUESTS_TRIED):
+        if ancestor is None or (ancestor.status == "failed" and request.name in ancestor.error_message):
+            break
+        ancestor = tree.parents.get(ancestor.span_id)
+    if ancestor is None or request.name not in ancestor.error_message:
+        return None
+    span.start_us, span.status, span.error_class = _just_after(model_call), "failed", "param"
+    span.error_code, span.error_message = ancestor.error_code, ancestor.error_message
+    return span
+
+
+def _just_after(span: Span) -> int:
+    """Return the span's end, but within the minute of its start, since only that minute is rolled up."""
+    return min(span.end_us + 1, (span.start_us // MINUTE + 1) * MINUTE - 1)
+
+
+def _answer_id(span: Span, index: int) -> str:
+    return f"{span.span_id}:answered-{index}"
+
+
+def _request_id(span: Span, index: int) -> str:
+    return f"{span.span_id}:asked-{index}"
+
+
+def _answers(span: Span) -> list[AnsweredCall]:
+    with suppress(msgspec.DecodeError):  # a project's own masking pattern may have changed the list's shape
+        return _decode_answered(span.tool_results) if span.tool_results else []
+    return []
+
+
+def _requests(span: Span) -> list[tuple[str, str, str]]:
+    with suppress(msgspec.DecodeError):
+        pairs = zip(_decode_requested(span.requested), _decode_params(span.requested_params), strict=False)
+        return [(call_id, name, _text(params)) for (call_id, name), params in pairs]
+    return []
+
+
+def _text(value: msgspec.Raw) -> str:
+    return "" if (text := bytes(value).decode()) == "null" else text

@@ -1,0 +1,204 @@
+"""Reading a model call's usage from attributes, or from any provider's own usage object.
+
+A key is understood by its words, so `prompt_tokens_details.cached_tokens`, `cacheReadInputTokens` and
+`llm.token_count.prompt_details.cache_read` need no entries of their own. SkillOps's input count includes
+cached and audio tokens, and its output count includes reasoning, whichever way the sender counts them.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from ingest.common import values
+from ingest.common.errors import InvalidInput
+from skillops.telemetry.pricing.price_book import STANDARD_TIERS, UsageDetails
+from skillops.telemetry.spans import Span
+
+Counts = dict[str, Any]  # by a value of `_MEANINGS`
+
+_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "ai.usage.", "llm.cost.", "gen_ai.cost.")
+_FILLER = {"gen", "ai", "llm", "usage", "token", "tokens", "count", "details", "ephemeral", "content", "usd"}
+_SYNONYMS = {
+    **{"prompt": "input", "completion": "output", "candidates": "output"},
+    **{"cached": "cache", "read": "cache", "hit": "cache", "creation": "write"},
+    **{"thoughts": "reasoning", "thinking": "reasoning"},
+}
+_MEANINGS = {
+    frozenset(words.split()): meaning
+    for meaning, spellings in {
+        "input": ["input"],
+        "output": ["output"],
+        "total": ["total"],
+        "cache_read": ["cache", "cache input"],
+        "cache_write": ["cache write", "cache write input"],
+        "cache_write_5m": ["cache write 5m", "cache write 5m input", "5m input", "cache 5m"],
+        "cache_write_1h": ["cache write 1h", "cache write 1h input", "1h input", "cache 1h"],
+        "reasoning": ["reasoning", "reasoning output"],
+        "audio_input": ["audio input"],
+        "audio_output": ["audio output"],
+        "cached_audio": ["audio cache", "audio cache input"],
+        "tool_input": ["tool use input"],  # Gemini counts what its own tools read apart from the prompt
+        "cost": ["cost", "total cost"],
+    }.items()
+    for words in spellings
+}
+_WORD = re.compile(r"[0-9]+[a-z]|[A-Z]?[a-z]+|[A-Z]+")
+# With these keys, Anthropic, Bedrock and Claude Code count the cache beside the input, and not in it.
+_CACHE_BESIDE_KEYS = frozenset((
+    "cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens", "cacheWriteInputTokens",
+    "cacheCreationInputTokens", "cache_creation_tokens",
+))  # fmt: skip
+_FIELDS = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cache_read": "cached_input_tokens",
+    "cache_write": "cache_write_tokens",
+    "cost": "cost_usd",
+}
+MAX_KEY_LENGTH = 100
+MAX_COST_USD = 1e9
+
+
+@lru_cache(maxsize=4096)
+def _meaning(key: str) -> str | None:
+    words = {word.lower() for word in _WORD.findall(key)} - _FILLER
+    return _MEANINGS.get(frozenset(_SYNONYMS.get(word, word) for word in words))
+
+
+def keys_in(attributes: dict[str, Any]) -> list[str]:
+    """Return the attributes that hold usage: those of a convention, or bare ones like `input_tokens`."""
+    return [
+        key
+        for key in attributes
+        if (key.startswith(_PREFIXES) or ("." not in key and ("oken" in key or key == "cost_usd")))
+        and _meaning(key[:MAX_KEY_LENGTH])
+    ]
+
+
+def read(span: Span, attributes: dict[str, Any], objects: Iterable[Any] = (), tier: Any = None) -> None:
+    """Set the span's usage. `objects` are providers' own usage objects, with the most trusted first.
+
+    An attribute is removed if a field now holds its value.
+    """
+    keys = keys_in(attributes)
+    stated = {
+        meaning: value for meaning, field in _FIELDS.items() if (value := getattr(span, field)) is not None
+    }
+    sources = [_counts(dict(_flatten(usage))) for usage in objects if isinstance(usage, dict)]
+    sources.append(_counts({key: attributes[key] for key in keys}) | stated)
+    # An instrumentation may drop or miscount the cache, so the provider's own count leads.
+    counts = next((source for source in sources if source.get("input")), sources[-1])
+    for source in sources:
+        if source is not counts:
+            _fill_gaps(counts, source)
+    if "cost" in sources[-1]:
+        counts["cost"] = sources[-1]["cost"]
+    unaccounted = _settle(counts, span.model)
+    for meaning, field in _FIELDS.items():
+        if meaning in counts:
+            setattr(span, field, min(counts[meaning], values.MAX_TOKENS))
+    for key in keys:
+        if (meaning := _meaning(key[:MAX_KEY_LENGTH])) in _FIELDS and attributes[key] == counts.get(meaning):
+            del attributes[key]
+    details = UsageDetails(
+        counts.get("cache_write_1h", 0),
+        counts.get("audio_input", 0),
+        counts.get("audio_output", 0),
+        counts.get("cached_audio", 0),
+        unaccounted,
+        _tier(tier or counts.get("tier")),
+        _number("cost", attributes.get("operation.cost")),  # pydantic-ai's, from the same table as ours
+    )
+    span.usage_details = "" if details == _NO_DETAILS else _encode(details).decode()
+
+
+_NO_DETAILS = UsageDetails()
+_encode = msgspec.json.Encoder().encode
+
+
+def _tier(name: Any) -> str:
+    return "" if not isinstance(name, str) or name.lower() in STANDARD_TIERS else name.lower()[:40]
+
+
+def _flatten(usage: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in usage.items():
+        if isinstance(value, dict) and prefix.count(".") < 2:
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, list):  # as in `promptTokensDetails: [{"modality": "AUDIO", "tokenCount": 9}]`
+            for entry in value:
+                if isinstance(entry, dict) and (label := entry.get("modality") or entry.get("ttl")):
+                    count = entry.get("tokenCount") or entry.get("token_count") or entry.get("inputTokens")
+                    yield f"{key}.{label}", count
+        else:
+            yield prefix + key, value
+
+
+def _counts(usage: dict[str, Any]) -> Counts:
+    counts: Counts = {}
+    for key, value in usage.items():
+        if not (meaning := _meaning(key[:MAX_KEY_LENGTH])) or (number := _number(meaning, value)) is None:
+            continue
+        # LiteLLM states a cost of zero for a model that it has no price for.
+        if number or not key.startswith("gen_ai.cost."):
+            counts[meaning] = max(number, counts.get(meaning, 0))  # one count may have two names
+    if "input" in usage or "output" in usage:  # Langfuse's own format counts each kind of token apart
+        counts["apart"] = counts["cache_beside"] = True
+    elif "prompt_tokens" not in usage and not _CACHE_BESIDE_KEYS.isdisjoint(usage):
+        counts["cache_beside"] = True
+    if tier := "fast" if usage.get("speed") == "fast" else usage.get("service_tier"):
+        counts["tier"] = tier
+    return counts
+
+
+def _number(meaning: str, value: Any) -> Any:
+    if value is not None:
+        with suppress(InvalidInput):
+            return values.number(value, maximum=MAX_COST_USD) if meaning == "cost" else values.count(value)
+    return None
+
+
+def _fill_gaps(counts: Counts, source: Counts) -> None:
+    for meaning, value in source.items():
+        if meaning == "output":  # a stream's first chunk has an output count too
+            counts[meaning] = max(value, counts.get(meaning, 0))
+        elif meaning == "cache_beside":
+            if "input" not in source:
+                counts[meaning] = value
+        elif meaning not in ("total", "apart") and not counts.get(meaning):
+            counts[meaning] = value
+
+
+def _settle(counts: Counts, model: str) -> int:
+    """Add to the input and output counts what the sender counted beside them.
+
+    Return how many tokens of the total are still not accounted for. The total is the best evidence of how
+    the sender counts, and without one its key names have to tell.
+    """
+    if by_lifetime := counts.get("cache_write_5m", 0) + counts.get("cache_write_1h", 0):
+        counts["cache_write"] = max(by_lifetime, counts.get("cache_write", 0))
+    if "input" not in counts and "output" not in counts:
+        return counts.get("total", 0)
+    total, is_apart, is_gemini = counts.get("total", 0), "apart" in counts, "gemini" in model.lower()
+    gap = total - counts.get("input", 0) - counts.get("output", 0)
+    cached = counts.get("cache_read", 0) + counts.get("cache_write", 0)
+    if total and "input" not in counts and "output" in counts and gap > 0:
+        counts["input"], gap = gap, 0
+    reasoning = counts.get("reasoning", 0)
+    for side, extra, is_usually_beside in (
+        ("input", cached if gap != reasoning or not gap else 0, "cache_beside" in counts),
+        ("output", reasoning, is_apart or (is_gemini and "tool_input" in counts)),
+        ("input", counts.get("tool_input", 0), True),
+        ("input", counts.get("audio_input", 0), is_apart),
+        ("output", counts.get("audio_output", 0), is_apart),
+    ):
+        is_beside = extra <= gap if total else is_usually_beside
+        if extra and side in counts and (is_beside or extra > counts[side]):
+            counts[side] += extra
+            gap -= extra
+    if gap > 0 and is_gemini and not reasoning:  # Gemini leaves its thinking out of the output count
+        counts["output"], gap = counts.get("output", 0) + gap, 0
+    return max(gap, 0)
