@@ -53,7 +53,7 @@ def read(
         except UnicodeDecodeError as error:
             raise InvalidRequest(_("The file is not in UTF-8. Save it as UTF-8.")) from error
         if _file_name(path) == "skill.md":
-            yield skill_yaml.read_markdown(path, text, budget)
+            yield skill_yaml.read_markdown(path, text, problems, budget)
         elif is_tool_list(path):
             yield from tool_lists.read(path, yaml_json.from_json(text, budget), problems)
         else:

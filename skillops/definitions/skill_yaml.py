@@ -4,6 +4,7 @@ SKILL.md is Agent Skills' format: front matter with skill.yaml's keys, and then 
 """
 
 import re
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,13 +16,18 @@ from skillops.definitions import field_values, parser, schemas, yaml_json
 from skillops.definitions.manifest import Manifest
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import canonical_json
+from skillops.definitions.skill_yaml_rules import with_plain_spaces
 
 FILE = "skill.yaml"
 MARKDOWN_FILE = "SKILL.md"
 PROBABLY_SECONDS_UP_TO = 60  # a timeout of up to this many milliseconds was probably meant as seconds
 # Keys that only the SDK reads. The server stores them like unknown keys, but without a warning.
 RUNTIME_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
-_FENCE = re.compile(r"^---[ \t]*$", re.M)
+_FENCE = re.compile(r"^---[^\S\n]*$", re.M)
+# A key with a value on its line, and the lines that continue the value.
+_ENTRY = re.compile(r"^( *+)([\w-]++):[ \t]++([^\s#].*+(?>\n(?: *+\n)*+\1 ++\S.*+)*+)", re.M)
+_PROSE_KEYS = ("description", "display_name", "instructions", "owner")
+_INDENTED_KEY = re.compile(rf"\n +(?:{'|'.join(parser.KEYS)}):")
 
 
 def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
@@ -70,12 +76,14 @@ def _dump(data: dict[str, Any]) -> str:
     return text if is_unchanged else yaml_json.to_yaml(data, tagged=True)
 
 
-def read_markdown(path: str, text: str, budget: yaml_json.SizeBudget | None = None) -> Manifest:
+def read_markdown(
+    path: str, text: str, problems: ProblemLog, budget: yaml_json.SizeBudget | None = None
+) -> Manifest:
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
     # Include the blank lines above the front matter, so that errors count lines from the top of the file.
-    data = _with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], budget))
+    data = _with_folder_name(path, _front_matter(path, parts[0] + parts[1], problems, budget))
     if isinstance(data, dict):
         if parts[2].strip():
             if "instructions" in data:
@@ -90,6 +98,32 @@ def read_markdown(path: str, text: str, budget: yaml_json.SizeBudget | None = No
             if "version" in metadata:
                 data.setdefault("version", metadata["version"])
     return parser.manifest(data, source=path)
+
+
+def _front_matter(path: str, text: str, problems: ProblemLog, budget: yaml_json.SizeBudget | None) -> Any:
+    """Parse front matter as leniently as agents do: prose that is not valid YAML is taken as it is."""
+    with suppress(InvalidRequest):
+        return yaml_json.from_yaml(text, budget)
+    quoted_keys = []
+
+    def quote_if_invalid(entry: re.Match[str]) -> str:
+        indent, key, value = entry.groups()
+        is_prose = key in _PROSE_KEYS or key not in parser.KEYS
+        # A key that is indented by mistake must not vanish into the text above it.
+        if is_prose and not _INDENTED_KEY.search(value) and not re.fullmatch(r"\*[\w-]+", value):
+            try:
+                yaml_json.from_yaml(entry[0], budget)
+            except InvalidRequest:
+                quoted_keys.append(key)
+                return "{}{}: '{}'".format(indent, key, value.rstrip().replace("'", "''"))
+        return entry[0]
+
+    data = yaml_json.from_yaml(_ENTRY.sub(quote_if_invalid, with_plain_spaces(text)), budget)
+    message = _(
+        "This is not valid YAML, and was read as text. Put it in quotes: some agents would skip the skill."
+    )
+    problems.warn(path, ", ".join(quoted_keys), message)
+    return data
 
 
 def write_markdown(manifest: Manifest) -> str:

@@ -16,7 +16,14 @@ from django.utils.translation import gettext as _
 
 from skillops.core import json_limits
 from skillops.core.errors import InvalidRequest
-from skillops.definitions.skill_yaml_rules import LITERALS, NUMBER, Unquoted, is_null, resolve
+from skillops.definitions.skill_yaml_rules import (
+    LITERALS,
+    NUMBER,
+    Unquoted,
+    is_null,
+    resolve,
+    with_plain_spaces,
+)
 
 MAX_DEPTH = 64
 # Limits for one YAML file. An alias counts as the whole value that it refers to.
@@ -94,6 +101,7 @@ def _refuse_depth() -> NoReturn:
 
 
 def from_yaml(text: str, budget: SizeBudget | None = None) -> Any:
+    text = with_plain_spaces(text)
     builder = _YamlBuilder(yaml.parse(text, yaml.CSafeLoader), budget or SizeBudget())
     try:
         roots = [builder.value(event, 0) for event in builder.events if isinstance(event, yaml.NodeEvent)]
@@ -110,14 +118,16 @@ def from_yaml(text: str, budget: SizeBudget | None = None) -> Any:
 def _describe_yaml_error(error: yaml.MarkedYAMLError, text: str) -> str:
     line_indexes = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
     lines = text.split("\n")
-    for index in line_indexes:
+    # A first line that is no `key: value` reads as text, and the parser stumbles only over the next key.
+    first_index = next((i for i, line in enumerate(lines) if line.strip()[:1] not in ("", "#", "-")), 0)
+    if re.match(r"\w+:[^\s/]", lines[first_index]):
+        return _("Line %d needs a space after the colon of its key.") % (first_index + 1)
+    for index in (first_index, *line_indexes):
         line = lines[index] if index < len(lines) else ""
         if re.match(r" *\t", line):
             return _("Line %d is indented with a tab. YAML needs spaces.") % (index + 1)
         if re.match(r"[\s-]*[A-Za-z_]+：", line):
             return _("Line %d has a full-width colon after its key. YAML needs `: `.") % (index + 1)
-        if re.match(r"[\s-]*\w+:[\xa0\u3000]|[ -]*[\xa0\u3000]", line):
-            return _("Line %d has a non-breaking or full-width space. YAML needs a plain one.") % (index + 1)
     if (error.problem or "").startswith("mapping values"):
         message = _("Line %d has a `: ` that YAML cannot place. Check its indent, or quote the text.")
         return message % (line_indexes[0] + 1)

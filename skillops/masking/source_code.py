@@ -48,6 +48,12 @@ _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CALL = re.compile(
     r"""!?[(\[{](?:[\s"']|$|.*[,(\[{]\s*$|.*?[)\]}](?:[\s.,;:()\[\]}?"'`]|$))|<[A-Za-z][\w<>, .?\[\]]*>"""
 )
+# A call or a subscript whose result is used: `f(x)`, `f(x)+tail`, `f(x)if x else y`.
+_WHOLE_CALL = re.compile(
+    r"(?:\([^()]*+\)|\[[^\[\]]*+\])(?:(?:[-+*/%]|\|\||&&|\?\?)\w++|if|or|and)?(?:[\s.,;(`]|$)"
+)
+_PREFIX_OPERATOR = re.compile(r"(?:[&*]|\+\+|--|!!)?")
+_NUMBERED_WORDS = re.compile(r"(?>[a-z]++\d{0,2}+[._]?)++")  # `r2.text`, `key2`
 _EXPRESSION_END = re.compile(r"""[!?]?(?:[\s,;)\]}"'`]|$)|[:.](?:\s|$)|\|""")
 _BRACKET_ON_NEXT_LINE = re.compile(r"\n[ \t]{0,80}+([)}])")
 _EXPRESSION_CONTINUES = re.compile(r"[!?]?(?: ?[,;)\]}]| (?:or|and|if|else|as|in|is|for|[-+|?=%&*/]{1,2}) )")
@@ -95,10 +101,15 @@ def is_expression(text: str, key: slice, start: int, *, may_be_a_word: bool) -> 
     line = text[start : start + MAX_CONTEXT].partition("\n")[0]
     if starts_with_placeholder(text, start) or _KEYWORD.match(line):
         return True
-    if not (identifier := _DOTTED_NAME.match(line)):
+    # Settings files put spaces around `=` too, but their tokens have no operators or brackets.
+    is_statement = not may_be_a_word and text[key.stop : start] in (" = ", " := ")
+    operator = _PREFIX_OPERATOR.match(line) if is_statement else None
+    if not (identifier := _DOTTED_NAME.match(line, operator.end() if operator else 0)):
         return False
     name, rest_of_line = identifier[0], line[identifier.end() :]
-    if not rest_of_line and (closing := _BRACKET_ON_NEXT_LINE.match(text, start + len(name))):
+    if is_statement and _WHOLE_CALL.match(rest_of_line):
+        return True
+    if not rest_of_line and (closing := _BRACKET_ON_NEXT_LINE.match(text, start + identifier.end())):
         rest_of_line = closing[1]
     if _looks_random(name):
         return False
@@ -130,11 +141,14 @@ def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_b
     in_expression = bool(_EXPRESSION_CONTINUES.match(after))
     # `token: OAuth2Token` gives a type.
     is_camel_case = name[0].isupper() and len(_NAME_PART.findall(name)) > 1 and name[-1].islower()
-    contains_key = keys.normalise(text[key]).rstrip("s") in snake_name
+    contains_key = key_name.rstrip("s") in snake_name
     if operator == ": " and is_camel_case and contains_key and not may_be_a_word:
         return True
+    context = text[max(0, key.start - MAX_CONTEXT) : start + MAX_CONTEXT]
     if any(map(str.isdigit, name)) and not (dotted and named_like_key):
-        return False
+        # `tok2` may well be a token, unless the code around it defines that name.
+        is_plain = operator == " = " and not may_be_a_word and _NUMBERED_WORDS.fullmatch(name)
+        return bool(is_plain and re.search(rf"\b{name.partition('.')[0]}(?: :?=|\):)", context))
     # `db.password=my.pass` and `spring.datasource.password = my_pass` are lines of a properties file.
     is_dotted_key = text[key].count(".") >= (1 if operator == "=" else 2)
     is_property = is_dotted_key and not (line_start.strip() or after or _COMMON_OBJECT.match(text[key]))
@@ -151,7 +165,6 @@ def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_b
     is_setting = operator == "=" and (in_url_or_flag or after[:1] not in (",", ")"))
     if in_string or (is_setting and (text[key].isupper() or not (dotted or "." in text[key]))):
         return False
-    context = text[max(0, key.start - MAX_CONTEXT) : start + MAX_CONTEXT]
     in_source = bool(_SOURCE_CODE.search(context))
     if operator.startswith(" ="):
         if in_source or in_expression:

@@ -35,12 +35,40 @@ _UNITS_MS = {
     **dict.fromkeys(("m", "min", "minute", "minutes", "分钟"), 60_000),
 }
 
+# No-break, typographic and full-width spaces, which come with text from a web page or an input method.
+_ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
+_TO_PLAIN_SPACES = dict.fromkeys(map(ord, _ODD_SPACES), " ")
+_LINE_START = re.compile(r"""(\s*+(?:-\s++)*+)((?:[\w$.-]++|"[^"]*+"|'[^']*+')\s*+:(?:\s++|$))?""")
+_QUOTED_OR_SPACES = re.compile(r"""("[^"]*+"|'[^']*+')|(?<=[,:\[{])\s++|(?<!\s)\s++(?=[\]}]|#\s|$)""")
+_QUOTED_OR_LINE_END = re.compile(r"""^("[^"]*+"|'[^']*+')|(?<!\s)\s++(?=#\s|$)""")
+
 
 class Unquoted(str):
     """An unquoted YAML scalar, kept as text until its field's type is known.
 
     YAML 1.1 on its own would read `1.10` as 1.1, `no` as false and `010` as 8.
     """
+
+
+def with_plain_spaces(text: str) -> str:
+    """Replace odd spaces where YAML needs plain ones, as in indents and after `key:`. Values keep theirs."""
+    if not any(space in text for space in _ODD_SPACES):
+        return text
+    lines, text_indent = [], None  # lines that are indented further than `text_indent` continue a text
+    for line in text.split("\n"):
+        start = _LINE_START.match(line)
+        if not start or (text_indent is not None and line.startswith(" " * (text_indent + 1))):
+            lines.append(line)
+            continue
+        value = line[start.end() :]
+        if text_indent is None or (line.strip() and len(start[1]) <= text_indent):
+            is_flow = value.startswith(("[", "{"))
+            is_text = start[2] and value and not is_flow and not value.startswith(("#", "&", "!"))
+            text_indent = len(start[1]) if is_text else None
+            pattern = _QUOTED_OR_SPACES if is_flow else _QUOTED_OR_LINE_END
+            value = pattern.sub(lambda match: match[1] or match[0].translate(_TO_PLAIN_SPACES), value)
+        lines.append(start[0].translate(_TO_PLAIN_SPACES) + value)
+    return "\n".join(lines)
 
 
 def is_null(value: Any) -> bool:

@@ -8,7 +8,14 @@ from typing import Any
 import yaml
 
 from skillops_sdk.loading import LoadError
-from skillops_sdk.loading.skill_yaml_rules import FLAGS, NAME_SEPARATOR, Unquoted, is_null, resolve
+from skillops_sdk.loading.skill_yaml_rules import (
+    FLAGS,
+    NAME_SEPARATOR,
+    Unquoted,
+    is_null,
+    resolve,
+    with_plain_spaces,
+)
 
 _FULL_WIDTH_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
@@ -33,7 +40,8 @@ _Loader.add_constructor("!unquoted", _Loader.unquoted)
 
 def load(content: bytes) -> Any:
     try:
-        documents = [doc for doc in yaml.load_all(content.decode("utf-8-sig"), _Loader) if doc is not None]
+        source = with_plain_spaces(content.decode("utf-8-sig"))
+        documents = [doc for doc in yaml.load_all(source, _Loader) if doc is not None]
     except UnicodeDecodeError as error:
         raise LoadError("skill.yaml is not UTF-8; save it as that") from error
     except yaml.MarkedYAMLError as error:

@@ -19,7 +19,7 @@ _MARKDOWN_EMPHASIS = re.compile(r"`([^`]+)`|\*\*([^*]+)\*\*")
 _QUOTED = re.compile(r"""=?"((?>[^"]++|"")*+)"|'([^']*)'|“([^“”]*)”|‘([^‘’]*)’|'([^']*)""")
 # What a spreadsheet makes of a numeric id: 1.23E+17, 1042.0 or 1,042.
 _REFORMATTED_NUMBER = re.compile(r"\d+[.,]?\d*[eE]\+\d+|\d\.\d+[eE]\d+|\d+\.0+|\d{1,3}(,\d{3})+(\.0+)?")
-_NO_VALUE = re.compile(r"#+|#N/A|#[A-Z/0]+[!?]|null|nan|none|n/a|\\N|:?-+:?|\.{3,}|…+|\((blank|空白)\)", re.I)
+_NO_VALUE = re.compile(r"[-#:.…>~'·｀]+|#N/A|#[A-Z/0]+[!?]|null|nan|none|n/a|\\N|\((blank|空白)\)", re.I)
 _LABEL = re.compile(r".*：.*|.*:")  # such as "Users:" or "用户ID：001"
 _FULL_WIDTH = re.compile("[０-９Ａ-Ｚａ-ｚ]")
 

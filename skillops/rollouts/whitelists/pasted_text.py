@@ -14,7 +14,12 @@ DELIMITERS = "\t,;，；、|\u3000 "
 SAMPLE_ROWS = 200  # the delimiter and header are detected from this many rows, in SAMPLE_LENGTH characters
 SAMPLE_LENGTH = 50_000
 
-# After an opening fence, only a known language is dropped: any other word there may be the first id.
+# A code block with its fences on lines of their own, perhaps in a quotation or saved by a spreadsheet.
+_FENCE_LINE = re.compile(
+    r"""[-> \t"]*+(?:`{3,}+|~{3,}+|｀{3,}+|·{3,}+|'{3}|\{code\})([^`]{0,200}?)[",; \t]{0,200}+"""
+)
+_ONLY_IDS = re.compile(r"(?>[\s,;，、]*+(?=[^\s,;，、]*?[\d@])[\w@.+|-]++)++[\s,;，、]*+", re.A)
+# After any other fence, only a known language is dropped: any other word there may be the first id.
 _LANGUAGE = r"text|txt|plain|plaintext|csv|tsv|json|ya?ml|md|markdown|sql|sh|bash|shell|console|python|js"
 _FENCE = re.compile(
     rf"(?im)^[ \t]*+(?:`{{3,}}+|~{{3,}}+)(?:[ \t]*+(?:{_LANGUAGE})[ \t]*+$)?|(?<!`)`{{3,}}+[ \t]*+$"
@@ -33,13 +38,38 @@ def normalise(text: str, notes: list[str]) -> str:
     if text.count("\n") > MAX_VALUES:
         raise cells.too_many()
     text = re.sub(r'\A"?sep=.?"?(?=\n)', "", text)  # Excel's hint of the delimiter
-    text, fence_count = _FENCE.subn("", text)
-    if fence_count:
+    blocks = _code_blocks(text, notes)
+    text, fence_count = _FENCE.subn("", blocks or text)
+    if blocks or fence_count:
         notes.append(_("The marks of a code block were left out."))
     text, bullet_count = _BULLET.subn("", text)
     if bullet_count:
         notes.append(_("Bullets or list numbers, left out: %(count)d") % {"count": bullet_count})
     return _UNDERLINE.sub("", text)
+
+
+def _code_blocks(text: str, notes: list[str]) -> str:
+    """Blank the fences of the text's code blocks, and the chat around them. Return "" if it has no block."""
+    lines = text.split("\n")
+    fences = {i: match[1] for i, line in enumerate(lines) if (match := _FENCE_LINE.fullmatch(line))}
+    if not fences or len(fences) % 2 or any(list(fences.values())[1::2]):
+        return ""
+    is_inside, left_out = False, []
+    for index, line in enumerate(lines):
+        if index in fences:
+            is_inside, line = not is_inside, fences[index]
+            if re.fullmatch(rf"(?i)\s*(?:{_LANGUAGE})\d?", line):
+                line = ""
+        elif is_inside:
+            continue
+        # An id may follow the opening fence, or be added below the block.
+        lines[index] = line if _ONLY_IDS.fullmatch(line) else ""
+        if line.strip() and not lines[index]:
+            left_out.append(line.strip())
+    if left_out:
+        note = _("Left out, as it is not inside the code block: “%(text)s”")
+        notes.append(note % {"text": " … ".join(left_out)[:200]})
+    return "\n".join(lines)
 
 
 def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Iterable[Cell]:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from skillops.definitions import formats, parser, tool_lists
 from skillops.definitions.manifest import Behaviour
 from skillops.definitions.problems import ProblemLog
+from skillops_sdk.loading import yaml_values
 from tests.support.definitions import PARCEL, WAYBILL
 
 
@@ -90,6 +91,60 @@ def test_the_type_says_what_an_enum_holds(json_type, expected):
     assert manifest.behaviour.parameters["properties"]["on"]["enum"] == expected
 
 
+SPACED = """name: refund
+description: |
+  \u3000\u3000退款：30\xa0days.
+  Note:\xa0paid orders only.
+risk: high # money
+depends_on: [orders, payments]
+api:
+  parameters:
+    - name: id
+      type: "string"
+"""
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u3000", "\u202f"])
+def test_odd_spaces_separate_like_plain_ones_and_stay_inside_text(space):
+    head, _, tail = SPACED.partition("risk")
+    pasted = head.replace(": ", f":{space}") + f"risk{tail}".replace(" ", space).replace("\n", f"{space}\n")
+    assert read(pasted) == read(SPACED)
+    assert read(pasted).behaviour.description == "退款：30\xa0days.\nNote:\xa0paid orders only."
+    assert read(f"---{space}\n{pasted}---\n", "a/SKILL.md").behaviour == read(SPACED).behaviour
+    assert yaml_values.load(pasted.encode()) == yaml_values.load(SPACED.encode())
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Three steps: tests, notes and tags.",
+        "Use when it's asked for:",
+        "Checks a release.\n  Triggers: issue #12",
+        '"Ship it" or "release"',
+        "`git tag` and more",
+        "[Beta] Checks a release",
+        "*Always* use this",
+        "@team: reviews",
+    ],
+)
+def test_front_matter_takes_prose_that_is_not_valid_yaml(prose):
+    text = f"---\ndescription: {prose}\nargument-hint: [pr] [level]\ndepends_on: [b]\n---\nSteps."
+    [manifest], problems = try_read(text, "a/SKILL.md")
+    assert manifest.behaviour == Behaviour(
+        description=prose.replace("\n  ", " "),
+        depends_on=("b",),
+        instructions="Steps.",
+        extra={"argument-hint": "[pr] [level]"},
+    )
+    assert [warning.field for warning in problems.warnings] == ["description, argument-hint"]
+
+
+@pytest.mark.parametrize("lines", ["description: Refunds.\n  risk: high", "depends_on: [a, b"])
+def test_front_matter_with_a_broken_setting_is_still_refused(lines):
+    manifests, problems = try_read(f"---\n{lines}\n---\n", "a/SKILL.md")
+    assert manifests == [] and "Line" in problems.errors[0].message
+
+
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
 
 
@@ -101,7 +156,8 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n
         ("api: {endpont: x}", "api.endpont", "`endpoint`"),
         ("parameters: [{name: a, requried: true}]", "parameters[0].requried", "`required`"),
         ("parameters: [{name: a, required:true}]", "parameters[0].required:true", "no value"),
-        ("name: a\nrisk:\xa0high\nowner: b", "", "Line 2 has a non-breaking"),
+        ("name:a\nrisk: high", "", "Line 1 needs a space"),
+        ("name：a\nrisk: high", "", "Line 1 has a full-width colon"),
         ("description: Use when: asked", "", "quote the text"),
         ("risk: severe", "risk", "low, medium, high"),
         ("risk: low\nrisk: high", "risk", "Line 2"),

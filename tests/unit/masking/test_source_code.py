@@ -12,6 +12,15 @@ LINES_WITHOUT_SECRETS = r"""
 token = await f()
 token = get_token(user)
 token = tokens[0]
+token = response.json()
+token = oauth2_v2_b64(raw)
+token = cache.get(key)||fresh
+token = generate(a, b)+suffix
+r2 = post(url); token = r2.text
+tok2 = read(); token = tok2
+token = &Token{}
+token = ++count;
+self.token: OAuth2Token | None = OAuth2Token.from_dict(token)
 token = new_token
 token = other
 $password = Read-Host -AsSecureString
@@ -132,6 +141,13 @@ password=«$2b$12$abcdefgh»
 TOKEN=«hvs.CAESIJx9aB3kQ7»
 password = «swordfish»
 password = «hunter2»
+token = «abc12»
+secret = «my.dog12», user = bob
+token = «hvs.CAESIJx9aB3kQ7»
+token = «++Zk3pQ9vT1xW7»
+password = «john.doe1»
+secret_key = «k3(x9)w^2!q»
+token = response.json()["token"] or "x"; api_key = "«abc123»"
 api_key = «xKqPzRvTbNmWdL»
 password: «swordfish»
 password: «password123»
