@@ -1,0 +1,32 @@
+"""LangChain on Anthropic's API, traced by LangSmith. The sub-agent is a tool."""
+
+import shop
+import telemetry
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.tools import tool
+from langchain_anthropic import ChatAnthropic
+from langgraph.checkpoint.memory import InMemorySaver
+
+model = ChatAnthropic(model="claude-haiku-4-5")
+logistics = create_agent(
+    model, [shop.track_parcel], system_prompt=shop.LOGISTICS_PROMPT, name="logistics_agent"
+)
+
+
+@tool(description=shop.LOGISTICS_DESCRIPTION)
+def logistics_agent(request: str) -> str:
+    return logistics.invoke({"messages": [("user", request)]})["messages"][-1].text
+
+
+support = create_agent(
+    model,
+    [shop.weather_query, shop.pay_order, logistics_agent],
+    system_prompt=shop.SUPPORT_PROMPT,
+    name="support_agent",
+    middleware=[ToolRetryMiddleware(max_retries=0)],  # hands a tool's exception to the model
+    checkpointer=InMemorySaver(),
+)
+config = telemetry.config(shop.USER_ID, shop.SESSION_ID)
+for request in shop.REQUESTS:
+    list(support.stream({"messages": [("user", request)]}, config, stream_mode="messages"))
