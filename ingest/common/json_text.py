@@ -1,5 +1,6 @@
 """Parsing JSON as leniently as agent runtimes write it, and encoding values for storage."""
 
+import ast
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -30,6 +31,7 @@ MAX_PARSER_DEPTH = 600  # deeper values are pruned, so that parsing stays within
 MAX_SCANNED_DEPTH = 1_000_000  # if anything is deeper than this, the whole text is refused
 # Parsing a text up to this length cannot use much memory, so its values are not counted first.
 SAFE_LENGTH = 2**16
+MAX_PYTHON_LENGTH = 10_000  # Python's parser is slow, and takes far more memory than the text
 
 
 class NotJSON(InvalidInput):
@@ -133,6 +135,14 @@ def parse_if_json(value: Any) -> Any:
 def parse_if_structured(value: Any) -> Any:
     """Like `parse_if_json`, but only for an object, array or quoted string: "123" stays text."""
     return parse_if_json(value) if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"') else value
+
+
+def parse_python(text: str) -> Any:
+    """Parse a short dict as Python's `str` prints it. Return any other text unchanged."""
+    if text.startswith("{'") and len(text) <= MAX_PYTHON_LENGTH:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return loads(dumps(ast.literal_eval(text)))
+    return text
 
 
 def dumps(value: Any) -> str:

@@ -1,7 +1,8 @@
 """Finding the spans that report a model call which another span reports too, in any trace.
 
-Two instrumentations of one process, or an agent and its gateway, may each record the same request. The
-provider's response id shows it. Spans that are nested in one trace need no id, and are left to `trace.costs`.
+An agent and its gateway may each record the same request, and the provider's response id shows it. So may two
+instrumentations of one process: Anthropic's SDK records its own spans beside the framework's. A framework
+that streams often loses the id, and then the process, the time and the token counts show it.
 """
 
 from collections import defaultdict
@@ -10,67 +11,91 @@ from functools import lru_cache
 from hashlib import blake2b
 
 from skillops.core.times import MINUTE, SECOND
-from skillops.storage.clickhouse import client
-from skillops.storage.clickhouse.client import ExternalTable
+from skillops.telemetry.queries import traces
 from skillops.telemetry.spans import Span
 
 MAX_CLOCK_SKEW_US = 2 * SECOND
 MAX_START_GAP_US = 2 * MINUTE  # how far apart two reports of a model call may start
-MAX_REPORTS = 8  # an id with more reports than this is a constant, such as a mock's
+MAX_REPORTS = 8  # how many reports with one key are compared
 
 SpanKey = tuple[str, str]  # trace id and span id
 
 
-def digest(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) if text else 0
+def response_key(span: Span) -> int:
+    return _digest(span.response_id) if span.response_id else 0
 
 
-reporter_digest = lru_cache(maxsize=256)(digest)  # of a resource, which names the process and instrumentation
+def usage_key(span: Span) -> int:
+    """Return a digest of the sending process and the token counts, or 0 if either is unknown."""
+    if not (span.resource and span.input_tokens and span.output_tokens):
+        return 0
+    return _process_key(span.resource) ^ (span.input_tokens << 32 | span.output_tokens)
 
 
-def find(traces: Sequence[Sequence[Span]]) -> dict[str, dict[str, Span]]:
+@lru_cache(maxsize=256)
+def reporter_key(resource: str) -> int:
+    """Return a digest of the sending process and its instrumentation."""
+    return _digest(resource)
+
+
+@lru_cache(maxsize=256)
+def _process_key(resource: str) -> int:
+    return _digest(resource.partition('"otel.scope.')[0])  # the instrumentation's keys come last
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())
+
+
+def find(spans_by_trace: Sequence[Sequence[Span]]) -> dict[str, dict[str, Span]]:
     """Return the repeats by trace id and span id, each with the span that counts in its place."""
-    by_response: dict[str, dict[SpanKey, Span]] = defaultdict(dict)
-    for spans in traces:
+    groups: dict[str | int, dict[SpanKey, Span]] = defaultdict(dict)
+    for spans in spans_by_trace:
         for span in spans:
-            if span.response_id and span.kind == "llm":
-                by_response[span.response_id][span.trace_id, span.span_id] = span
+            if span.kind == "llm":
+                for key in filter(None, (span.response_id, usage_key(span))):
+                    groups[key][span.trace_id, span.span_id] = span
     repeats: dict[str, dict[str, Span]] = defaultdict(dict)
-    for reports in by_response.values():
-        if 1 < len(reports) <= MAX_REPORTS:
-            kept: list[Span] = []
-            for span in sorted(reports.values(), key=_preference):
-                if original := next((other for other in kept if _same_request(span, other)), None):
-                    repeats[span.trace_id][span.span_id] = original
-                else:
-                    kept.append(span)
+    reporters: dict[SpanKey, set[str]] = defaultdict(set)  # of the repeats of each span that counts
+    for key, group in groups.items():
+        if len(group) < 2 or (isinstance(key, str) and len(group) > MAX_REPORTS):  # a mock's constant id
+            continue
+        reports = sorted(group.values(), key=lambda span: (span.start_us, span.trace_id, span.span_id))
+        for index, later in enumerate(reports):
+            for earlier in reversed(reports[max(0, index - MAX_REPORTS) : index]):
+                kept, repeat = sorted((earlier, later), key=_preference)
+                if any(span.span_id in repeats.get(span.trace_id, ()) for span in (kept, repeat)):
+                    continue
+                known = reporters[kept.trace_id, kept.span_id]
+                if repeat.resource not in known and _same_request(earlier, later):
+                    known.add(repeat.resource)
+                    repeats[repeat.trace_id][repeat.span_id] = kept
     return repeats
 
 
-def _preference(span: Span) -> tuple[bool, bool, int, str, str]:
-    """Prefer a report with tokens, then one inside a larger trace, then the outer one."""
-    return span.input_tokens is None, not span.parent_span_id, span.start_us, span.trace_id, span.span_id
+def _preference(span: Span) -> tuple[bool, bool]:
+    """Prefer a report with tokens, then one inside a larger trace. Of equals, the earlier is outer."""
+    return span.input_tokens is None, not span.parent_span_id
 
 
-def _same_request(a: Span, b: Span) -> bool:
-    """An id alone is not enough: Ollama has only a thousand, and a cache hands out a response again."""
-    overlap = a.start_us <= b.end_us + MAX_CLOCK_SKEW_US and b.start_us <= a.end_us + MAX_CLOCK_SKEW_US
-    same_output = None in (a.output_tokens, b.output_tokens) or a.output_tokens == b.output_tokens
-    return a.resource != b.resource and overlap and same_output
+def _same_request(earlier: Span, later: Span) -> bool:
+    if not (earlier.response_id and later.response_id):
+        return earlier.resource != later.resource and later.start_us < earlier.end_us
+    # An id alone is not enough: Ollama has only a thousand, and a cache hands out a response again.
+    skew = 0 if earlier.resource == later.resource else MAX_CLOCK_SKEW_US
+    pairs = ((earlier.input_tokens, later.input_tokens), (earlier.output_tokens, later.output_tokens))
+    return (
+        earlier.response_id == later.response_id
+        and later.start_us <= earlier.end_us + skew
+        and any(None in pair or pair[0] == pair[1] for pair in pairs)
+    )
 
 
 def stored_trace_ids(project_id: int, spans: Iterable[Span]) -> set[str]:
-    """Return the traces that count one of these spans' model calls, if more than one trace does."""
-    if not (spans := [span for span in spans if span.response_id]):
+    """Return the traces that may share one of these spans' model calls with another trace."""
+    model_calls = [span for span in spans if span.kind == "llm"]
+    if not (keys := {key(span) for span in model_calls for key in (response_key, usage_key)} - {0}):
         return set()
-    sql = f"""
-        SELECT arrayJoin(groupUniqArray(trace_id)) FROM charges FINAL
-        PREWHERE project = %(project)s AND start_us >= %(start)s AND start_us <= %(end)s
-        WHERE NOT deleted AND response_key IN wanted
-        GROUP BY response_key
-        HAVING uniqExact(trace_id) > 1 AND uniqExact(reporter_key) > 1 AND count() <= {MAX_REPORTS}
-    """
-    starts = [span.start_us for span in spans]
-    period = {"start": min(starts) - MAX_START_GAP_US, "end": max(starts) + MAX_START_GAP_US}
-    keys = ExternalTable("wanted", [("key", "UInt64")], [(digest(span.response_id),) for span in spans])
-    return {trace_id for (trace_id,) in client.select(project_id, sql, period, tables=[keys])}
+    starts = [span.start_us for span in model_calls]
+    start_us, end_us = min(starts) - MAX_START_GAP_US, max(starts) + MAX_START_GAP_US
+    return traces.sharing_model_calls(project_id, keys, start_us, end_us, MAX_REPORTS)

@@ -101,8 +101,10 @@ class ModelCall(DerivedRow, gc=False):
     # Why the cost may be wrong: "tokens" (the total holds tokens of no known kind), "tier" (the service tier
     # has no price) or "provider" (the provider has no price, so the model's maker's was used). Else empty.
     uncertain: str = ""
-    response_key: int = 0  # a digest of the response id, or 0 for none
-    reporter_key: int = 0  # a digest of the process and instrumentation that reported it
+    # Digests by which another trace's report of this model call is found. See `repeated_model_calls`.
+    response_key: int = 0
+    usage_key: int = 0
+    reporter_key: int = 0
 
 
 class TraceSummary(DerivedRow, gc=False):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from ingest.process.trace import transcript
+from ingest.process.trace import costs, transcript
 from skillops.telemetry.spans import Span, SpanTree, is_handoff
 
 Changes = Iterator[Span]
@@ -37,24 +37,22 @@ def _changed(tree: SpanTree, changes: Changes) -> SpanTree:
 
 
 def _silence_repeats(tree: SpanTree, repeats: Mapping[str, Span]) -> Changes:
+    originals: dict[str, Span] = {}
     for span_id, original in repeats.items():
         if (span := tree.by_id.get(span_id)) is None:
             continue
-        if original.trace_id != span.trace_id:
+        if original.trace_id != span.trace_id or original.span_id not in tree.by_id:
             yield replace(span, role="repeat", tool_results="", **_NO_USAGE)
-        elif not (_is_near_ancestor(tree, original, span) or _is_near_ancestor(tree, span, original)):
-            yield replace(span, kind="other", **_NO_USAGE)
-            yield _with_messages(tree.by_id.get(original.span_id, original), span)
-
-
-def _is_near_ancestor(tree: SpanTree, ancestor: Span, span: Span) -> bool:
-    """Whether `trace.costs` will take `ancestor` for a wrapper of the same model call."""
-    for _ in range(4):
-        if (parent := tree.parents.get(span.span_id)) is None:
-            break
-        if (span := parent).span_id == ancestor.span_id:
-            return True
-    return False
+            continue
+        yield replace(span, kind="other", **_NO_USAGE)
+        original = originals.get(original.span_id, tree.by_id[original.span_id])
+        # The inner report is nearer to the provider, so its counts lead.
+        usage = costs.fill_usage(span, original)
+        fields = {name: getattr(usage, name) for name in costs.USAGE_FIELDS}
+        originals[original.span_id] = replace(
+            _with_messages(original, span), model=original.model or span.model, **fields
+        )
+    yield from originals.values()
 
 
 def _with_messages(span: Span, source: Span) -> Span:

@@ -8,7 +8,7 @@ import math
 
 import msgspec
 
-from ingest.process.repeated_model_calls import digest, reporter_digest
+from ingest.process.repeated_model_calls import reporter_key, response_key, usage_key
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.rows import Call, ModelCall
@@ -26,7 +26,7 @@ class UsageTotal(msgspec.Struct, gc=False):
 
 NO_USAGE = UsageTotal()
 _encode = msgspec.json.Encoder().encode
-_USAGE_FIELDS = (
+USAGE_FIELDS = (
     *("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd"),
     *("usage_details", "provider", "response_id"),
 )
@@ -48,11 +48,8 @@ def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
         model_call.user_id, model_call.session_id, model_call.channel = node.caller[:3]
         model_call.environment, model_call.agent = node.caller[3:]
         model_call.model, (model_call.cost_usd, model_call.uncertain) = model, prices.cost(span, model)
-        if span.response_id:
-            model_call.response_key, model_call.reporter_key = (
-                digest(span.response_id),
-                reporter_digest(span.resource),
-            )
+        model_call.response_key, model_call.usage_key = response_key(span), usage_key(span)
+        model_call.reporter_key = reporter_key(span.resource)
         model_call.input_tokens, model_call.output_tokens = span.input_tokens, span.output_tokens
         model_call.cached_input_tokens = span.cached_input_tokens
         if enclosing_call := node.call or (node.enclosing_call and node.enclosing_call.call):
@@ -89,7 +86,7 @@ def _model_call_spans(tree: TraceTree) -> list[tuple[Node, Span]]:
             # The walk is depth first in reverse, so a span's only model call is the last in the list.
             may_wrap = total.model_calls == 1 and span.kind == "llm"
             if may_wrap and (not is_model_call or _wraps(node, *model_calls[-1])):
-                merged_span = _fill_usage(model_calls[-1][1], span)
+                merged_span = fill_usage(model_calls[-1][1], span)
                 model_calls[-1], is_model_call = (model_calls[-1][0], merged_span), False
                 total = _usage(merged_span)
         else:
@@ -131,8 +128,8 @@ def _wraps(outer: Node, inner: Node, usage: Span) -> bool:
     return agree and usage.kind == "llm" and outer in _wrappers(inner)
 
 
-def _fill_usage(inner: Span, outer: Span) -> Span:
-    gaps = {name: getattr(outer, name) for name in _USAGE_FIELDS if getattr(inner, name) in (None, "")}
+def fill_usage(inner: Span, outer: Span) -> Span:
+    gaps = {name: getattr(outer, name) for name in USAGE_FIELDS if getattr(inner, name) in (None, "")}
     return msgspec.structs.replace(inner, **gaps)
 
 

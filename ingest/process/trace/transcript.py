@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -79,7 +80,7 @@ def _may_add_anything(tree: SpanTree) -> bool:
         if span.kind == "skill":
             has_calls = True
             has_gap = has_gap or span.source == "openinference" or span.params[:1] != "{"
-            has_gap = has_gap or not (span.result or span.error_message)
+            has_gap = has_gap or ":null" in span.params or not (span.result or span.error_message)
         else:
             has_messages = has_messages or bool(span.requested_params or span.tool_results)
             has_gap = has_gap or span.status == "failed" or "[true," in span.tool_results
@@ -95,14 +96,14 @@ def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:
 
     def add(request: Request) -> Request:
         requests.append(request)
-        by_name[request.name].append(request)
+        by_name[_plain(request.name)].append(request)
         by_id[request.call_id] = request
         return request
 
     for span in tree.in_start_order:
         if span.kind == "skill" or span.role == "not_a_call":
             request = by_id.get(span.call_id) if span.call_id else None
-            request = request or _request_by_params(by_name[span.name], span)
+            request = request or _request_by_params(by_name[_plain(span.name)], span)
             if request is None and span.call_id:  # a run that resumes: it was asked for in an earlier trace
                 request = add(Request(span.call_id, span.name, ""))
             if request is None:
@@ -113,7 +114,7 @@ def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:
             for index, answer in enumerate(_answers(span)):
                 params = _text(answer.params)
                 request = by_id.get(answer.call_id) if answer.call_id else None
-                request = request or _request_by_order(by_name[answer.name], params)
+                request = request or _request_by_order(by_name[_plain(answer.name)], params)
                 request = request or add(Request(answer.call_id, answer.name, params))
                 if request.answer is None:
                     request.answer, request.answered_in = answer, span
@@ -126,14 +127,19 @@ def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:
     return requests, unmatched_calls
 
 
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    """CrewAI offers a tool named "Search the web" to the model as `search_the_web`."""
+    return "".join(filter(str.isalnum, name.lower()))
+
+
 def _request_by_params(same_name: list[Request], call: Span) -> Request | None:
     """Find the request of a call that has no id, or an id of the framework's own."""
     pending = [r for r in same_name[-MAX_REQUESTS_TRIED:] if r.span is None and r.answer is None]
     if len(pending) > 1 and call.params:
         params = payloads.parse(call.params)
         for request in pending:
-            asked = payloads.parse(request.params)
-            if asked == params or _is_only_value(params, asked):
+            if _same_params(params, payloads.parse(request.params)):
                 return request
     return pending[0] if pending else None
 
@@ -145,18 +151,27 @@ def _request_by_order(same_name: list[Request], params: str) -> Request | None:
     return unanswered or next((r for r in reversed(latest) if not r.call_id and r.params == params), None)
 
 
-def _is_only_value(value: Any, params: Any) -> bool:
-    """Whether `value` is what is left of one param after a framework has dropped its name."""
-    return isinstance(params, dict) and len(params) == 1 and str(*params.values()) == str(value)
+def _same_params(recorded: Any, asked: Any) -> bool:
+    """Whether a tool's span has what the model asked for, but for a lone param's name or added nulls."""
+    if not isinstance(asked, dict):
+        return False
+    if (
+        isinstance(recorded, dict)
+        and {k: v for k, v in recorded.items() if v is not None or k in asked} == asked
+    ):
+        return True
+    return len(asked) == 1 and str(*asked.values()) == str(recorded)
 
 
 def _corrected(call: Span, request: Request) -> Span | None:
     changes: dict[str, Any] = {}
     differs = request.params[:1] == "{" and request.params != call.params
     if differs and (
-        call.params[:1] != "{" or _is_only_value(*map(payloads.parse, (call.params, request.params)))
+        call.params[:1] != "{" or _same_params(*map(payloads.parse, (call.params, request.params)))
     ):
         changes |= {"params": request.params, "attributes": _without_params_note(call.attributes)}
+    if " " in call.name and _plain(call.name) == _plain(request.name):
+        changes["name"] = request.name  # the name that its definition has, and its rejected calls
     if request.call_id and not call.call_id:
         changes["call_id"] = request.call_id
     if answer := request.answer:

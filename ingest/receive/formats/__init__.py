@@ -8,6 +8,7 @@ readers of messages, usage and results.
 import re
 from collections.abc import Callable
 
+from ingest.common import json_text
 from ingest.receive.formats import coding_agents, genai, identity, messages, usage, vendors
 from ingest.receive.formats.builder import SpanBuilder
 from skillops.telemetry.pricing import price_book
@@ -50,6 +51,7 @@ TIER_KEYS = (
     *("openai.response.service_tier", "gen_ai.openai.response.service_tier", "gen_ai.response.service_tier"),
     *("openai.request.service_tier", "gen_ai.openai.request.service_tier", "gen_ai.request.service_tier"),
 )
+PLACEHOLDER_ID = "__fake_id__"  # openai-agents gives it to every response of the chat API
 BOOKKEEPING_TOOLS = ("(merged tools)", "(merged)")  # ADK adds one after parallel calls
 
 _MODEL_OPERATION = re.compile(r"chat|complet|generat|respons|embed")
@@ -93,7 +95,8 @@ def _recognise(builder: SpanBuilder) -> None:
     ):
         span.kind, span.role = "llm", "embedding" if "embed" in operation else "inferred"
     elif span.source in ("otel", "genai") and _AI_KEY.search(" ".join(attributes) + " "):
-        span.role = "unrecognised"
+        # LiteLLM repeats each model call's raw request in a child span.
+        span.role = "" if builder.otel.name == "raw_gen_ai_request" else "unrecognised"
 
 
 def _has_model_and_tokens(builder: SpanBuilder) -> bool:
@@ -114,9 +117,10 @@ def _read_model_call(builder: SpanBuilder) -> None:
         # Only beside the model's name is an id the provider's. Frameworks give messages ids of their own.
         if model := messages.first(envelope, ("model", "model_name", "modelVersion", "model_version")):
             builder.set_short_text("model", model)
-            builder.set_short_text(
-                "response_id", messages.first(envelope, ("response_id", "responseId", "id"))
-            )
+            response_id = messages.first(envelope, ("response_id", "responseId", "id"))
+            builder.set_short_text("response_id", None if response_id == PLACEHOLDER_ID else response_id)
+    # LiteLLM prints the provider's object as Python does.
+    builder.usage_objects.append(json_text.parse_python(builder.string("metadata.usage_object")))
     usage.read(span, attributes, builder.usage_objects, tier or messages.first(attributes, TIER_KEYS))
     span.provider = span.provider or _provider(builder)
 

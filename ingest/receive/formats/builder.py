@@ -107,7 +107,7 @@ class SpanBuilder:
     def _encode_answered(self, answered: list[tuple[messages.ToolCall | None, messages.ToolResult]]) -> str:
         rows = []
         for call, result in answered:
-            value = json_text.parse_if_json(messages.text_of(result.result) or result.result)
+            value = messages.without_blocks(json_text.parse_if_json(result.result))
             verdict, outcome = results.judge(value, failed=result.failed), Span("", "", 0)
             results.apply(verdict, outcome, self.encoder, sets_status=True)
             call = call or messages.ToolCall("", result.name, None)

@@ -39,7 +39,7 @@ def read_tool(builder: SpanBuilder) -> None:
     if (otel := builder.otel).events:  # where Strands Agents puts the content
         builder.set_params(json_text.parse_if_json(otel.event("gen_ai.tool.message").get("content")))
         result = json_text.parse_if_json(otel.event("gen_ai.choice").get("message"))
-        builder.set_result(json_text.parse_if_json(messages.text_of(result) or result))
+        builder.set_result(messages.without_blocks(result))
 
 
 def read_messages(builder: SpanBuilder) -> None:

@@ -33,6 +33,8 @@ USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage")
 # Keys under which a request or a response holds its messages. Of choices and candidates, the first counts.
 _WRAPPER_KEYS = ("messages", "contents", "generations", "choices", "candidates", "message", "output", "input")
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool", "developer": "system"}
+_CREWAI_TASK = ("Current Task: ", "\n\nThis is the expected criteria")  # before and after the request
+_ADK_CONTEXT = ("For context:\n[", "For context: below is a transcript of what another agent did")
 MAX_WRAPPERS = 8  # how deep messages may lie
 
 _FLAT_KEY = re.compile(
@@ -83,7 +85,7 @@ def read_prompt(value: Any) -> Prompt:
     for item in reversed(_unwrap(value, [], [])):
         message = read_message(item)
         if message.role == "user" and not request:
-            request = message.text
+            request = _own_words(message.text)
         if in_last_step:
             if calls and (message.role != "assistant" or message.results):
                 in_last_step = False
@@ -93,6 +95,16 @@ def read_prompt(value: Any) -> Prompt:
         if request and not in_last_step:
             break
     return Prompt(request, _pair(calls, results) if results else [])
+
+
+def _own_words(text: str) -> str:
+    """Return a user's message without what the framework has added to it, which may be all of it."""
+    if "<system-reminder>" in text:
+        pieces = text.split("</system-reminder>")
+        return "".join(piece.partition("<system-reminder>")[0] for piece in pieces).strip()
+    if text.lstrip().startswith(_CREWAI_TASK[0]):
+        return text.partition(_CREWAI_TASK[0])[2].partition(_CREWAI_TASK[1])[0]
+    return "" if text.startswith(_ADK_CONTEXT) else text
 
 
 def _pair(calls: list[ToolCall], results: list[ToolResult]) -> list[tuple[ToolCall | None, ToolResult]]:
@@ -114,7 +126,8 @@ def read_reply(value: Any) -> Reply:
         if message.role in ("assistant", ""):
             reply.text = message.text or reply.text
             reply.calls += message.calls
-            if isinstance(metadata := item.get("response_metadata"), dict):  # LangChain's
+            # Where LangChain and openai-agents keep what the provider said.
+            if isinstance(metadata := first(item, ("response_metadata", "provider_data")), dict):
                 reply.envelopes.append(metadata)
             reply.envelopes.append(item)
         elif message.role == "user" and message.text:  # an agent's output may repeat its whole history
@@ -196,6 +209,8 @@ def _role(name: str) -> str:
 def _read_parts(message: Message, parts: list[Any]) -> None:
     texts = []
     for part in parts:
+        if message.results and message.role == "assistant" and not _is_result(part):
+            message.calls, message.results = [], []  # one message may hold many steps, and the last counts
         if not isinstance(part, dict):
             if isinstance(part, str):
                 texts.append(part)
@@ -212,6 +227,10 @@ def _read_parts(message: Message, parts: list[Any]) -> None:
             else:
                 message.calls += _calls([first(part, CALL_KEYS)])
     message.text = "\n".join(texts)
+
+
+def _is_result(part: Any) -> bool:
+    return isinstance(part, dict) and (part.get("type") in RESULT_PARTS or bool(first(part, RESULT_KEYS)))
 
 
 def _calls(items: list[Any]) -> list[ToolCall]:
@@ -245,6 +264,11 @@ def text_of(blocks: Any) -> str | None:
             return None
         texts.append(text)
     return "\n".join(texts) if texts else None
+
+
+def without_blocks(result: Any) -> Any:
+    """Return the text of a result that is only text blocks, parsed if it is JSON. Else return the result."""
+    return json_text.parse_if_json(text) if (text := text_of(result)) else result
 
 
 def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:

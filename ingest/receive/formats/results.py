@@ -4,9 +4,7 @@ A business record's own `status` says nothing about the call, and neither does t
 error. Such text gives the finding "Hidden error" instead.
 """
 
-import ast
 import re
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -23,9 +21,10 @@ _REJECTED = re.compile(
     r"|AI_(?:NoSuchTool|InvalidTool\w+)Error\b|Model tried to call unavailable tool|Invalid input for tool "
     r"|An error occurred while parsing tool arguments"  # openai-agents
     r"|An error occurred while running the tool\. Please try again\. Error: Invalid JSON input"
-    r"|Unknown tool(?: name)?: |Input validation error: |MCP error -3260[12]:"  # MCP, pydantic-ai and Strands
+    r"|Unknown tool(?: name)?: |MCP error -3260[12]:"  # MCP, pydantic-ai and Strands
+    r"|Input validation (?:error:|failed for tool) "
     r"|\d+ validation errors?:\n"
-    r"|(?:Error: )?(?:Tool|Function) \S{1,256} not found\b"  # LlamaIndex, CrewAI and ADK
+    r"|(?:Error: )?(?:Tool|Function) (?:\S{1,256} )?not found\b"  # LlamaIndex, CrewAI and ADK
     r"|Error: The requested tool does not exist"  # Agno
     r"|The tool call (?:with name `|arguments are malformed)"  # Semantic Kernel
     r"|Missing required argument\(s\): "
@@ -73,7 +72,6 @@ _TELLING_KEYS = frozenset(
     ("success", "ok", "status", "result", "isError", "is_error", "content", "text", "error")
 )
 MAX_WRAPPERS = 4
-MAX_PYTHON_LITERAL_LENGTH = 10_000
 
 
 class Verdict(msgspec.Struct, gc=False):
@@ -128,7 +126,7 @@ def _unwrap(verdict: Verdict) -> bool:
         inner, verdict.failed = item["raw_output"], verdict.failed or item.get("is_error") is True
     else:
         return False
-    verdict.result = json_text.parse_if_json(messages.text_of(inner) or inner)
+    verdict.result = messages.without_blocks(json_text.parse_if_json(inner))
     return True
 
 
@@ -146,15 +144,10 @@ def _read(verdict: Verdict, result: Any, depth: int) -> None:
 
 
 def _read_text(verdict: Verdict, text: str, depth: int) -> None:
-    if (
-        text.startswith("{'")
-        and len(text) <= MAX_PYTHON_LITERAL_LENGTH
-        and ("False" in text or "True" in text)
-    ):
-        # Python frameworks often record a dict as `str` prints it.
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            _read(verdict, json_text.loads(json_text.dumps(ast.literal_eval(text))), depth)
-            return
+    # Python frameworks often record a dict as `str` prints it.
+    if ("False" in text or "rror" in text) and isinstance(record := json_text.parse_python(text), dict):
+        _read(verdict, record, depth)
+        return
     is_rejected = _REJECTED.match(text) is not None
     if verdict.failed or is_rejected or _RAISED.match(text) or text.endswith(_RAISED_ENDINGS):
         verdict.failed = True
@@ -165,6 +158,9 @@ def _reports_failure(result: dict[str, Any]) -> bool:
     if result.get("isError") is True or result.get("is_error") is True:
         return True
     if _word(result, "result") == "failed":
+        return True
+    # Beside content blocks, these describe the call and no record.
+    if "error" in (result.get("state"), result.get("status")) and messages.text_of(result.get("content")):
         return True
     is_envelope = result.keys() <= _ENVELOPE_KEYS
     if _word(result, "status") in ("error", "failed") and "data" in result:

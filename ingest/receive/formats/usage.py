@@ -20,8 +20,9 @@ from skillops.telemetry.spans import Span
 
 Counts = dict[str, Any]  # by a value of `_MEANINGS`
 
-_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "ai.usage.", "llm.cost.", "gen_ai.cost.")
-_FILLER = {"gen", "ai", "llm", "usage", "token", "tokens", "count", "details", "ephemeral", "content", "usd"}
+# After these, and after any vendor's `NAME.usage.`, a key names a count.
+_NAMESPACE = re.compile(r"\w+\.usage\.|llm\.token_count\.|(?:llm|gen_ai)\.(?=cost\.)")
+_FILLER = {"token", "tokens", "count", "details", "ephemeral", "content", "usd"}
 _SYNONYMS = {
     **{"prompt": "input", "completion": "output", "candidates": "output"},
     **{"cached": "cache", "read": "cache", "hit": "cache", "creation": "write"},
@@ -65,18 +66,20 @@ MAX_COST_USD = 1e9
 
 @lru_cache(maxsize=4096)
 def _meaning(key: str) -> str | None:
-    words = {word.lower() for word in _WORD.findall(key)} - _FILLER
+    name = _NAMESPACE.sub("", key, count=1)
+    words = {word.lower() for word in _WORD.findall(name)} - _FILLER
     return _MEANINGS.get(frozenset(_SYNONYMS.get(word, word) for word in words))
 
 
 def keys_in(attributes: dict[str, Any]) -> list[str]:
     """Return the attributes that hold usage: those of a convention, or bare ones like `input_tokens`."""
-    return [
-        key
-        for key in attributes
-        if (key.startswith(_PREFIXES) or ("." not in key and ("oken" in key or key == "cost_usd")))
-        and _meaning(key[:MAX_KEY_LENGTH])
-    ]
+    return [key for key in attributes if len(key) <= MAX_KEY_LENGTH and _is_usage_attribute(key)]
+
+
+@lru_cache(maxsize=4096)
+def _is_usage_attribute(key: str) -> bool:
+    is_bare = "." not in key and ("token" in key.lower() or key == "cost_usd")
+    return bool((is_bare or _NAMESPACE.match(key)) and _meaning(key))
 
 
 def read(span: Span, attributes: dict[str, Any], objects: Iterable[Any] = (), tier: Any = None) -> None:
@@ -102,7 +105,7 @@ def read(span: Span, attributes: dict[str, Any], objects: Iterable[Any] = (), ti
         if meaning in counts:
             setattr(span, field, min(counts[meaning], values.MAX_TOKENS))
     for key in keys:
-        if (meaning := _meaning(key[:MAX_KEY_LENGTH])) in _FIELDS and attributes[key] == counts.get(meaning):
+        if (meaning := _meaning(key)) in _FIELDS and attributes[key] == counts.get(meaning):
             del attributes[key]
     details = UsageDetails(
         counts.get("cache_write_1h", 0),
@@ -126,13 +129,15 @@ def _tier(name: Any) -> str:
 
 def _flatten(usage: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in usage.items():
+        if len(key) > MAX_KEY_LENGTH:
+            continue
         if isinstance(value, dict) and prefix.count(".") < 2:
             yield from _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, list):  # as in `promptTokensDetails: [{"modality": "AUDIO", "tokenCount": 9}]`
             for entry in value:
                 if isinstance(entry, dict) and (label := entry.get("modality") or entry.get("ttl")):
                     count = entry.get("tokenCount") or entry.get("token_count") or entry.get("inputTokens")
-                    yield f"{key}.{label}", count
+                    yield f"{key}.{label!s:.10}", count
         else:
             yield prefix + key, value
 
@@ -140,7 +145,7 @@ def _flatten(usage: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 def _counts(usage: dict[str, Any]) -> Counts:
     counts: Counts = {}
     for key, value in usage.items():
-        if not (meaning := _meaning(key[:MAX_KEY_LENGTH])) or (number := _number(meaning, value)) is None:
+        if not (meaning := _meaning(key)) or (number := _number(meaning, value)) is None:
             continue
         # LiteLLM states a cost of zero for a model that it has no price for.
         if number or not key.startswith("gen_ai.cost."):

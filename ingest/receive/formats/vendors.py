@@ -108,6 +108,10 @@ def read_langsmith(builder: SpanBuilder) -> None:
 def read_openinference(builder: SpanBuilder) -> None:
     """Read the spans of the instrumentors that Phoenix uses."""
     type_name = builder.string("openinference.span.kind").upper()
+    if type_name == "AGENT" and builder.string("tool.name"):  # LangChain's, for any name with "agent" in it
+        type_name = "TOOL"
+    elif type_name == "LLM" and "._prepare" in builder.otel.name:  # LlamaIndex's, which sends no request
+        type_name = "CHAIN"
     kind = builder.set_kind(OPENINFERENCE_KINDS.get(type_name), "openinference")
     if kind == "skill":
         builder.take_short_text("name", "tool.name")
@@ -124,9 +128,12 @@ def read_openinference(builder: SpanBuilder) -> None:
         builder.span.role = "embedding" if type_name == "EMBEDDING" else ""
         builder.set_flat_conversation("llm.input_messages", "llm.output_messages")
         # The raw response has the usage and the id, and a streamed reply may be only there.
-        prompt = None if builder.span.context or builder.span.role else builder.parsed("input.value")
-        if not builder.span.role:
-            builder.set_conversation(prompt, builder.parsed("output.value"))
+        if not (span := builder.span).role:
+            response = builder.parsed("output.value")
+            is_useful = isinstance(response, dict | list) or not span.next_action
+            builder.set_conversation(
+                None if span.context else builder.parsed("input.value"), is_useful and response
+            )
 
 
 def read_openllmetry(builder: SpanBuilder) -> None:

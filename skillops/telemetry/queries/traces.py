@@ -1,5 +1,6 @@
 """Loads one trace: its spans, and the rows derived from them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from skillops.core import ids
 from skillops.core.errors import NotFound
 from skillops.core.times import HOUR, MINUTE, consecutive_ranges
 from skillops.storage.clickhouse import client, parallel
-from skillops.storage.clickhouse.client import in_ranges
+from skillops.storage.clickhouse.client import ExternalTable, in_ranges
 from skillops.telemetry import rows, stored_spans
 from skillops.telemetry.rollups import busy_hours
 from skillops.telemetry.rows import Call, DerivedRow, FindingRow, ModelCall, TraceSummary, column_list
@@ -122,6 +123,24 @@ def _read_rows(project_id: int, trace_id: str, time_condition: str, row_type: ty
 def _in_start_order(derived_rows: list[R], tree: SpanTree) -> list[R]:
     by_span = {row.span_id: row for row in derived_rows}
     return [by_span[span.span_id] for span in tree.in_start_order if span.span_id in by_span]
+
+
+def sharing_model_calls(
+    project_id: int, keys: Collection[int], start_us: int, end_us: int, max_traces: int
+) -> set[str]:
+    """Return the traces that have one of these `ModelCall` keys in common with a few other traces."""
+    # Without FINAL, which is slower. A row that has been replaced only gives one trace too many.
+    sql = """
+        SELECT arrayJoin(groupUniqArray(trace_id))
+        FROM charges ARRAY JOIN [response_key, usage_key] AS key
+        WHERE project = %(project)s AND start_us >= %(start)s AND start_us <= %(end)s AND key IN wanted
+        GROUP BY key
+        HAVING uniqExact(trace_id) BETWEEN 2 AND %(max_traces)s
+            AND (max(key = response_key) OR uniqExact(reporter_key) > 1)
+    """
+    values = {"start": start_us, "end": end_us, "max_traces": max_traces}
+    wanted = ExternalTable("wanted", [("key", "UInt64")], [(key,) for key in keys])
+    return {trace_id for (trace_id,) in client.select(project_id, sql, values, tables=[wanted])}
 
 
 def latest_hour(project_id: int) -> int | None:

@@ -20,6 +20,7 @@ ALTER TABLE charges
     ADD COLUMN IF NOT EXISTS agent LowCardinality(String),
     ADD COLUMN IF NOT EXISTS uncertain LowCardinality(String),
     ADD COLUMN IF NOT EXISTS response_key UInt64,
+    ADD COLUMN IF NOT EXISTS usage_key UInt64,
     ADD COLUMN IF NOT EXISTS reporter_key UInt64;
 
 ALTER TABLE turns ADD COLUMN IF NOT EXISTS agent LowCardinality(String);
