@@ -1,9 +1,14 @@
-"""Markers on time charts that show when a skill's release changed. An `Event` here is one such change."""
+"""Markers on time charts that show when a skill's release, or the definition that models see, changed.
+
+An `Event` here is one change of a release.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from operator import itemgetter
 
 from django.utils.translation import gettext as _
 
@@ -12,6 +17,8 @@ from dashboards.common.charts import Figure
 from skillops.accounts import addresses
 from skillops.accounts.models import Project
 from skillops.core import times
+from skillops.registry import observed
+from skillops.registry.observed import ObservedDefinition
 from skillops.registry.release import Action
 from skillops.rollouts import summaries
 from skillops.rollouts.models import Event
@@ -26,10 +33,11 @@ class Marker:
     lines: list[str]  # the lines of its tooltip
     path: str  # the page that it links to
     rolled_back: bool
+    is_release: bool = True  # False if only an observed definition changed
 
 
 def for_timeline(project: Project, timeline: Timeline) -> list[Marker]:
-    """One marker for each of the timeline's buckets in which a release changed."""
+    """One marker for each of the timeline's buckets in which a release or an observed definition changed."""
     scope = timeline.scope
     events = Event.objects.filter(
         skill__project=project,
@@ -38,37 +46,55 @@ def for_timeline(project: Project, timeline: Timeline) -> list[Marker]:
     )
     if scope.skill:
         events = events.filter(skill__name=scope.skill)
-    events_by_bucket = defaultdict(list)
+
+    def bucket_of(moment: datetime) -> int:
+        return timeline.starts[bisect_right(timeline.starts, times.to_us(moment)) - 1]
+
+    by_bucket: dict[int, tuple[list[Event], list[ObservedDefinition]]] = defaultdict(lambda: ([], []))
     # `only` avoids loading each skill's release, which may hold a long whitelist.
     for event in events.select_related("skill").only("at", "action", "before", "after", "skill__name"):
-        bucket_start = timeline.starts[bisect_right(timeline.starts, times.to_us(event.at)) - 1]
-        events_by_bucket[bucket_start].append(event)
+        by_bucket[bucket_of(event.at)][0].append(event)
+    for definition in observed.changes(scope):
+        by_bucket[bucket_of(definition.first_seen)][1].append(definition)
     return [
-        _marker(project, start, bucket_events, show_skill=not scope.skill)
-        for start, bucket_events in sorted(events_by_bucket.items())
+        _marker(project, start, *by_bucket[start], show_skill=not scope.skill) for start in sorted(by_bucket)
     ]
 
 
-def _marker(project: Project, start_us: int, events: list[Event], *, show_skill: bool) -> Marker:
-    def local_time(event: Event) -> str:
-        return event.at.astimezone(project.zone).strftime("%m-%d %H:%M")
+def _marker(
+    project: Project, start_us: int, events: list[Event], shown: list[ObservedDefinition], *, show_skill: bool
+) -> Marker:
+    def local_time(moment: datetime) -> str:
+        return moment.astimezone(project.zone).strftime("%m-%d %H:%M")
 
     lines, listed_events = [], events
     if len(baseline_events := [event for event in events if event.action == Action.BASELINE]) > 1:
         listed_events = [event for event in events if event.action != Action.BASELINE]
         lines.append(
-            f"{local_time(baseline_events[0])} " + _("Skills recorded as live: %d") % len(baseline_events)
+            f"{local_time(baseline_events[0].at)} " + _("Skills recorded as live: %d") % len(baseline_events)
         )
-    for event in listed_events[-MAX_TOOLTIP_LINES:]:
-        subject = f"{event.skill.name}: " if show_skill else ""
-        lines.append(f"{local_time(event)} {subject}{summaries.event(event)}")
-    if (omitted_count := len(listed_events) - MAX_TOOLTIP_LINES) > 0:
+    changes = [
+        (event.at, event.skill.name, summaries.event(event)) for event in listed_events[-MAX_TOOLTIP_LINES:]
+    ]
+    changes += [(each.first_seen, each.skill, _describe(each)) for each in shown]
+    for at, name, text in sorted(changes, key=itemgetter(0))[-MAX_TOOLTIP_LINES:]:
+        lines.append(f"{local_time(at)} {name}: {text}" if show_skill else f"{local_time(at)} {text}")
+    if (omitted_count := len(listed_events) + len(shown) - MAX_TOOLTIP_LINES) > 0:
         lines.insert(-MAX_TOOLTIP_LINES, _("Earlier changes: %d") % omitted_count)
-    skill_names = {event.skill.name for event in events}
-    route = ("rollout", *skill_names) if len(skill_names) == 1 else ("rollouts",)
-    path = addresses.page_path(project, *route)
+    if events:
+        skill_names = {event.skill.name for event in events}
+        route = ("rollout", *skill_names) if len(skill_names) == 1 else ("rollouts",)
+        path = addresses.page_path(project, *route)
+    else:
+        path = addresses.page_path(project, "definition", max(changes)[1]) + "#observed"
     rolled_back = any(event.action == Action.ROLL_BACK for event in events)
-    return Marker(charts.wall_time(start_us, project.zone), lines, path, rolled_back)
+    return Marker(charts.wall_time(start_us, project.zone), lines, path, rolled_back, is_release=bool(events))
+
+
+def _describe(definition: ObservedDefinition) -> str:
+    if definition.changes_description:
+        return _("Models were shown a new description")
+    return _("Models were shown new parameters")
 
 
 def add_to_figure(figure: Figure, markers: Sequence[Marker]) -> Figure:
@@ -81,7 +107,7 @@ def add_to_figure(figure: Figure, markers: Sequence[Marker]) -> Figure:
         handles.append(
             {
                 **{"x": marker.x, "yref": "paper", "y": 1, "showarrow": False, "borderpad": 4},
-                "text": "▼",
+                "text": "▼" if marker.is_release else "◆",
                 "font": {"size": 10, "color": colour},
                 "hovertext": "<br>".join(map(charts.escape_label, marker.lines)),
                 "hoverlabel": figure["layout"]["hoverlabel"],

@@ -1,15 +1,16 @@
-"""The API for drift between the traffic and the registry, and for adopting unregistered skills."""
+"""The API for drift between the traffic and the registry, unused skills, and adoption."""
 
 from operator import attrgetter
 
 from rest_framework import serializers
-from rest_framework.fields import CharField, DateTimeField, IntegerField
+from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 
 from dashboards.common.api_views import FeatureView, GovernanceView, Rows, endpoint, list_endpoint
 from dashboards.common.parameters import ScopeQuery
+from dashboards.registry.serializers import DiffSerializer
 from skillops.api.fields import NullIfEmptyField
 from skillops.publishing import adoption
-from skillops.registry import drift
+from skillops.registry import drift, unused
 
 OPENAPI_TAG = "registry"
 MAX_SKILLS = 1000  # in one request
@@ -20,6 +21,10 @@ class DriftSerializer(serializers.Serializer):
     skill = CharField()
     version = NullIfEmptyField()
     depends_on = NullIfEmptyField(help_text="For an undeclared dependency, the skill that was called.")
+    digest = NullIfEmptyField(help_text="For a changed definition, the observed one.")
+    diff = DiffSerializer(
+        allow_null=True, help_text="For a changed definition, how it differs from `version`."
+    )
     calls = IntegerField()
     succeeded = IntegerField(help_text="How many of the calls succeeded.")
     since = DateTimeField(allow_null=True, help_text="If set, only calls from this time on are counted.")
@@ -28,11 +33,24 @@ class DriftSerializer(serializers.Serializer):
 
 class Drift(FeatureView):
     @list_endpoint(
-        DriftSerializer, query=ScopeQuery, key=attrgetter("kind", "skill", "version", "depends_on")
+        DriftSerializer, query=ScopeQuery, key=attrgetter("kind", "skill", "version", "depends_on", "digest")
     )
     def get(self) -> Rows:
         """Where the period's traffic differs from the registry."""
         return drift.find(self.project, self.scope)
+
+
+class UnusedSkillSerializer(serializers.Serializer):
+    skill = CharField()
+    registered = BooleanField()
+    last_offered = DateTimeField(allow_null=True, help_text="Null if no model was offered it in the period.")
+
+
+class Unused(FeatureView):
+    @list_endpoint(UnusedSkillSerializer, query=ScopeQuery, key=attrgetter("skill"))
+    def get(self) -> Rows:
+        """The skills that are registered or were offered to models, and have no call in the period."""
+        return unused.find(self.project, self.scope)
 
 
 class AdoptionSerializer(serializers.Serializer):

@@ -18,6 +18,7 @@ ADVICE = {
     Kind.ROLLED_BACK_VERSION: _(
         "A runtime still runs a rolled-back version. Check that it fetches the rollout rules."
     ),
+    Kind.CHANGED_DEFINITION: _("Models were shown a description or parameters that no released version has."),
     Kind.UNREGISTERED: _("Adopting registers a skill from its traffic. It does not change what agents run."),
     Kind.UNDECLARED_DEPENDENCY: _("Register a new version that lists the called skill in depends_on."),
 }
@@ -52,7 +53,7 @@ def _calls_link(ctx: PageContext, item: Drift) -> str:
     if item.kind == Kind.UNDECLARED_DEPENDENCY:
         return ctx.scoped("calls", skill=item.depends_on, called_by=item.skill)
     query: dict[str, object] = {"skill": item.skill}
-    if item.version and item.kind != Kind.UNREGISTERED:
+    if item.version and item.kind not in (Kind.UNREGISTERED, Kind.CHANGED_DEFINITION):
         query["version"] = item.version
     if item.since and times.to_us(item.since) > ctx.scope.start_us:
         query |= ctx.during(times.to_us(item.since), ctx.scope.end_us)

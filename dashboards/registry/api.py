@@ -1,6 +1,7 @@
 """The registry's API: skills, their versions, diffs between versions, and the export."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import IO, Any
 
 from django.http import QueryDict
@@ -15,6 +16,7 @@ from dashboards.registry.serializers import (
     AuthorshipOptions,
     DiffSerializer,
     ExportQuery,
+    ObservedDefinitionSerializer,
     SkillEditSerializer,
     SkillSerializer,
     VersionDiffSerializer,
@@ -26,7 +28,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import diff, formats, parser, source_files, yaml_json
 from skillops.definitions.manifest import Details
 from skillops.publishing import pushes, registration
-from skillops.registry import skills
+from skillops.registry import observed, skills
 from skillops.rollouts import rule_sets
 
 
@@ -131,6 +133,19 @@ class Diff(FeatureView):
         changes = diff.compare(old.behaviour if old else None, new.behaviour)
         labels = {"skill": name, "from_version": old.label if old else None, "to_version": new.label}
         return Response(labels | DiffSerializer(changes).data)
+
+
+class ObservedQuery(serializers.Serializer):
+    environment = Text("Default: every environment.")
+
+
+class Observed(FeatureView):
+    @list_endpoint(ObservedDefinitionSerializer, query=ObservedQuery, key=attrgetter("digest"))
+    def get(self, name: str) -> Rows:
+        """The definitions that models were shown, newest first. The skill need not be registered."""
+        history = observed.history(self.project.pk, name, self.query["environment"] or None)
+        observed.match_versions(history, skills.find(self.project, name))
+        return history[::-1]
 
 
 class Export(FeatureView):

@@ -189,3 +189,12 @@ class VersionDiffSerializer(DiffSerializer):
 class ExportQuery(serializers.Serializer):
     format = serializers.ChoiceField(formats.NAMES, default=formats.NAMES[0])
     user_id = OptionalTextField(help_text="Export the versions that this end user gets.")
+
+
+class ObservedDefinitionSerializer(serializers.Serializer):
+    digest = CharField(help_text="The same for every framework's rendering of one definition.")
+    description = CharField(source="content.description", allow_null=True, help_text="Null if not reported.")
+    parameters = serializers.JSONField(source="content.parameters", allow_null=True, help_text="JSON Schema.")
+    first_seen = DateTimeField()
+    last_seen = DateTimeField()
+    version = NullIfEmptyField(help_text="The registered version that matches, or null.")

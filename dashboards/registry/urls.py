@@ -12,5 +12,6 @@ api_routes = [
     path("skills/<str:name>/versions", api.Versions.as_view(), name="skill-versions"),
     path("skills/<str:name>/versions/<str:version>", api.VersionDetail.as_view(), name="skill-version"),
     path("skills/<str:name>/diff", api.Diff.as_view(), name="skill-diff"),
+    path("skills/<str:name>/observed", api.Observed.as_view(), name="skill-observed"),
     path("registry/export", api.Export.as_view(), name="registry-export"),
 ]

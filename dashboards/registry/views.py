@@ -23,7 +23,7 @@ from skillops.definitions.risk import Risk
 from skillops.quality.descriptions import checks, explanations
 from skillops.quality.evals import runs
 from skillops.quality.evals.models import Run
-from skillops.registry import drift, exposure, skills
+from skillops.registry import drift, exposure, observed, skills, unused
 from skillops.registry.models import Skill
 from skillops.registry.release import State
 from skillops.rollouts import lookups, skill_list
@@ -43,6 +43,8 @@ EXPORT_LABELS = {
     "skill-md": "SKILL.md",
 }
 HISTORY_PAGE_SIZE = 20
+MAX_OBSERVED_ROWS = 20
+MAX_UNUSED_ROWS = 500
 IDEMPOTENCY_LABELS = {
     "read_only": _("Read-only: it has no side effects"),
     "idempotent": _("Idempotent: a repeat changes nothing"),
@@ -109,12 +111,15 @@ def _traffic_context(ctx: PageContext) -> tuple[dict[str, Stats], dict[str, Any]
     try:
         health = parallel.start(metrics.by_skill, ctx.scope, metrics.HEADLINE_COUNTS)
         filters = parallel.start(filter_bar.build, ctx, without=("version",))
+        unused_skills = unused.find(ctx.project, ctx.scope)
         groups = drift_views.drift_groups(ctx)
         drift_count = sum(group.total for group in groups)
         return health.result(), {
             "filters": filters.result(),
             "drift_groups": groups,
             "drift_count": drift_count,
+            "unused_skills": unused_skills[:MAX_UNUSED_ROWS],
+            "unused_count": len(unused_skills),
         }
     except Unavailable:
         return {}, {"storage_down": True}
@@ -145,6 +150,7 @@ def definition(ctx: PageContext, name: str) -> HttpResponse:
     return ctx.render(
         "registry/definition.html",
         **_health_context(ctx, name),
+        **_observed_context(ctx, skill.name, skill),
         **(_comparison_context(ctx, skill) if len(entry.labels) > 1 else {}),
         history=[audit_rows.build_row(ctx, audit_entry) for audit_entry in history],
         next_cursor=next_cursor,
@@ -199,6 +205,18 @@ def _health_context(ctx: PageContext, name: str) -> dict[str, Any]:
         return {"storage_down": True}
 
 
+def _observed_context(ctx: PageContext, name: str, skill: Skill | None = None) -> dict[str, Any]:
+    history = observed.history(ctx.project.pk, name, ctx.scope.environment)
+    newest = history[::-1][:MAX_OBSERVED_ROWS]
+    observed.match_versions(newest, skill)
+    changed = drift.changed_definitions(ctx.scope.replace(skill=name), [skill] if skill else [])
+    from_release = {each.digest: drift.diff_from_release(owner, each) for owner, each in changed}
+    return {
+        "observed_definitions": [(each, from_release.get(each.digest)) for each in newest],
+        "observed_count": len(history),
+    }
+
+
 def _comparison_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
     query = ctx.query(DefinitionQuery)
     old, new = skills.versions_to_compare(skill, query["old"], query["new"])
@@ -217,8 +235,11 @@ def _unregistered_page(ctx: PageContext, name: str) -> HttpResponse:
         stats_by_version = {}
     names_by_casefold = {n.casefold(): n for n in ctx.project.skills.values_list("name", flat=True)}
     close_matches = difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), names_by_casefold)
+    was_shown = names.is_valid(name) and ctx.project.sightings.filter(skill=name).exists()
     return ctx.render(
         "registry/unregistered.html",
+        **(_observed_context(ctx, name) if was_shown else {}),
+        was_shown=was_shown,
         name=name,
         stats=metrics.combine(stats_by_version.values()),
         why_unregistrable=drift.why_unregistrable(
@@ -227,5 +248,5 @@ def _unregistered_page(ctx: PageContext, name: str) -> HttpResponse:
         adopt_url=ctx.api("registry-adopt", **ctx.shared_parameters),
         similar_names=[names_by_casefold[match] for match in close_matches],
         server_url=addresses.base_url_for(ctx.request),
-        http_status=404,
+        http_status=200 if was_shown else 404,
     )

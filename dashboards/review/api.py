@@ -14,6 +14,7 @@ from rest_framework.response import Response
 
 from dashboards.cases.api import JSONTextField
 from dashboards.common.api_views import EditorView, Rows, endpoint, list_endpoint
+from dashboards.registry.serializers import DiffSerializer
 from skillops.api.fields import (
     InstantField,
     NullIfEmptyField,
@@ -221,6 +222,12 @@ class SkillDescriptionSerializer(serializers.Serializer):
     risk = NullIfEmptyField()
 
 
+class RecentChangeSerializer(serializers.Serializer):
+    skill = CharField()
+    at = serializers.DateTimeField()
+    diff = DiffSerializer()
+
+
 class ItemDetailsSerializer(serializers.Serializer):
     item = QueueItemSerializer()
     history = serializers.JSONField(source="item.subject.history")
@@ -234,6 +241,9 @@ class ItemDetailsSerializer(serializers.Serializer):
     )
     reasons = StringListField()
     reply = NullIfEmptyField(help_text="The agent's reply, if it called no skill.")
+    description_changes = RecentChangeSerializer(
+        source="changes", many=True, help_text="Edits of either skill's description shortly before the call."
+    )
 
 
 class ReviewLeaseSerializer(serializers.Serializer):

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from jsonschema_rs import ValidationError, ValidationErrorKind
 
-from ingest.common import payloads, registry_cache, schemas
+from ingest.common import payloads, registry_cache, schemas, tools
 from skillops.accounts.models import Project
 from skillops.masking import masks
 from skillops.masking.json_documents import NOTE_ATTRIBUTE
@@ -125,11 +125,11 @@ class NoteWriter:
     @cached_property
     def _schemas_in_spans(self) -> dict[str, dict[str, schemas.Schema]]:
         by_skill: dict[str, dict[str, schemas.Schema]] = defaultdict(dict)
-        for span in self._spans:
-            if "tool." in span.attributes:  # every attribute that defines tools has this in its name
-                for name, schema in schemas.tools_defined_by(span).items():
-                    if schema:
-                        by_skill[name][schema.digest] = schema
+        called = {span.name for span in self._spans if span.kind == "skill"}
+        for defined in {id(each): each for each in map(tools.defined_by, self._spans)}.values():
+            for name in called.intersection(defined):
+                if schema := defined[name].schema:
+                    by_skill[name][schema.digest] = schema
         return by_skill
 
 
@@ -181,6 +181,10 @@ def _original_fails_too(error: ValidationError, value: Any, shapes: Shapes, mask
     """Whether the value before masking would certainly have had the same error as its dummy."""
     keyword, masks_in_value = error.kind.name, MASK.findall(str(value))
     if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
+        return False
+    # Without its shape, a mask may have been a number or text of any length, and a masked key any key.
+    own_text = " ".join(value) if isinstance(value, dict) else value if isinstance(value, str) else ""
+    if any(masks.digest_in(mask) not in shapes for mask in MASK.findall(own_text)):
         return False
     if not masks_in_value or keyword in _SHAPE_KEYWORDS:
         return True

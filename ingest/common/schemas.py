@@ -1,9 +1,9 @@
-"""Validating params against a JSON Schema, and reading the tool definitions that spans carry."""
+"""Validating params against a JSON Schema."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
@@ -11,16 +11,10 @@ import msgspec
 from jsonschema_rs import FancyRegexOptions, JsonTextValidator, ValidationError, ValidationErrorKind
 
 from skillops.definitions.schemas import MAX_REFERENCES
-from skillops.masking.json_documents import DEFINITION_ATTRIBUTES
-from skillops.telemetry.spans import Span
 
-Tools = dict[str, "Schema | None"]  # by name; None for a tool without a usable schema
-
-MAX_DEFINITIONS_BYTES = 512 * 1024
 # Nested references can expand exponentially, and validating against such a schema would never finish.
 MAX_EXPANDED_VALUES = 50_000
 
-_decode_attributes = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _TRUNCATION_MARK = re.compile(r'…\[cut from \d+ bytes\]"$')
 _PLACEHOLDER = "\ufffc"  # stands for the invalid value in the redacting validator's messages
 
@@ -110,34 +104,3 @@ def value_at(value: Any, path: Sequence[str | int]) -> Any:
         for key in path:
             value = value[key]
     return value
-
-
-def tools_defined_by(span: Span) -> Tools:
-    tools: Tools = {}
-    name = span.name if span.kind == "skill" else ""
-    for key, value in _decode_attributes(span.attributes).items():
-        if key.endswith(DEFINITION_ATTRIBUTES) and len(value) <= MAX_DEFINITIONS_BYTES:
-            tools.update(_parse_tools(bytes(value), name))
-    return tools
-
-
-@lru_cache(maxsize=256)
-def _parse_tools(attribute_json: bytes, skill_name: str) -> Tools:
-    try:
-        value = msgspec.json.decode(attribute_json)
-        value = msgspec.json.decode(value) if isinstance(value, str) else value
-    except (msgspec.DecodeError, RecursionError):
-        return {}
-    return {name: compile_schema(schema) for name, schema in _definitions(value, skill_name)}
-
-
-def _definitions(value: Any, skill_name: str) -> Iterator[tuple[str, Any]]:
-    """Yield (name, schema) from a list of tools, one tool, or the bare schema of the span's own tool."""
-    for tool in value if isinstance(value, list) else [value]:
-        tool = tool.get("function", tool) if isinstance(tool, dict) else None
-        if not isinstance(tool, dict):
-            continue
-        if isinstance(tool.get("name"), str):
-            yield tool["name"], tool.get("parameters") or tool.get("input_schema") or tool.get("inputSchema")
-        elif skill_name and (tool.get("type") == "object" or "properties" in tool):
-            yield skill_name, tool

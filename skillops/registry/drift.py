@@ -1,8 +1,9 @@
 """Finds drift: differences between the traffic and the registry."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache, partial
 
 from django.db import models
 from django.utils.translation import gettext
@@ -13,9 +14,12 @@ from skillops.accounts.models import Project
 from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.definitions import names
-from skillops.registry import skills
+from skillops.definitions.diff import Diff
+from skillops.registry import observed, skills
 from skillops.registry.models import Skill
+from skillops.registry.observed import ObservedDefinition
 from skillops.registry.release import State
+from skillops.registry.tool_definition import ToolDefinition
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import lineage, metrics
 from skillops.telemetry.queries.metrics import Stats
@@ -30,6 +34,7 @@ class Kind(models.TextChoices):
     OFFLINE_CALLED = "offline_called", _("Called while offline")
     UNAPPROVED_VERSION = "unapproved_version", _("Version never released")
     ROLLED_BACK_VERSION = "rolled_back_version", _("Version called after its rollback")
+    CHANGED_DEFINITION = "changed_definition", _("Definition differs from the released one")
     UNREGISTERED = "unregistered", _("Not registered")
     UNDECLARED_DEPENDENCY = "undeclared_dependency", _("Dependency not declared")
 
@@ -44,6 +49,9 @@ class Drift:
     depends_on: str = ""  # for an undeclared dependency, the skill that was called
     since: datetime | None = None  # only calls from then on count
     adoptable: bool = False  # the skill, or this version of it, is not registered
+    # For a changed definition: its digest, and how it differs from the released `version`.
+    digest: str = ""
+    diff: Diff | None = None
 
     @property
     def obstacle(self) -> str:
@@ -76,12 +84,69 @@ def find(project: Project, scope: Scope) -> list[Drift]:
             total = metrics.combine(versions.values())
             counts = total.calls, total.succeeded
             drifts.append(Drift(Kind.UNREGISTERED, name, *counts, most_called(versions), adoptable=True))
+    # What a model is shown belongs to no call, so a filter on calls keeps only the skills that it matches.
+    filters_calls = bool(scope.filters.keys() - {"skill", "environment"})
+    for skill, definition in changed_definitions(scope, skills_by_name.values()):
+        if skill.name in traffic or not filters_calls:
+            drifts.append(_definition_drift(skill, scope, definition))
     for edge in edges.result():
         caller = skills_by_name.get(edge.source)
         if caller and edge.target != edge.source and edge.target not in declared_dependencies(caller):
             counts = edge.calls, edge.calls - edge.failed
             drifts.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
     return sorted(drifts, key=lambda row: (list(Kind).index(row.kind), -row.calls, row.skill, row.version))
+
+
+def changed_definitions(
+    scope: Scope, registered: Iterable[Skill]
+) -> Iterator[tuple[Skill, ObservedDefinition]]:
+    """The period's definitions that differ from every released version, each skill's newest first."""
+    histories = observed.histories(scope)
+    for skill in registered:
+        if skill.name not in histories or not skill.release.live:
+            continue
+        content_of = cache(partial(_content_of, skill))
+        for definition in reversed(histories[skill.name]):
+            first_us, last_us = times.to_us(definition.first_seen), times.to_us(definition.last_seen)
+            if first_us >= scope.end_us or last_us < scope.start_us:
+                continue
+            # A version that has been replaced since was not drift at the time.
+            later = (
+                event for event in skill.events.all() if event.at + ROLLBACK_GRACE > definition.last_seen
+            )
+            labels = skill.release.live.union(*(event.releases[0].live for event in later))
+            if not any(content_of(label).agrees_with(definition.content) for label in labels):
+                yield skill, definition
+                if definition.varies:  # one stands for them all
+                    break
+
+
+def _content_of(skill: Skill, label: str) -> ToolDefinition:
+    return next(ToolDefinition.of(row.behaviour) for row in skill.versions.all() if row.label == label)
+
+
+def diff_from_release(skill: Skill, definition: ObservedDefinition) -> tuple[str, Diff]:
+    """The released version that is nearest to the definition, and how the definition differs from it."""
+    release = skill.release
+    labels = filter(None, (release.stable, release.candidate))
+    diffs = [(label, definition.content.diff_from(_content_of(skill, label))) for label in labels]
+    return min(diffs, key=lambda pair: len(pair[1].fields) + len(pair[1].parameters))
+
+
+def _definition_drift(skill: Skill, scope: Scope, definition: ObservedDefinition) -> Drift:
+    since, (label, difference) = definition.first_seen, diff_from_release(skill, definition)
+    later_scope = scope.replace(skill=skill.name, start_us=max(scope.start_us, times.to_us(since)))
+    stats = metrics.total(later_scope, ["calls", "succeeded"])
+    counts = stats.calls, stats.succeeded
+    return Drift(
+        Kind.CHANGED_DEFINITION,
+        skill.name,
+        *counts,
+        label,
+        since=since,
+        digest=definition.digest,
+        diff=difference,
+    )
 
 
 def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:

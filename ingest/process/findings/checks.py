@@ -8,12 +8,14 @@ from ingest.common.payloads import MAX_QUOTE_LENGTH
 from ingest.common.registry_cache import DEFAULT_LABEL, RegisteredVersion, Registry, load_registry
 from ingest.process.findings import false_success, repeats
 from ingest.process.findings.collector import FindingCollector
+from ingest.process.findings.observed_schemas import ObservedSchemas
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.accounts.models import Project
 from skillops.findings import configuration
 from skillops.findings.models import MAX_RESULT_BYTES, MAX_STEPS
 from skillops.masking import policies
 from skillops.masking.masker import DEFAULT_MASKER, Masker
+from skillops.masking.masks import MASK
 from skillops.telemetry.rows import Call, FindingRow
 
 _NO_SUCH_SKILL = re.compile(
@@ -43,12 +45,14 @@ class CheckSettings:
     max_result_bytes: int = MAX_RESULT_BYTES
     # Checks mask a text before they read it, so that findings are the same with masking on or off.
     masker: Masker = DEFAULT_MASKER
+    observed_schemas: ObservedSchemas = field(default_factory=ObservedSchemas)
 
     @classmethod
     def load(cls, project: Project) -> "CheckSettings":
         thresholds = configuration.thresholds(project.id)
         masker = policies.widest_masker(project.id)
-        return cls(load_registry(project), thresholds.max_steps, thresholds.max_result_bytes, masker)
+        limits = thresholds.max_steps, thresholds.max_result_bytes
+        return cls(load_registry(project), *limits, masker, ObservedSchemas(project.id))
 
 
 def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
@@ -62,6 +66,8 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
         version = exact_version or (versions[DEFAULT_LABEL] if versions else None)
         if params := call.params or call.raw_params:
             _check_schema(findings, node, call, params, exact_version)
+            if call.status == "failed" and not versions and call.error_class in ("param", "unknown"):
+                _check_observed_schemas(findings, node, call, params, settings.observed_schemas)
             if call.user_id and payloads.may_name_caller(params):
                 _check_identity(findings, call, version)
         if result := call.result:
@@ -124,7 +130,8 @@ def _check_schema(
     findings: FindingCollector, node: Node, call: Call, params: str, version: RegisteredVersion | None
 ) -> None:
     """Validate the params. Unless the call names a registered version, prefer the schema the model saw."""
-    shown_schema = None if version and call.version else findings.span_tools.tools_for(node).get(call.skill)
+    tool = None if version and call.version else findings.span_tools.tool_for(node)
+    shown_schema = tool.schema if tool else None
     schema = shown_schema or (version.schema if version else None)
     if not schema or not (problem := _schema_problem(findings, call, schema, params)):
         return
@@ -134,10 +141,25 @@ def _check_schema(
         findings.flag(call, "invalid_params", case="version", version=version.label, problem=problem)
 
 
+def _check_observed_schemas(
+    findings: FindingCollector, node: Node, call: Call, params: str, observed: ObservedSchemas
+) -> None:
+    """Explain a failure by the schemas that other traces showed at the time, if its own trace has none.
+
+    A call that succeeded is not checked: if it breaks such a schema, the schema was probably not its own.
+    """
+    if (tool := findings.span_tools.tool_for(node)) and tool.parameters_json:
+        return
+    problems = [each and _schema_problem(findings, call, each, params) for each in observed.in_use_for(call)]
+    if problems and all(problems):
+        findings.flag(call, "invalid_params", case="observed", problem=problems[0])
+
+
 def _schema_problem(findings: FindingCollector, call: Call, schema: schemas.Schema, params: str) -> str:
     """Return the first validation error. For masked params, use what intake noted before masking."""
     note = findings.masking_notes.for_params(call)
-    if not note.params:  # the params were not masked
+    # Params that were taken from a model's message may have masks and no note.
+    if not (note.params or ("#" in params and MASK.search(params))):
         return schemas.first_problem(schema, params)
     if (problem := note.problems.get(schema.digest)) is not None:
         return problem
@@ -160,8 +182,7 @@ def _seems_nonexistent(findings: FindingCollector, node: Node, call: Call, setti
     """Whether the model seems to have invented the skill. The findings query later checks if it ever ran."""
     if node.enclosing_call and not node.chosen_by:
         return False
-    defined_tools = findings.span_tools.tools_for(node)
-    if call.skill in defined_tools:
+    if findings.span_tools.tool_for(node):
         return False
     if _NO_SUCH_SKILL.search(findings.error_text(call)):
         return True
@@ -169,7 +190,8 @@ def _seems_nonexistent(findings: FindingCollector, node: Node, call: Call, setti
     if call.fallback == "alternate" or call.version or call.error_class in ("system", "permission"):
         return False
     if call.candidates.startswith('["'):
-        return call.skill not in payloads.parse(call.candidates)
+        candidates = payloads.parse(call.candidates)
+        return call.skill not in candidates and node.span.name not in candidates
     return bool(settings.registry) and call.error_class == "unknown"
 
 

@@ -1,11 +1,12 @@
 """What the checks of one trace share: its findings so far, masking notes, and spans' tool definitions."""
 
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from ingest.common.notes import EMPTY_NOTE, NOTE_MEMBER, MaskingNote, detach
-from ingest.common.schemas import Tools, tools_defined_by
+from ingest.common.tools import NO_TOOLS, Tool, Tools, defined_by
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.core.escaped_json import readable
 from skillops.masking import masks
@@ -79,17 +80,26 @@ class SpanTools:
 
     def __init__(self, tree: TraceTree) -> None:
         self._tree = tree
-        self._by_node: dict[Node | None, Tools] | None = None  # the key None holds the whole trace's tools
 
-    def tools_for(self, node: Node) -> Tools:
-        """Return the definitions on the call, else on the model call that chose it, else in the trace."""
-        if self._by_node is None:
-            self._by_node = {None: {}}
-            for source_node in self._tree.in_start_order:
-                if "tool." in source_node.span.attributes:
-                    self._by_node[source_node] = tools = tools_defined_by(source_node.span)
-                    self._by_node[None].update(tools)
+    def tool_for(self, node: Node) -> Tool | None:
+        """Return the definition on the call, else on the model call that chose it, else in the trace."""
+        if not self._lists:
+            return None
+        name = node.span.name
         for source in (node, node.chosen_by):
-            if node.span.name in (tools := self._by_node.get(source, {})):
-                return tools
-        return self._by_node[None]
+            if source and (tool := self._lists.get(source, NO_TOOLS).get(name)) and tool.parameters_json:
+                return tool
+        return self._in_trace.get(name)
+
+    @cached_property
+    def _lists(self) -> dict[Node, Tools]:
+        return {node: defined for node in self._tree.in_start_order if (defined := defined_by(node.span))}
+
+    @cached_property
+    def _in_trace(self) -> Tools:
+        """Each tool's latest definition among those that say the most."""
+        merged = Tools()
+        for defined in reversed({id(each): each for each in self._lists.values()}.values()):
+            for name, tool in defined.items():
+                merged.add(name, tool)
+        return merged

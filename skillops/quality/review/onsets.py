@@ -17,12 +17,13 @@ from skillops.quality.review import verdicts
 from skillops.quality.review.models import MISROUTES
 from skillops.quality.suspects.weeks import Week
 from skillops.quality.text import terms, tokeniser
-from skillops.registry import history, skills
+from skillops.registry import history, observed, skills
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import Action
 
 MAX_DELAY = timedelta(days=14)  # from a change to the first mis-route that it can explain
 EPISODE_GAP = timedelta(days=28)  # after this long without a mis-route, the next one starts a new episode
+CALL_DELAY = timedelta(minutes=10)  # the most from a model call's start to the call that it chose
 MAX_EARLIER_SHARE = 0.2  # mis-routes before the change, as a share of those after it
 MAX_P_VALUE = 0.05  # a change that borrowed no words is blamed only if its timing is this unlikely by chance
 # Skills released this close together count as simultaneous, so neither took the other's requests.
@@ -77,14 +78,19 @@ def version_live_at(skill: Skill, moment: datetime) -> Version:
 
 @dataclass(frozen=True)
 class DescriptionChange:
-    old: Version | None  # None for a new skill
-    new: Version
-    at: datetime  # when the new version first reached an end user
+    skill: str
+    # Labels of versions or, for an observed change, digests of definitions. `old` is None for a new skill.
+    old: str | None
+    new: str
+    texts: tuple[str, str]
+    at: datetime  # when the new text first reached an end user
     until: datetime | None = None  # when it was rolled back or replaced
+    observed: bool = False  # only the traffic shows it, and no release
 
     @property
-    def texts(self) -> tuple[str, str]:
-        return self.old.behaviour.description if self.old else "", self.new.behaviour.description
+    def diff(self) -> diff.Diff:
+        old, new = self.texts
+        return diff.compare(Behaviour(description=old), Behaviour(description=new))
 
 
 @dataclass(frozen=True)
@@ -100,12 +106,11 @@ class Onset:
 
     @property
     def skill(self) -> str:
-        return self.change.new.skill.name
+        return self.change.skill
 
     @property
     def diff(self) -> diff.Diff:
-        old, new = self.change.texts
-        return diff.compare(Behaviour(description=old), Behaviour(description=new))
+        return self.change.diff
 
 
 def find(project: Project, week: Week, chosen: str, expected: str) -> Onset | None:
@@ -116,21 +121,23 @@ def find(project: Project, week: Week, chosen: str, expected: str) -> Onset | No
     episode = _latest_episode(project, week, chosen, expected)
     onsets = []
     for name, other_name in ((chosen, expected), (expected, chosen)):
-        skill, neighbour = skills.find(project, name), skills.find(project, other_name)
-        for change in _description_changes(skill) if skill else ():
+        neighbour = skills.find(project, other_name)
+        for change in _description_changes(project, name):
             neighbour_is_older = neighbour and neighbour.created_at < change.at - SAME_RELEASE_WITHIN
             # A new skill explains only the calls that it took from an older skill, or from no skill.
             if not change.old and not (name == chosen and (neighbour_is_older or not other_name)):
                 continue
             # During a partial rollout, calls that ran the old version do not count against the new version.
-            old_version = change.old.label if change.old and name == chosen else None
+            old_version = change.old if name == chosen else None
             after = [at for at, version in episode if at >= change.at and version != old_version]
             before = sum(at < change.at for at, _version in episode)
             if not after or after[0] > change.at + MAX_DELAY or (change.until and after[0] > change.until):
                 continue
             if before > max(MAX_EARLIER_SHARE * len(after), 1 if len(after) > 1 else 0):  # it began earlier
                 continue
-            other_text = version_live_at(neighbour, change.at).behaviour.description if neighbour else ""
+            other_text = description_shown(project, other_name, change.at) or (
+                version_live_at(neighbour, change.at).behaviour.description if neighbour else ""
+            )
             borrowed = borrowed_phrases(*change.texts, other_text)
             if borrowed or _p_value(project, week, change.at, before, after) < MAX_P_VALUE:
                 onsets.append(Onset(change, other_name, after[0], before, len(after), borrowed))
@@ -165,15 +172,66 @@ def _latest_episode(project: Project, week: Week, chosen: str, expected: str) ->
     return episode[::-1]
 
 
-def _description_changes(skill: Skill) -> Iterator[DescriptionChange]:
+def description_shown(project: Project, name: str, moment: datetime) -> str:
+    """The description that the traffic shows for a skill at `moment`, or "" if it shows none."""
+    definition = observed.shown_at(observed.production_history(project.pk, name), moment)
+    return (definition.content.description or "") if definition else ""
+
+
+def change_before(project: Project, name: str, moment: datetime, label: str = "") -> DescriptionChange | None:
+    """The latest edit of the description shortly before a call, if that call's router could have seen it."""
+    recent = (
+        change
+        for change in _description_changes(project, name)
+        if change.old not in (None, label)
+        and change.at <= moment <= min(change.at + MAX_DELAY, change.until or moment)
+    )
+    return max(recent, key=lambda change: change.at, default=None)
+
+
+def _description_changes(project: Project, name: str) -> list[DescriptionChange]:
+    skill = skills.find(project, name)
+    released = list(_released_changes(skill)) if skill else []
+    return released + [
+        change
+        for change in _observed_changes(project, name)
+        # The traffic shows a release's change too, and the release knows more about it.
+        if not any(
+            other.old
+            and other.texts[1].split() == change.texts[1].split()
+            and other.at <= change.at + SAME_RELEASE_WITHIN
+            for other in released
+        )
+    ]
+
+
+def _observed_changes(project: Project, name: str) -> Iterator[DescriptionChange]:
+    definitions = observed.production_history(project.pk, name)
+    for new in definitions:
+        if (old := new.previous) and new.changes_description:
+            texts = old.content.description or "", new.content.description or ""
+            # The new text ended only if another was shown after it.
+            last_seen = max(each.last_seen for each in definitions if each.content.text == new.content.text)
+            was_replaced = any(each.last_seen > last_seen + CALL_DELAY for each in definitions)
+            until = last_seen + CALL_DELAY if was_replaced else None
+            yield DescriptionChange(name, old.digest, new.digest, texts, new.first_seen, until, observed=True)
+
+
+def _released_changes(skill: Skill) -> Iterator[DescriptionChange]:
+    def change(
+        old: Version | None, new: Version, at: datetime, until: datetime | None = None
+    ) -> DescriptionChange:
+        texts = old.behaviour.description if old else "", new.behaviour.description
+        return DescriptionChange(skill.name, old.label if old else None, new.label, texts, at, until)
+
     versions = {version.label: version for version in skill.versions.all()}
     changes = [
-        DescriptionChange(versions.get(row.replaces), versions[row.version], row.start, row.periods[-1].end)
+        change(versions.get(row.replaces), versions[row.version], row.start, row.periods[-1].end)
         for row in history.rollouts(skill)
     ]
     for event in skill.events.filter(action=Action.BASELINE):
         stable = versions[event.release.stable]
         # A baseline of a skill's only version says when SkillOps learned of it, not that it changed.
         if old := skill.versions.filter(id__lt=stable.pk).last():
-            changes.append(DescriptionChange(old, stable, event.at))
-    return (change for change in changes if change.texts[0] != change.texts[1])
+            changes.append(change(old, stable, event.at))
+    return (each for each in changes if each.texts[0] != each.texts[1])

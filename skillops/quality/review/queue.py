@@ -19,9 +19,8 @@ from skillops.core.errors import NotFound, Unavailable
 from skillops.definitions import risk
 from skillops.quality.evals import runs
 from skillops.quality.evals.models import Case
-from skillops.quality.review import verdicts
+from skillops.quality.review import onsets, verdicts
 from skillops.quality.review.models import CaseVerdict, Verdict
-from skillops.quality.review.onsets import version_live_at
 from skillops.quality.suspects import reasons, scans
 from skillops.quality.suspects.models import Scan, Suspect, sample_key
 from skillops.quality.suspects.weeks import Week
@@ -148,7 +147,7 @@ def lease(*, actor: Actor, week: Week, groups: int = DEFAULT_GROUPS, start: str 
 
 @dataclass(frozen=True)
 class SkillDescription:
-    """A skill as the router saw it. An unregistered skill has no description or risk."""
+    """A skill as the router saw it. An unregistered skill has no risk."""
 
     skill: str
     version: str = ""
@@ -166,6 +165,8 @@ class ItemDetails:
     reasons: list[str]
     others: list[Suspect]  # the group's other calls that the same verdict will cover
     reply: str = ""  # what the agent said instead of calling a skill
+    # Edits of the chosen or the suggested skill's description shortly before a suspect.
+    changes: list[onsets.DescriptionChange] = field(default_factory=list)
 
 
 def item_details(project: Project, item: ReviewItem) -> ItemDetails:
@@ -183,12 +184,23 @@ def item_details(project: Project, item: ReviewItem) -> ItemDetails:
     with suppress(Unavailable):  # the queue works while ClickHouse is down
         if not subject.skill and (turn := traces.load_summary(project.id, subject.trace_id)):
             reply = turn.reply
-    return ItemDetails(item, chosen, suggested, reasons.describe(subject), similar_calls, reply)
+    changes = [
+        change
+        for name, label in ((subject.skill, subject.version), (subject.suggested_skill, ""))
+        if (change := onsets.change_before(project, name, called_at, label))
+    ]
+    return ItemDetails(item, chosen, suggested, reasons.describe(subject), similar_calls, reply, changes)
 
 
 def _describe_skill(project: Project, name: str, at: datetime, label: str = "") -> SkillDescription | None:
+    if not name:
+        return None
+    shown = onsets.description_shown(project, name, at)
     if not (skill := skills.find(project, name)):
-        return SkillDescription(name, label) if name else None
-    version = skill.versions.filter(label=label).first() or version_live_at(skill, at)
+        return SkillDescription(name, label, shown)
+    version = skill.versions.filter(label=label).first() or onsets.version_live_at(skill, at)
     level = version.risk if skill.release.risk == risk.Risk.UNRATED else skill.release.risk
-    return SkillDescription(name, version.label, version.behaviour.description, level)
+    # During a rollout the traffic shows several versions at once, so it leads only with a text of its own.
+    registered_texts = (row.behaviour.description.split() for row in skill.versions.all())
+    description = shown if shown and shown.split() not in registered_texts else version.behaviour.description
+    return SkillDescription(name, version.label, description, level)

@@ -78,9 +78,14 @@ def describe_onset(onset: Onset, zone: tzinfo) -> str:
         "%(skill)s %(version)s went live with a new description at %(at)s. "
         "Confirmed mis-routes of this pair: %(before)s before it, and %(after)s from %(first)s on."
     )
+    if onset.change.observed:
+        text = _(
+            "Models were first shown a new description of %(skill)s at %(at)s, just before the mis-routes. "
+            "Confirmed mis-routes of this pair: %(before)s before it, and %(after)s from %(first)s on."
+        )
     moments = {"at": at, "first": first}
     counts = {"before": count(onset.before), "after": count(onset.after)}
-    return text % {"skill": onset.skill, "version": onset.change.new.label, **moments, **counts}
+    return text % {"skill": onset.skill, "version": onset.change.new, **moments, **counts}
 
 
 def describe_borrowed(onset: Onset) -> str:
