@@ -19,9 +19,9 @@ urlpatterns = [
     path("api/v1/events", views.Events.as_view()),
     path("v1/traces", views.OtlpTraces.as_view()),
     path("api/public/otel/v1/traces", views.OtlpTraces.as_view()),  # where Langfuse's SDKs send
-    path("v1/metrics", views.OtlpOtherSignals.as_view()),
-    path("v1/logs", views.OtlpOtherSignals.as_view()),
+    path("v1/metrics", views.OtlpMetrics.as_view()),
+    path("v1/logs", views.OtlpLogs.as_view()),
     path(f"{COLLECTOR}.trace.v1.TraceService/Export", grpc.Traces.as_view()),
-    path(f"{COLLECTOR}.metrics.v1.MetricsService/Export", grpc.OtherSignals.as_view()),
-    path(f"{COLLECTOR}.logs.v1.LogsService/Export", grpc.OtherSignals.as_view()),
+    path(f"{COLLECTOR}.metrics.v1.MetricsService/Export", grpc.Metrics.as_view()),
+    path(f"{COLLECTOR}.logs.v1.LogsService/Export", grpc.Logs.as_view()),
 ]

@@ -1,4 +1,6 @@
-"""The set-up page: how to connect an agent, and which fields its calls still lack."""
+"""The set-up page: how to connect an agent, which fields its calls lack, and what was not read."""
+
+from typing import Any
 
 from django.http import HttpResponse
 from django_htmx.http import HTMX_STOP_POLLING
@@ -7,16 +9,22 @@ from dashboards.common.pages import PageContext, page
 from dashboards.setup import missing_fields
 from skillops.accounts import addresses
 from skillops.core.times import DAY, HOUR
-from skillops.telemetry.queries import coverage, traces
+from skillops.operations import counters
+from skillops.telemetry.queries import coverage, traces, unrecognised
 from skillops.telemetry.scope import Scope
+
+MAX_ROWS = 50  # in each table of what was not read; the API has more
 
 
 @page("settings")
 def setup(ctx: PageContext) -> HttpResponse:
-    server_url = addresses.base_url_for(ctx.request)
+    values: dict[str, Any] = {
+        "server_url": addresses.base_url_for(ctx.request),
+        "discards": counters.recent_discards(ctx.project.id)[:MAX_ROWS],
+    }
     latest_hour = traces.latest_hour(ctx.project.id)  # in hours since the epoch
     if latest_hour is None:
-        return ctx.render("setup/page.html", server_url=server_url)
+        return ctx.render("setup/page.html", **values)
     scope = ctx.scope
     coverages = coverage.measure(scope)
     if not any(field.total for field in coverages):
@@ -26,7 +34,8 @@ def setup(ctx: PageContext) -> HttpResponse:
         coverages = coverage.measure(scope)
     rows = [(field, missing_fields.ADVICE[field.field]) for field in coverages]
     has_calls = any(field.total for field in coverages)
-    return ctx.render("setup/page.html", server_url=server_url, scope=scope, rows=rows, has_calls=has_calls)
+    values["unrecognised"] = unrecognised.by_name(scope)[:MAX_ROWS]
+    return ctx.render("setup/page.html", scope=scope, rows=rows, has_calls=has_calls, **values)
 
 
 @page("settings")

@@ -16,7 +16,7 @@ from rest_framework.response import Response
 
 from ingest.receive import body
 from ingest.receive.otlp import protobuf
-from ingest.receive.views import RPC_CODES, OtlpView, accept_export
+from ingest.receive.views import RPC_CODES, OtlpView, accept_logs, accept_traces, discard_metrics
 from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 CONTENT_TYPE = "application/grpc"
@@ -81,16 +81,20 @@ class GrpcView(OtlpView):
 class Traces(GrpcView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
-        return self.success(accept_export(self.project, protobuf, self.read_message()))
+        return self.success(accept_traces(self.project, protobuf, self.read_message()))
 
 
-class OtherSignals(GrpcView):
-    """Accepts and drops metrics and logs, like the OTLP/HTTP routes."""
+class Logs(GrpcView):
+    @extend_schema(exclude=True)
+    def post(self, request: Request) -> HttpResponse:
+        return self.success(accept_logs(self.project, protobuf, self.read_message()))
 
+
+class Metrics(GrpcView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
         self.read_message()
-        return self.success(b"")
+        return self.success(discard_metrics(self.project, protobuf, request))
 
 
 def _is_grpc(request: HttpRequest) -> bool:

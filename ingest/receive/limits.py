@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.conf import settings
+from google.protobuf.descriptor import Descriptor
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ingest.common import json_text
@@ -68,28 +71,35 @@ def _bytes_not_starting(tags: Iterable[int]) -> bytes:
 
 
 _LAYOUTS: dict[str, Layout] = {}
-_EXPORT_LAYOUT = _layout(ExportTraceServiceRequest.DESCRIPTOR, _LAYOUTS)
-_SPAN_LAYOUT = _LAYOUTS[Span.DESCRIPTOR.full_name]
+_layout(ExportTraceServiceRequest.DESCRIPTOR, _LAYOUTS)
+_layout(ExportLogsServiceRequest.DESCRIPTOR, _LAYOUTS)
+# A log record counts as a span.
+_SPAN_LAYOUT_IDS = {id(_LAYOUTS[message.DESCRIPTOR.full_name]) for message in (Span, LogRecord)}
 _NON_MESSAGE_BYTES = _bytes_not_starting(tag for layout in _LAYOUTS.values() for tag in layout)
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type; 0 is a varint, and 2 has a length
 _MAX_DEPTH = 200  # above the protobuf parser's own limit
 
 
-def check_protobuf(body: bytes) -> None:
+def check_protobuf(body: bytes, export: Descriptor = ExportTraceServiceRequest.DESCRIPTOR) -> None:
     """Refuse an export with too many spans or values. Call it before parsing, which builds them all."""
     # Counting is slow, so skip it if few bytes could start a message, as in any ordinary export.
     safe_count = settings.MAX_REQUEST_VALUES // 4
     if len(body) > 2 * safe_count and len(body.translate(None, _NON_MESSAGE_BYTES)) > safe_count:
         try:
-            _check_counts(body)
+            _check_counts(body, _LAYOUTS[export.full_name])
         except LookupError:
-            raise InvalidRequest("the body is not an OTLP trace export in protobuf") from None
+            raise InvalidRequest(not_an_export(export)) from None
 
 
-def _check_counts(body: bytes) -> None:
+def not_an_export(export: Descriptor) -> str:
+    signal = "logs" if export is ExportLogsServiceRequest.DESCRIPTOR else "trace"
+    return f"the body is not an OTLP {signal} export in protobuf"
+
+
+def _check_counts(body: bytes, layout: Layout) -> None:
     """Scan the wire format, counting fields and spans without building any message."""
     spans_left = settings.MAX_REQUEST_SPANS
-    offset, end, layout = 0, len(body), _EXPORT_LAYOUT
+    offset, end = 0, len(body)
     stack: list[tuple[int, Layout]] = []
     for _ in range(settings.MAX_REQUEST_VALUES + 1):
         while offset >= end:
@@ -103,7 +113,7 @@ def _check_counts(body: bytes) -> None:
         number, offset = (byte, offset + 1) if (byte := body[offset]) < 0x80 else _varint(body, offset)
         if (inner_layout := layout.get(tag)) is None:
             offset += number if wire_type else 0
-        elif inner_layout is _SPAN_LAYOUT and (spans_left := spans_left - 1) < 0:
+        elif id(inner_layout) in _SPAN_LAYOUT_IDS and (spans_left := spans_left - 1) < 0:
             raise too_many_spans()
         elif number:  # the nested message's length
             if len(stack) > _MAX_DEPTH:

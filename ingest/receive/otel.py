@@ -1,4 +1,4 @@
-"""An OpenTelemetry span, as decoded from either OTLP encoding."""
+"""OpenTelemetry's spans and log records, as decoded from either OTLP encoding."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -49,6 +49,24 @@ class SpanGroup(msgspec.Struct):
     resource: dict[str, Any]
     spans: Iterable[OtelSpan]
     span_count: int
+
+
+class OtelLogRecord(msgspec.Struct):
+    event_name: str
+    time_ns: int
+    trace_id: str  # this and `span_id` name the span that was current, if any
+    span_id: str
+    attributes: dict[str, Any]
+    body: Any
+    error: InvalidInput | None = None  # why decoding failed; then no other field is valid
+
+
+class LogGroup(msgspec.Struct):
+    """The log records of one instrumentation scope in one process."""
+
+    resource: dict[str, Any]
+    records: Iterable[OtelLogRecord]
+    record_count: int
 
 
 def scope_attributes(name: str, version: str, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The HTTP routes that accept spans. They count what they accept and reject, for the status page."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from django.http import HttpResponse
@@ -11,8 +12,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from ingest.common.errors import InvalidInput
-from ingest.receive import batches, body, events
-from ingest.receive.otlp import conversion, json, protobuf
+from ingest.receive import batches, body, discards, events
+from ingest.receive.otel import SpanGroup
+from ingest.receive.otlp import conversion, json, logs, protobuf
 from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
@@ -96,11 +98,29 @@ class Events(IntakeView):
         return Response({"accepted": len(spans), "rejected": rejected}, 202)
 
 
-def accept_export(project: Project, codec: Any, export: bytes) -> bytes:
+def accept_traces(project: Project, codec: Any, export: bytes) -> bytes:
     """Queue the spans of an OTLP export, and return the response body. `codec` is `json` or `protobuf`."""
-    result = conversion.convert(codec.groups(export), project.zone, projects.expired_before_us(project.id))
-    _enqueue_and_count(project.id, result.spans, result.rejections)
+    result = _accept(project, codec.groups(export))
     return codec.success(result.rejections.total(), "; ".join(result.messages))
+
+
+def accept_logs(project: Project, codec: Any, export: bytes) -> bytes:
+    """Like `accept_traces`. A record that is valid but of no use is discarded, and is not a rejection."""
+    records = logs.read(codec.log_groups(export))
+    result = _accept(project, records.groups)
+    messages = filter(None, [*result.messages, discards.count_logs(project.id, records)])
+    return codec.success(result.rejections.total(), "; ".join(messages), "LogRecords")
+
+
+def discard_metrics(project: Project, codec: Any, request: Request) -> bytes:
+    warning = discards.count_metrics(project.id, request.headers.get("User-Agent", ""))
+    return codec.success(0, warning, "DataPoints")
+
+
+def _accept(project: Project, groups: Iterable[SpanGroup]) -> conversion.ConversionResult:
+    result = conversion.convert(groups, project.zone, projects.expired_before_us(project.id))
+    _enqueue_and_count(project.id, result.spans, result.rejections)
+    return result
 
 
 class OtlpView(IntakeView):
@@ -109,6 +129,11 @@ class OtlpView(IntakeView):
     @property
     def codec(self) -> Any:
         return json if self.request._request.content_type == json.CONTENT_TYPE else protobuf
+
+    def read_export(self) -> bytes:
+        if self.request._request.content_type not in OTLP_CONTENT_TYPES:
+            raise UnsupportedType(f"Content-Type must be {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
+        return body.read(self.request._request)
 
     def handle_exception(self, exc: Exception) -> Any:
         return self.failure(super().handle_exception(exc))
@@ -119,27 +144,38 @@ class OtlpView(IntakeView):
         return HttpResponse(status, self.codec.CONTENT_TYPE, error.status_code, headers=headers)
 
 
+_otlp_schema = extend_schema(
+    tags=["intake"],
+    request={json.CONTENT_TYPE: OpenApiTypes.OBJECT, protobuf.CONTENT_TYPE: OpenApiTypes.BINARY},
+    responses={200: OpenApiTypes.OBJECT},
+)
+
+
 class OtlpTraces(OtlpView):
-    @extend_schema(
-        tags=["intake"],
-        request={json.CONTENT_TYPE: OpenApiTypes.OBJECT, protobuf.CONTENT_TYPE: OpenApiTypes.BINARY},
-        responses={200: OpenApiTypes.OBJECT},
-    )
+    @_otlp_schema
     def post(self, request: Request) -> HttpResponse:
         """OTLP/HTTP, in protobuf or JSON. 200 means the spans are on disk."""
-        if request._request.content_type not in OTLP_CONTENT_TYPES:
-            raise UnsupportedType(f"Content-Type must be {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
-        content = accept_export(self.project, self.codec, body.read(request._request))
-        return HttpResponse(content, self.codec.CONTENT_TYPE)
+        return HttpResponse(
+            accept_traces(self.project, self.codec, self.read_export()), self.codec.CONTENT_TYPE
+        )
 
 
-class OtlpOtherSignals(OtlpView):
-    """Accepts and drops metrics and logs. Some SDKs send them too, and would log each 404 as an error."""
+class OtlpLogs(OtlpView):
+    @_otlp_schema
+    def post(self, request: Request) -> HttpResponse:
+        """OTLP/HTTP logs. Coding agents' records and GenAI messages are stored, and others only counted."""
+        return HttpResponse(
+            accept_logs(self.project, self.codec, self.read_export()), self.codec.CONTENT_TYPE
+        )
+
+
+class OtlpMetrics(OtlpView):
+    """Accepts and discards metrics. Some SDKs send them too, and would log each 404 as an error."""
 
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
         body.read(request._request)
-        return HttpResponse(self.codec.success(0, ""), self.codec.CONTENT_TYPE)
+        return HttpResponse(discard_metrics(self.project, self.codec, request), self.codec.CONTENT_TYPE)
 
 
 def _enqueue_and_count(project_id: int, spans: list[Span], rejections: conversion.Rejections) -> None:

@@ -61,5 +61,28 @@ class Rejections(models.Model):
         return f"{self.reason} {self.hour}"
 
 
+class Signal(models.TextChoices):
+    LOGS = "logs", _("Log records")
+    METRICS = "metrics", _("Exports of metrics")
+
+
+class Discards(models.Model):
+    """How much of one kind a project's intake accepted in one hour without storing it. This is no fault."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    hour = models.IntegerField()  # since 1970
+    signal = models.CharField(max_length=10, choices=Signal)
+    name = models.CharField(max_length=80)  # the log records' event name, or "" for all others
+    total = models.BigIntegerField(default=0)
+    last_us = models.BigIntegerField(default=0)
+    example = models.CharField(max_length=300)  # the latest record's attribute keys, or the metrics' exporter
+
+    class Meta:
+        constraints = [models.UniqueConstraint("project", "hour", "signal", "name", name="one_discards_row")]
+
+    def __str__(self) -> str:
+        return f"{self.signal} {self.name} {self.hour}"
+
+
 class OperationAudit(AuditActions):
     BATCH_REPLAYED = "batch.replayed", _("Parked batches queued again")

@@ -89,3 +89,17 @@ def encode(document, content_type):
             for key in owner.keys() & {"traceId", "spanId", "parentSpanId"}:
                 owner[key] = base64.b64encode(bytes.fromhex(owner[key])).decode()
     return ParseDict(document, ExportTraceServiceRequest()).SerializeToString()
+
+
+def record(name, attributes=None, *, at=0, **otlp_fields):
+    """A log record of this event name, written `at` seconds after T0."""
+    time = int(T0.timestamp()) * 10**9 + round(at * 10**9)
+    attributes = ({"event.name": name} if name else {}) | (attributes or {})
+    return {"timeUnixNano": str(time), "attributes": key_values(attributes), **otlp_fields}
+
+
+def logs_request(*records, resource=None):
+    scope_logs = [{"scope": {"name": "test-logs"}, "logRecords": list(records)}]
+    return {
+        "resourceLogs": [{"resource": {"attributes": key_values(resource or {})}, "scopeLogs": scope_logs}]
+    }

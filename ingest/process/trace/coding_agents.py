@@ -1,7 +1,188 @@
-from collections.abc import Sequence
+"""Joining what a coding agent reports about one call, in several log records and spans.
 
-from skillops.telemetry.spans import Span
+`receive.formats.coding_agents` has read each alone. Stored spans never change, so this works on copies.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from copy import copy
+from operator import attrgetter
+
+from ingest.common import json_text
+from ingest.receive.formats.coding_agents import HIDDEN_MCP_TOOL, MARKER, SKILL_TOOLS, SOURCE_BY_PREFIX
+from skillops.telemetry.spans import BUILT_IN_SERVER, Span, SpanTree
+
+SOURCES = frozenset(SOURCE_BY_PREFIX.values())
+# An activation is logged while its tool runs, or up to this long before or after.
+ACTIVATION_SLACK_US = 50_000
+MAX_TOOLS_TRIED = 8  # on each side of an activation, so that assembly takes linear time
+
+_HIDDEN_NAMES = (*SKILL_TOOLS, HIDDEN_MCP_TOOL, "custom_skill")
+_ERROR_FIELDS = ("error_class", "error_code", "error_message")
+_source, _start_us = attrgetter("source"), attrgetter("start_us")
+
+
+def reconcile_all(traces: Sequence[Sequence[Span]]) -> list[Sequence[Span]]:
+    """Reconcile each trace, and then the calls that two of them hold.
+
+    Log records without a trace id form a trace apart from the agent's spans. `repeated_model_calls` has the
+    two assembled together, since they share model calls too.
+    """
+    results = [reconcile(copies) for copies in traces]
+    indexes = [index for index, spans in enumerate(results) if spans is not traces[index]]
+    if len(indexes) > 1:
+        calls = [span for index in indexes for span in results[index] if span.kind == "skill"]
+        kept = set(map(id, _without_repeats(calls)))
+        for call in calls:
+            if id(call) not in kept:
+                call.kind = "other"
+    return results
 
 
 def reconcile(copies: Sequence[Span]) -> Sequence[Span]:
-    return copies
+    """Return the trace's spans, with one for each call and model call."""
+    if SOURCES.isdisjoint(map(_source, copies)):
+        return copies
+    tree = SpanTree(map(copy, copies))
+    spans = [span for span in tree.in_start_order if span.source in SOURCES]
+    if any(span.role == MARKER for span in spans):
+        for span in spans:
+            if span.role == "":
+                span.kind, span.input_tokens, span.output_tokens, span.context = "other", None, None, ""
+    spans = _join_activations(spans)
+    spans = _without_repeats(spans)
+    _complete_from_relatives(tree)
+    _link_prompts(spans)
+    _link_model_calls(spans)
+    return [*spans, *(span for span in tree.in_start_order if span.source not in SOURCES)]
+
+
+def _without_repeats(spans: list[Span]) -> list[Span]:
+    """Merge the reports of each call into one, and drop the model calls that are both logged and traced."""
+    reports: dict[Hashable, list[Span]] = defaultdict(list)
+    for span in spans:
+        if span.kind == "skill" and span.call_id:
+            reports[span.session_id, span.call_id].append(span)
+        elif span.kind == "llm":
+            reports[span.response_id or (span.input_tokens, span.output_tokens, span.status)].append(span)
+    dropped = set()
+    for same in reports.values():
+        traced, logged = [s for s in same if s.role != "logged"], [s for s in same if s.role == "logged"]
+        results = [span for span in logged if span.duration_ms is not None]
+        denials = [span for span in logged if span.duration_ms is None and span.kind == "skill"]
+        # Pair them in order, since some models reuse ids, and model calls may have the same counts.
+        pairs = [*zip(results, denials, strict=False)]
+        dropped |= {id(denial) for _, denial in pairs}
+        pairs += zip(traced, (span for span in logged if id(span) not in dropped), strict=False)
+        for kept, repeat in pairs:
+            _merge(kept, repeat)
+            dropped.add(id(repeat))
+    return [span for span in spans if id(span) not in dropped]
+
+
+def _merge(kept: Span, logged: Span) -> None:
+    """Complete a span from a log record, which has more content and leaves out any wait for the user."""
+    if logged.name not in _HIDDEN_NAMES and kept.kind == "skill" and (not kept.trigger or logged.trigger):
+        kept.name, kept.server, kept.trigger = logged.name, logged.server, logged.trigger
+    for name in (
+        "duration_ms",
+        "params",
+        "result",
+        "model",
+        "cost_usd",
+        "response_id",
+        "user_id",
+        "session_id",
+    ):
+        if getattr(logged, name) and (kept.role != "logged" or not getattr(kept, name)):
+            setattr(kept, name, getattr(logged, name))
+    _take_failure(kept, logged)
+
+
+def _take_failure(call: Span, source: Span) -> None:
+    if source.status != "success":
+        call.status = source.status
+        for name in _ERROR_FIELDS:
+            setattr(call, name, getattr(source, name) or getattr(call, name))
+
+
+def _join_activations(spans: list[Span]) -> list[Span]:
+    """Where a tool has activated a skill, make the tool's call the skill's, and drop the activation."""
+    # Claude Code has a tool for it, and Codex reads the file with its shell.
+    tools = [
+        span
+        for span in spans
+        if span.kind == "skill" and span.role != "activation" and span.status == "success"
+        if span.trigger or (span.source == "codex" and "SKILL.md" in span.params)
+    ]
+    joined, taken = set(), set()
+    for activation in (span for span in spans if span.role == "activation"):
+        index = bisect_right(tools, activation.start_us, key=_start_us)
+        nearby = tools[max(0, index - MAX_TOOLS_TRIED) : index + MAX_TOOLS_TRIED]
+        if fitting := [
+            (tool.name != activation.name, distance, position)
+            for position, tool in enumerate(nearby)
+            if (tool.call_id or tool.span_id) not in taken
+            if (distance := _distance_us(tool, activation)) <= ACTIVATION_SLACK_US
+            or (activation.trigger == "model" and tool.name in (activation.name, *SKILL_TOOLS))
+        ]:
+            chosen = nearby[min(fitting)[2]]
+            taken.add(key := chosen.call_id or chosen.span_id)
+            joined.add(activation.span_id)
+            for tool in nearby:  # its log record and its span
+                if key in (tool.call_id, tool.span_id):
+                    is_named = tool.server != BUILT_IN_SERVER and activation.name in _HIDDEN_NAMES
+                    tool.name = tool.name if is_named else activation.name
+                    tool.server, tool.trigger = "", activation.trigger
+                    _take_failure(tool, activation)
+    return [span for span in spans if span.span_id not in joined]
+
+
+def _distance_us(tool: Span, activation: Span) -> int:
+    return max(0, tool.start_us - activation.start_us, activation.start_us - tool.end_us)
+
+
+def _complete_from_relatives(tree: SpanTree) -> None:
+    for span in tree.top_down:
+        if (parent := tree.parents.get(span.span_id)) is None:
+            continue
+        # Claude Code's span of a call never fails, and includes the wait for permission.
+        if span.role == "execution" and parent.kind == "skill":
+            parent.duration_ms = None if span.error_code == "denied" else span.duration_ms
+            _take_failure(parent, span)
+        elif span.source == "codex" and span.kind != "skill":  # it names the model only on the turn's span
+            span.model = span.model or parent.model
+
+
+def _link_prompts(spans: list[Span]) -> None:
+    """Give each call the prompt before it. A trace has several if its records name only their session."""
+    prompts = [span for span in spans if span.kind == "agent"]
+    has_model_call = False
+    for span in spans if prompts else ():
+        has_model_call = has_model_call or span.kind == "llm"
+        if span.kind in ("skill", "llm"):
+            index = bisect_right(prompts, span.start_us, key=_start_us)
+            span.context = span.context or prompts[max(0, index - 1)].context
+            # Gemini CLI runs a slash command's activation first, and only then logs the prompt.
+            is_first = not has_model_call and span.end_us <= prompts[0].start_us
+            if span.source == "gemini-cli" and span.trigger and is_first:
+                span.trigger = "user"
+
+
+def _link_model_calls(spans: list[Span]) -> None:
+    """Give each of Claude Code's model calls its reply and its calls, which may start before it ends."""
+    by_id = {span.response_id: span for span in spans if span.kind == "llm" and span.response_id}
+    latest: dict[str, Span] = {}  # by parent, since sub-agents run in parallel
+    requested: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by the model call's span id
+    for span in spans:
+        if span.kind == "llm" and span.source == "claude-code":
+            latest[span.parent_span_id] = span
+        elif model_call := by_id.get(span.response_id) or latest.get(span.parent_span_id):
+            if span.role == "reply":
+                model_call.next_text, span.next_text = span.next_text, ""
+            elif span.kind == "skill" and span.call_id:
+                requested[model_call.span_id].append((span.call_id, span.name))
+    for span in spans:
+        if span.span_id in requested:
+            span.requested, span.next_action = json_text.dumps(requested[span.span_id]), "call_skill"

@@ -1,1 +1,1 @@
-"""Decoding OTLP trace exports, in protobuf or JSON, and converting them to spans."""
+"""Decoding OTLP exports of traces and logs, in protobuf or JSON, and converting them to spans."""

@@ -11,7 +11,16 @@ from ingest.common import json_text
 from ingest.common.errors import InvalidInput, too_deep
 from ingest.common.values import objects
 from ingest.receive import limits
-from ingest.receive.otel import KINDS, OtelEvent, OtelSpan, SpanGroup, invalid_ids, scope_attributes
+from ingest.receive.otel import (
+    KINDS,
+    LogGroup,
+    OtelEvent,
+    OtelLogRecord,
+    OtelSpan,
+    SpanGroup,
+    invalid_ids,
+    scope_attributes,
+)
 from skillops.core.errors import InvalidRequest
 from skillops.core.ids import canonical
 
@@ -27,25 +36,38 @@ MAX_DEPTH = 100
 
 
 def groups(body: bytes) -> Iterator[SpanGroup]:
+    for resource, spans in _scopes(body, "Spans", "spans"):
+        yield SpanGroup(resource, map(_span_or_error, spans), len(spans))
+
+
+def log_groups(body: bytes) -> Iterator[LogGroup]:
+    for resource, records in _scopes(body, "Logs", "logRecords"):
+        yield LogGroup(resource, map(_log_record, records), len(records))
+
+
+def _scopes(
+    body: bytes, signal: str, items_key: str
+) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    """Yield each instrumentation scope's resource, and its spans or log records."""
+    key, misspelled_key = f"resource{signal}", f"resource_{signal.lower()}"
     try:
         request = limits.parse_json(json_text.decode_utf8(body) or "{}")
     except InvalidInput as error:
         raise InvalidRequest(f"the body is {error}") from None
     if not isinstance(request, dict):
-        raise InvalidRequest("the body must be a JSON object with `resourceSpans`")
-    if "resource_spans" in request:
-        raise InvalidRequest("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
-    for resource_spans in objects(request, "resourceSpans"):
-        resource = _attributes(_object(resource_spans, "resource"))
-        for scope_spans in objects(resource_spans, "scopeSpans"):
-            scope = _object(scope_spans, "scope")
+        raise InvalidRequest(f"the body must be a JSON object with `{key}`")
+    if misspelled_key in request:
+        raise InvalidRequest(f"OTLP JSON keys are lowerCamelCase: `{key}`, not `{misspelled_key}`")
+    for of_resource in objects(request, key):
+        resource = _attributes(_object(of_resource, "resource"))
+        for of_scope in objects(of_resource, f"scope{signal}"):
+            scope = _object(of_scope, "scope")
             scope_values = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
-            spans = objects(scope_spans, "spans")
-            yield SpanGroup(resource | scope_values, map(_span_or_error, spans), len(spans))
+            yield resource | scope_values, objects(of_scope, items_key)
 
 
-def success(rejected: int, message: str) -> bytes:
-    partial_success = {"rejectedSpans": str(rejected), "errorMessage": message}
+def success(rejected: int, message: str, unit: str = "Spans") -> bytes:
+    partial_success = {f"rejected{unit}": str(rejected), "errorMessage": message}
     return msgspec.json.encode({"partialSuccess": partial_success} if message else {})
 
 
@@ -82,6 +104,23 @@ def _span(span: dict[str, Any]) -> OtelSpan:
     if not _HEX.fullmatch(otel.trace_id + otel.span_id):
         otel.error = invalid_ids()
     return otel
+
+
+def _log_record(record: dict[str, Any]) -> OtelLogRecord:
+    try:
+        trace_id, span_id = canonical(_text(record, "traceId")), canonical(_text(record, "spanId"))
+        if not _HEX.fullmatch(trace_id + span_id):
+            trace_id = span_id = ""  # the specification says to read invalid ids as none
+        return OtelLogRecord(
+            _text(record, "eventName"),
+            _integer(record, "timeUnixNano") or _integer(record, "observedTimeUnixNano"),
+            trace_id,
+            span_id,
+            _attributes(record),
+            _value(_object(record, "body"), 0),
+        )
+    except InvalidInput as error:
+        return OtelLogRecord("", 0, "", "", {}, None, error)
 
 
 def _event(event: dict[str, Any]) -> OtelEvent:

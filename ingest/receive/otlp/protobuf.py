@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -10,35 +11,39 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from opentelemetry.proto.common.v1 import common_pb2
+from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from ingest.receive import limits
-from ingest.receive.otel import OtelEvent, OtelSpan, SpanGroup, scope_attributes
+from ingest.receive.otel import LogGroup, OtelEvent, OtelLogRecord, OtelSpan, SpanGroup, scope_attributes
 from skillops.core.errors import InvalidRequest
 
-_EXPORT_DESCRIPTOR = service.ExportTraceServiceRequest.DESCRIPTOR
 CONTENT_TYPE = "application/x-protobuf"
 
 
 def groups(body: bytes) -> Iterator[SpanGroup]:
-    limits.check_protobuf(body)
-    try:
-        request = _parse(body)
-    except DecodeError as error:
-        raise InvalidRequest(f"the body is not an OTLP trace export in protobuf: {error}") from error
-    for resource_spans in request.resource_spans:
+    for resource_spans in _parse(body, service.ExportTraceServiceRequest).resource_spans:
         resource = _attributes(resource_spans.resource.attributes)
         for scope_spans in resource_spans.scope_spans:
-            scope = scope_spans.scope
-            scope_values = scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
+            spans = scope_spans.spans
             # Lazy, so that each span is converted while it is still in the CPU's cache.
-            yield SpanGroup(resource | scope_values, map(_span, scope_spans.spans), len(scope_spans.spans))
+            yield SpanGroup(resource | _scope(scope_spans.scope), map(_span, spans), len(spans))
 
 
-def success(rejected: int, message: str) -> bytes:
+def log_groups(body: bytes) -> Iterator[LogGroup]:
+    for resource_logs in _parse(body, logs_service_pb2.ExportLogsServiceRequest).resource_logs:
+        resource = _attributes(resource_logs.resource.attributes)
+        for scope_logs in resource_logs.scope_logs:
+            records = scope_logs.log_records
+            yield LogGroup(resource | _scope(scope_logs.scope), map(_log_record, records), len(records))
+
+
+def success(rejected: int, message: str, unit: str = "Spans") -> bytes:
+    """The response to any signal: in protobuf, they differ only in the names of their fields."""
     partial = service.ExportTracePartialSuccess(rejected_spans=rejected, error_message=message)
     response = service.ExportTraceServiceResponse(partial_success=partial if message else None)
     return response.SerializeToString()
@@ -48,14 +53,14 @@ def failure(code: int, message: str) -> bytes:
     return Status(code=code, message=message).SerializeToString()
 
 
-def _repair_utf8(body: bytes) -> bytes:
+def _repair_utf8(body: bytes, descriptor: Descriptor) -> bytes:
     """Replace invalid UTF-8 in an export's strings with U+FFFD. Any other defect raises DecodeError.
 
     A sender that truncates a value at a byte limit can split a Chinese character. Protobuf would refuse the
     whole request, and the exporter would not send it again.
     """
-    export = _export_with_byte_strings().FromString(body)
-    _repair_strings(export, _EXPORT_DESCRIPTOR)
+    export = _export_with_byte_strings(descriptor.full_name).FromString(body)
+    _repair_strings(export, descriptor)
     return export.SerializeToString()
 
 
@@ -77,10 +82,10 @@ def _valid_utf8(text: bytes) -> bytes:
 
 
 @cache
-def _export_with_byte_strings() -> type[Message]:
+def _export_with_byte_strings(name: str) -> type[Message]:
     """Build OTLP's export message with each string declared as bytes, which protobuf does not validate."""
     pool = descriptor_pool.DescriptorPool()
-    for module in (common_pb2, resource_pb2, trace_pb2, service):
+    for module in (common_pb2, resource_pb2, trace_pb2, service, logs_pb2, logs_service_pb2):
         file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         messages = list(file.message_type)
         while messages:
@@ -90,14 +95,33 @@ def _export_with_byte_strings() -> type[Message]:
                 if field.type == FieldDescriptorProto.TYPE_STRING:
                     field.type = FieldDescriptorProto.TYPE_BYTES
         pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(_EXPORT_DESCRIPTOR.full_name))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
-def _parse(body: bytes) -> service.ExportTraceServiceRequest:
+def _parse(body: bytes, export: Any) -> Any:
+    """Parse the body as a message of the class `export`."""
+    limits.check_protobuf(body, export.DESCRIPTOR)
+    with suppress(DecodeError):
+        return export.FromString(body)
     try:
-        return service.ExportTraceServiceRequest.FromString(body)
-    except DecodeError:
-        return service.ExportTraceServiceRequest.FromString(_repair_utf8(body))
+        return export.FromString(_repair_utf8(body, export.DESCRIPTOR))
+    except DecodeError as error:
+        raise InvalidRequest(f"{limits.not_an_export(export.DESCRIPTOR)}: {error}") from error
+
+
+def _scope(scope: common_pb2.InstrumentationScope) -> dict[str, Any]:
+    return scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
+
+
+def _log_record(record: logs_pb2.LogRecord) -> OtelLogRecord:
+    return OtelLogRecord(
+        record.event_name,
+        record.time_unix_nano or record.observed_time_unix_nano,
+        record.trace_id.hex(),
+        record.span_id.hex(),
+        _attributes(record.attributes),
+        _value(record.body),
+    )
 
 
 def _span(span: trace_pb2.Span) -> OtelSpan:

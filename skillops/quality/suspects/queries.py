@@ -1,6 +1,6 @@
 """Reads routing choices from ClickHouse, and the turns that came before them.
 
-A choice is a top-level call that is not a fallback, or a trace that has a request but no call. A call's
+A choice is a top-level call that a model chose, or a trace that has a request but no call. A call's
 `context` is its request, and `chosen_by` is the model call that chose it. `wanted` is a table of ids.
 """
 
@@ -18,6 +18,7 @@ from skillops.quality.text.follow_ups import HISTORY_TURNS
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
 from skillops.telemetry import stored_spans
+from skillops.telemetry.spans import BUILT_IN_SERVER
 
 PAGE_ROWS = 20_000
 MAX_REQUEST_LENGTH = 2000
@@ -25,12 +26,18 @@ MAX_PLAN_LENGTH = 8  # skills in `RoutingChoice.plan`
 # A page reads this far beyond its time range, to find the other calls that were made for a request.
 MARGIN_US = 15 * MINUTE
 # A request's second call is a switch if it is to another skill, and starts this soon after the first ended.
+# A tool that follows a SKILL.md's activation is no switch, since it carries out that skill.
 MAX_SWITCH_GAP_US = 10_000_000
 HISTORY_HOURS = 24  # how far back a session's earlier turns are looked for
 
 _WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s"
 _HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
-_IS_ROUTED = "NOT deleted AND called_by = '' AND fallback = ''"  # top-level, and a first attempt
+# Top-level and a first attempt. A user's own choice cannot be a mis-route, and nor can a step such as reading
+# a file, which a coding agent takes for any request.
+_IS_ROUTED = (
+    "NOT deleted AND called_by = '' AND fallback = '' "
+    f"AND trigger != 'user' AND server != '{BUILT_IN_SERVER}'"
+)
 _HAS_NO_CALL = "NOT deleted AND calls = 0 AND request != ''"
 _REQUEST = f"leftUTF8(context, {MAX_REQUEST_LENGTH})"
 _TURN_COLUMNS = ("trace_id", "span_id", "start_us", "session_id", "user_id")
@@ -127,15 +134,15 @@ def _choices_with_a_call(project_id: int, selection: Selection) -> list[RoutingC
             SELECT trace_id, {_REQUEST} AS request, any(session_id) AS session,
                 arraySort(x -> (x.start, x.span), groupArray(CAST(
                     (start_us, span_id, skill, candidates, confidence, outcome = 'alternate', chosen_by,
-                        start_us + ifNull(duration_ms, 0) * 1000, status = 'failed'),
+                        start_us + ifNull(duration_ms, 0) * 1000, status = 'failed', trigger != ''),
                     'Tuple(start Int64, span String, skill String, candidates String,
                         confidence Nullable(Float64), replaced Bool, chooser String, ended Float64,
-                        failed Bool)'
+                        failed Bool, activates Bool)'
                 ))) AS steps,
                 arraySlice(arrayDistinct(arrayMap(x -> x.skill, steps)), 1, {MAX_PLAN_LENGTH}) AS plan,
                 steps[1] AS call1, steps[2] AS call2,
                 if(call2.skill != call1.skill AND (call1.chooser = '' OR call1.chooser != call2.chooser)
-                    AND call2.start > call1.start
+                    AND call2.start > call1.start AND call1.activates <= call2.activates
                     AND call2.start - call1.ended BETWEEN -1000 AND {MAX_SWITCH_GAP_US},
                     call2.skill, '') AS switched_to
             FROM calls FINAL

@@ -23,6 +23,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from tests.support.otel import PROTOBUF, encode, request, tool
+from tests.support.paths import CAPTURES
 from tests.support.server import wait_until
 
 TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
@@ -124,9 +125,16 @@ def test_refusals_have_their_codes_and_leave_the_connection_usable(server, api, 
         assert "grpc-status-details-bin" not in dict(
             caught.value.trailing_metadata()
         )  # so the exporter gives up
-    for service in ("metrics.v1.MetricsService", "logs.v1.LogsService"):
-        method = f"/opentelemetry.proto.collector.{service}/Export"
-        assert export(channel, api.token, b"\n\0", method) == ExportTraceServiceResponse()
+    method = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export"
+    assert "metrics discarded" in export(channel, api.token, b"\n\0", method).partial_success.error_message
+
+
+def test_logs_are_read(api, channel):
+    body = gzip.decompress((CAPTURES / "coding-agents" / "codex" / "03.logs.pb.gz").read_bytes())
+    export(channel, api.token, body, "/opentelemetry.proto.collector.logs.v1.LogsService/Export")
+    api.wait_until_stored()
+    (call,) = api.read("calls", skill="close_ticket", **{"from": "2026-01-01"})["results"]
+    assert call["status"] == "failed"
 
 
 def test_idle_connections_hold_none_of_the_threads_that_serve_requests(server, api):

@@ -151,12 +151,6 @@ def test_the_langfuse_route_takes_the_token_as_the_basic_password(member, admin)
     assert list(admin.calls(TRACE)) == [span_id(1)]
 
 
-@pytest.mark.parametrize("path", ["/v1/metrics", "/v1/logs"])
-def test_other_signals_are_answered_and_not_stored(admin, path):
-    assert post(admin, encode(request(tool()), PROTOBUF), PROTOBUF, path).status_code == 200
-    assert admin.get("status")["pending"] == 0
-
-
 def test_a_protobuf_string_that_is_not_utf8_costs_only_its_bad_bytes(admin):
     spans = [tool("NAME", {"gen_ai.tool.call.result": "北京"}), tool("whole", id=2, at=1)]
     body = encode(request(*spans), PROTOBUF).replace(b"NAME", b"NA\xffE")
