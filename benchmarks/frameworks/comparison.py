@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.frameworks.scenario import TASK
+
 Json = dict[str, Any]
 Check = tuple[str, Any, list[Any]]  # the subject, SkillOps's answer, and the answers that are right
 Pair = tuple[Json, Json]  # what happened, and SkillOps's record of it, which is empty if there is none
@@ -116,8 +118,9 @@ def _trace_of(turn: Json, pairs: list[Pair], traces: list[Json]) -> Json:
 
 
 def _wordings(true: Json) -> list[str]:
-    """The user's words are right, and so is the message in which the framework passed them on."""
-    return list(dict.fromkeys([true["request"], true["prompt"].strip()]))
+    """The user's words or a sub-agent's task are right, and so is the message that passed them on."""
+    task = [TASK] if TASK in true["prompt"] else []
+    return list(dict.fromkeys([true["request"], true["prompt"].strip(), *task]))
 
 
 def _trim(text: str | None) -> str | None:

@@ -84,14 +84,14 @@ def assemble_all(
 ) -> TraceRows:
     """Return the traces' rows. Give each trace as every stored copy of its spans, in any order."""
     traces = list(traces)
-    rows, remaining, repeats = TraceRows(), iter(traces), repeated_model_calls.find(traces)
+    rows, repeats = TraceRows(), repeated_model_calls.find(traces)
+    remaining = zip(traces, coding_agents.reconcile_all(traces), strict=True)
     while chunk := list(islice(remaining, CHUNK_TRACES)):
-        chunk_repeats = [repeats.get(copies[0].trace_id, {}) for copies in chunk]
         trees = [
             TraceTree(
-                corrections.corrected_tree(coding_agents.reconcile(copies), its_repeats), rules.classifier
+                corrections.corrected_tree(spans, repeats.get(copies[0].trace_id, {})), rules.classifier
             )
-            for copies, its_repeats in zip(chunk, chunk_repeats, strict=True)
+            for copies, spans in chunk
         ]
         for tree in trees:
             decisions.link(tree)
@@ -104,9 +104,19 @@ def assemble_all(
             lineage.link(tree)
             lineage.find_failure_causes(tree)
         findings = [checks.find(tree, rules.check_settings) if tree.calls else [] for tree in trees]
-        for results in zip(trees, model_calls, findings, chunk, map(len, chunk_repeats), strict=True):
-            _add_rows(*results, rules.generation, rows)
+        for (copies, _), tree, its_model_calls, its_findings in zip(
+            chunk, trees, model_calls, findings, strict=True
+        ):
+            revision = _revision(copies, len(repeats.get(copies[0].trace_id, ())), rules.generation)
+            _add_rows(tree, its_model_calls, its_findings, copies, revision, rows)
     return rows
+
+
+def _revision(copies: Sequence[Span], repeat_count: int, generation: int) -> int:
+    """Return a number that grows with what is known of a trace. If two workers race, the higher one wins."""
+    # Count only the copies that ClickHouse keeps: one a span and hour.
+    span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
+    return generation << 32 | span_count + repeat_count
 
 
 def _add_rows(
@@ -114,17 +124,11 @@ def _add_rows(
     model_calls: list[ModelCall],
     findings: list[FindingRow],
     copies: Sequence[Span],
-    repeat_count: int,
-    generation: int,
+    revision: int,
     rows: TraceRows,
 ) -> None:
-    """Add a trace's rows, with a `revision` that makes them replace the rows of any earlier assembly."""
+    """Add a trace's rows, with the `revision` that makes them replace the rows of any earlier assembly."""
     calls, summary = [call for _, call in tree.calls], _summary(tree)
-    # The revision counts the spans, so if two workers race on a trace, the worker that saw more spans wins.
-    span_count = len(copies)
-    if span_count > summary.span_count:  # count only the copies that ClickHouse keeps: one a span and hour
-        span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
-    revision = generation << 32 | span_count + repeat_count
     for row in (*calls, *model_calls, *findings, summary):
         row.revision = revision
     rows.calls += calls

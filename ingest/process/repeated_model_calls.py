@@ -49,7 +49,7 @@ def _digest(text: str) -> int:
 
 def find(spans_by_trace: Sequence[Sequence[Span]]) -> dict[str, dict[str, Span]]:
     """Return the repeats by trace id and span id, each with the span that counts in its place."""
-    groups: dict[str | int, dict[SpanKey, Span]] = defaultdict(dict)
+    groups: dict[object, dict[SpanKey, Span]] = defaultdict(dict)
     for spans in spans_by_trace:
         for span in spans:
             if span.kind == "llm":

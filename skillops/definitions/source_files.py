@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -45,30 +46,37 @@ def too_large_error() -> TooLarge:
     )
 
 
-def parse(files: Iterable[SourceFile], problems: ProblemLog) -> dict[str, list[Manifest]]:
-    """Return each skill's versions, oldest first. The order of the files makes no difference."""
+def read(files: Iterable[SourceFile], problems: ProblemLog) -> list[Manifest]:
+    """Return the files' definitions. The order of the files makes no difference."""
     supported = [file for file in files if formats.is_supported_file(file.path)]
     supported.sort(key=lambda file: file.path)
     check_sizes([(file.path, len(file.content)) for file in supported])
-    by_version, count = defaultdict[str, dict[str, Manifest]](dict), 0
-    by_name = defaultdict[str, list[Manifest]](list)
     budget = yaml_json.SizeBudget()
-    for file in supported:
-        for manifest in formats.read(file.path, file.content, problems, budget):
-            if (count := count + 1) > MAX_DEFINITIONS:
-                raise too_large_error()
-            if manifest is None:
-                continue
-            by_name[manifest.name].append(manifest)
-            namesake = by_version[manifest.name].setdefault(manifest.version, manifest)
-            if namesake.behaviour.digest != manifest.behaviour.digest:
-                words = {"skill": namesake.name, "version": namesake.version, "file": namesake.source}
-                message = _("%(file)s defines %(skill)s %(version)s differently. Give one a new version.")
-                problems.error(file.path, "version", message % words)
-    if not by_version and not problems.errors:
+    entries = (
+        entry for file in supported for entry in formats.read(file.path, file.content, problems, budget)
+    )
+    if len(first_entries := list(islice(entries, MAX_DEFINITIONS + 1))) > MAX_DEFINITIONS:
+        raise too_large_error()
+    manifests = [entry for entry in first_entries if entry is not None]
+    if not manifests and not problems.errors:
         problems.errors += problems.warnings
         message = _("No definition was found. Push skill.yaml, SKILL.md or tool lists in .json.")
         problems.error("", "", message)
+    return manifests
+
+
+def versions_by_name(manifests: Iterable[Manifest], problems: ProblemLog) -> dict[str, list[Manifest]]:
+    """Return each skill's versions, oldest first."""
+    by_version = defaultdict[str, dict[str, Manifest]](dict)
+    by_name = defaultdict[str, list[Manifest]](list)
+    for manifest in manifests:
+        by_name[manifest.name].append(manifest)
+        namesake = by_version[manifest.name].setdefault(manifest.version, manifest)
+        if namesake.behaviour.digest != manifest.behaviour.digest:
+            words = {"skill": namesake.name, "version": namesake.version, "file": namesake.source}
+            message = _("%(file)s defines %(skill)s %(version)s differently. Give one a new version.")
+            problems.error(manifest.source, "version", message % words)
+    problems.errors.sort(key=lambda problem: problem.file)
     return {name: _in_order(by_version[name], by_name[name], problems) for name in sorted(by_name)}
 
 

@@ -34,6 +34,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     # A refinement of `kind` that trace assembly needs: "mcp_client", "mcp_server", "mcp_handler" (the parent
     # of a server's span), "embedding", "inferred" (no format declared the kind), "messages" (log records of
     # its parent), "not_a_call" (a tool span of no skill) or "unrecognised" (AI traffic of no known kind).
+    # `formats.coding_agents` has more.
     role: str = ""
     source: str = ""  # the format it was read from
     version: str = ""

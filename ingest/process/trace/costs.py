@@ -10,7 +10,7 @@ import msgspec
 
 from ingest.process.repeated_model_calls import reporter_key, response_key, usage_key
 from ingest.process.trace.tree import Node, TraceTree
-from skillops.telemetry.pricing.price_book import PriceBook
+from skillops.telemetry.pricing.price_book import PriceBook, qualified_name
 from skillops.telemetry.rows import Call, ModelCall
 from skillops.telemetry.spans import Span
 
@@ -44,6 +44,7 @@ def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
         model, chosen_calls = span.model, node.chosen_calls
         for wrapper in _wrappers(node):
             model, chosen_calls = model or wrapper.span.model, chosen_calls + wrapper.chosen_calls
+        model = qualified_name(model, span.provider) if span.provider else model
         model_call = ModelCall(span.trace_id, span.span_id, span.start_us)
         model_call.user_id, model_call.session_id, model_call.channel = node.caller[:3]
         model_call.environment, model_call.agent = node.caller[3:]

@@ -46,7 +46,7 @@ def link(tree: TraceTree) -> None:
         elif call := node.call:
             chooser = by_call_id.get(span.call_id)
             # The model did not choose a fallback that the runtime made, unless the call id says so.
-            if not (chooser or call.fallback):
+            if not (chooser or call.fallback or call.trigger == "user"):
                 earlier_deciders = deciders[node.enclosing_call, node.agent] or deciders[node.enclosing_call]
                 chooser = _find_chooser(node, earlier_deciders, requested_names)
             if chooser:

@@ -140,7 +140,7 @@ def _follow_markers(tree: TraceTree) -> None:
         if earlier_id := (call or span).fallback_of:
             first = first_attempts.get(earlier_id)
         else:
-            first = last_failed.get((node.enclosing_call, span.name if marker == "retry" else ""))
+            first = last_failed.get((node.enclosing_call, call.skill if call and marker == "retry" else ""))
         if first:
             # Some runtimes put the previous attempt in `fallback_of`, and not the first.
             first_attempts[span.span_id] = first

@@ -14,8 +14,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ingest.common import notes, payloads
+from ingest.common import notes, payloads, schemas, tools
 from skillops.core.times import MINUTE
+from skillops.masking.masks import MASK
 from skillops.telemetry.spans import STAND_IN_SOURCE, AnsweredCall, Span, SpanTree, is_handoff
 
 # Only this many of the latest requests are compared with a call, so that assembly takes linear time.
@@ -55,10 +56,24 @@ def complete(tree: SpanTree) -> Iterator[Span]:
             if request.span.kind == "skill" and (corrected := _corrected(request.span, request)):
                 yield corrected
         elif (stand_in := _stand_in(tree, request)) and not is_handoff(request.name, agents):
+            if stand_in.status == "success" and _offer_rules_out(request, checks_params=has_tool_spans):
+                text = payloads.parse(stand_in.result)
+                stand_in.status, stand_in.error_class = "failed", "param"
+                stand_in.error_message = text if isinstance(text, str) else stand_in.result
             # Where tools have spans, a success without one is the framework's own, such as an output tool.
             is_wanted = stand_in.status == "failed" or not has_tool_spans
             if is_wanted and not any(error and error in stand_in.error_message for error in unmatched_errors):
                 yield stand_in
+
+
+def _offer_rules_out(request: Request, *, checks_params: bool) -> bool:
+    """Whether a framework must have rejected the call, in words that `formats.results` does not know."""
+    if not request.asked_by or not (offer := tools.defined_by(request.asked_by)) or not offer.is_complete:
+        return False
+    if (tool := offer.get(request.name)) is None:
+        return True
+    can_check = checks_params and not MASK.search(request.params)
+    return bool(can_check and tool.schema and schemas.first_problem(tool.schema, request.params))
 
 
 def stand_in_keys(span: Span) -> Iterator[tuple[str, int]]:
@@ -75,16 +90,18 @@ def agent_names(tree: SpanTree) -> set[str]:
 
 def _may_add_anything(tree: SpanTree) -> bool:
     """A cheap test that is false for the usual trace, in which every call has a complete span."""
-    has_messages = has_calls = has_gap = False
+    has_messages = has_gap = False
+    calls = requests = 0
     for span in tree.top_down:
         if span.kind == "skill":
-            has_calls = True
+            calls += 1
             has_gap = has_gap or span.source == "openinference" or span.params[:1] != "{"
             has_gap = has_gap or ":null" in span.params or not (span.result or span.error_message)
         else:
+            requests += span.requested.count('["')
             has_messages = has_messages or bool(span.requested_params or span.tool_results)
-            has_gap = has_gap or span.status == "failed" or "[true," in span.tool_results
-    return has_messages and (has_gap or not has_calls)
+            has_gap = has_gap or "[true," in span.tool_results  # a failed `AnsweredCall`
+    return has_messages and (has_gap or calls != requests or not calls)
 
 
 def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:

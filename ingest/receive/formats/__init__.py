@@ -23,6 +23,8 @@ MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
     ("otel.log.messages", genai.read_logged_messages),
     ("span.type", coding_agents.read),
     ("event.name", coding_agents.read),
+    ("gen_ai.agent.name", coding_agents.read),  # Gemini CLI's spans
+    ("busy_ns", coding_agents.read),  # Codex's
     ("gen_ai.skill.name", genai.read_agent_skill),
     ("openinference.span.kind", vendors.read_openinference),
     ("langfuse.observation.type", vendors.read_langfuse),

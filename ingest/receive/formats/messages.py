@@ -81,7 +81,9 @@ def read_prompt(value: Any) -> Prompt:
     """Read a model's or an agent's input from its end, since a long history has nothing new."""
     if isinstance(value, TEXT_TYPES):
         return Prompt(str(value))
-    request, results, calls, in_last_step = "", [], [], True  # type: ignore[var-annotated]
+    request, in_last_step = "", True
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
     for item in reversed(_unwrap(value, [], [])):
         message = read_message(item)
         if message.role == "user" and not request:

@@ -176,7 +176,7 @@ def _word(result: dict[str, Any], key: str) -> str:
 
 def _details(result: dict[str, Any]) -> dict[str, Any]:
     error = result.get("error") or result.get("errors")
-    error = error[0] if isinstance(error, list) else error
+    error = error[0] if error and isinstance(error, list) else error
     fields = result | (error if isinstance(error, dict) else {"error": error})
     texts = (fields.get(key) for key in _MESSAGE_KEYS)
     message = next((text for text in texts if text and isinstance(text, str)), "")

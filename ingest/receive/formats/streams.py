@@ -24,7 +24,9 @@ def join(value: Any) -> Any:
 
 
 def _join_openai(chunks: list[Chunk]) -> Chunk:
-    texts, calls, arguments = [], {}, defaultdict(list)  # type: ignore[var-annotated]
+    texts = []
+    calls: dict[str, Chunk] = {}  # this and the next are by the call's index
+    arguments = defaultdict(list)
     for chunk in chunks:
         delta = _object(_first_choice(chunk, "choices").get("delta"))
         texts.append(delta.get("content"))
@@ -37,7 +39,7 @@ def _join_openai(chunks: list[Chunk]) -> Chunk:
 
 
 def _join_anthropic(chunks: list[Chunk]) -> Chunk:
-    message, blocks, pieces = _object(chunks[0].get("message")), {}, defaultdict(list)  # type: ignore[var-annotated]
+    message, blocks, pieces = _object(chunks[0].get("message")), {}, defaultdict(list)
     for chunk in chunks:
         index, delta = str(chunk.get("index")), _object(chunk.get("delta"))
         if block := _object(chunk.get("content_block")):

@@ -31,8 +31,8 @@ _SYNONYMS = {
 _MEANINGS = {
     frozenset(words.split()): meaning
     for meaning, spellings in {
-        "input": ["input"],
-        "output": ["output"],
+        "input": ["input", "input eval"],  # "eval" is Ollama's word
+        "output": ["output", "eval"],
         "total": ["total"],
         "cache_read": ["cache", "cache input"],
         "cache_write": ["cache write", "cache write input"],
@@ -65,10 +65,10 @@ MAX_COST_USD = 1e9
 
 
 @lru_cache(maxsize=4096)
-def _meaning(key: str) -> str | None:
+def _meaning(key: str) -> str:
     name = _NAMESPACE.sub("", key, count=1)
     words = {word.lower() for word in _WORD.findall(name)} - _FILLER
-    return _MEANINGS.get(frozenset(_SYNONYMS.get(word, word) for word in words))
+    return _MEANINGS.get(frozenset(_SYNONYMS.get(word, word) for word in words), "")
 
 
 def keys_in(attributes: dict[str, Any]) -> list[str]:
@@ -154,6 +154,8 @@ def _counts(usage: dict[str, Any]) -> Counts:
         counts["apart"] = counts["cache_beside"] = True
     elif "prompt_tokens" not in usage and not _CACHE_BESIDE_KEYS.isdisjoint(usage):
         counts["cache_beside"] = True
+    if any(key.startswith("thoughts") for key in usage):  # Gemini's
+        counts["reasoning_beside"] = True
     if tier := "fast" if usage.get("speed") == "fast" else usage.get("service_tier"):
         counts["tier"] = tier
     return counts
@@ -173,7 +175,7 @@ def _fill_gaps(counts: Counts, source: Counts) -> None:
         elif meaning == "cache_beside":
             if "input" not in source:
                 counts[meaning] = value
-        elif meaning not in ("total", "apart") and not counts.get(meaning):
+        elif meaning not in ("total", "apart", "reasoning_beside") and not counts.get(meaning):
             counts[meaning] = value
 
 
@@ -195,7 +197,7 @@ def _settle(counts: Counts, model: str) -> int:
     reasoning = counts.get("reasoning", 0)
     for side, extra, is_usually_beside in (
         ("input", cached if gap != reasoning or not gap else 0, "cache_beside" in counts),
-        ("output", reasoning, is_apart or (is_gemini and "tool_input" in counts)),
+        ("output", reasoning, is_apart or "reasoning_beside" in counts),
         ("input", counts.get("tool_input", 0), True),
         ("input", counts.get("audio_input", 0), is_apart),
         ("output", counts.get("audio_output", 0), is_apart),

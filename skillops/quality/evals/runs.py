@@ -19,7 +19,7 @@ from skillops.definitions.source_files import SourceFile
 from skillops.quality.evals import catalogues, quotes
 from skillops.quality.evals.catalogues import CurrentEvalInputs, Tools
 from skillops.quality.evals.models import Answer, Case, Router, Run
-from skillops.registry import skills
+from skillops.registry import server_lists, skills
 from skillops.registry.models import ADOPTED, Version
 
 Result = Run.Result
@@ -202,7 +202,8 @@ def request_files(*, actor: Actor, files: Sequence[SourceFile]) -> Run:
     """
     actor.require(Right.EDIT)
     problems = ProblemLog()
-    by_name = source_files.parse(files, problems)
+    manifests = server_lists.name_tools(actor.project, source_files.read(files, problems), problems)
+    by_name = source_files.versions_by_name(manifests, problems)
     problems.refuse_if_any()
     registry = {skill.name: skill for skill in actor.project.skills.all()}
     changed = {}

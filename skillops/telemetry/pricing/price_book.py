@@ -23,7 +23,9 @@ TIER_STEP = 1000
 STANDARD_TIERS = ("", "default", "standard", "standard_only", "auto", "on_demand")  # names of the list price
 
 SELF_HOSTED = "self-hosted"  # a provider to whom no maker's list price applies
-_SELF_HOSTED_NAME = re.compile(r"ollama|vllm|lm[_ -]?studio|llama[._-]?cpp|llamafile|sglang|xinference")
+_SELF_HOSTED_NAME = re.compile(
+    r"self-hosted|ollama|vllm|lm[_ -]?studio|llama[._-]?cpp|llamafile|sglang|xinference"
+)
 _SELF_HOSTED_PORTS = ("11434", "1234")  # the defaults of Ollama and LM Studio
 _OLLAMA_TAG = re.compile(r":(?:latest|(?:\d+x)?\d[\d.]*[bm](?:-.*)?)$")  # as in `deepseek-r1:8b`
 _BEDROCK_ID = re.compile(r"(?:^|/)(?:[a-z-]+\.)?[a-z][a-z0-9]+\.[a-z][\w.-]*(?::\w+)*$")  # `us.meta.llama3-…`
@@ -78,8 +80,7 @@ class PriceBook:
         return _built_in_rates(model, provider, service_tier, time_slot, math.ceil(input_tokens / TIER_STEP))
 
     def _own_rates(self, model: str) -> Rates | None:
-        full_name, bare_name = lookup_names(model)
-        return self.project_rates.get(full_name) or self.project_rates.get(bare_name)
+        return next(filter(None, map(self.project_rates.get, lookup_names(model))), None)
 
     def cost(self, span: Span, model: str) -> tuple[float | None, str]:
         """Return the cost in dollars, or None if it is unknown, and the reason if it is uncertain."""
@@ -130,10 +131,18 @@ def _project_rates(price: Price) -> Rates:
 
 
 @lru_cache(maxsize=4096)
-def lookup_names(model: str) -> tuple[str, str]:
-    """The model's name with and without the provider that gateways put in front, as in `openai/gpt-4o`."""
+def lookup_names(model: str) -> tuple[str, ...]:
+    """The model's name with and without the providers that go in front of it, as in `openai/gpt-4o`."""
     name = model.lower()
-    return name, name.rpartition("/")[2]
+    return name, name.partition("/")[2] or name, name.rpartition("/")[2]
+
+
+@lru_cache(maxsize=4096)
+def qualified_name(model: str, provider: str) -> str:
+    """Put the provider before a model's name if the price depends on it, so that a name has one price."""
+    served, by_name = (_built_in_model(model, listed_by) for listed_by in (provider, ""))
+    is_same = (served and served[0]) is (by_name and by_name[0])
+    return model if is_same else f"{provider}/{model}"
 
 
 @lru_cache(maxsize=1024)
@@ -158,7 +167,7 @@ def provider_id(name: str, endpoint: str = "", port: str = "") -> str:
 @lru_cache(maxsize=4096)
 def _built_in_model(model: str, provider: str) -> tuple[ModelInfo, bool] | None:
     """Return the model's entry, and whether it is from another provider than the one that served it."""
-    full_name, bare_name = lookup_names(model)
+    full_name, _, bare_name = lookup_names(model.removeprefix(f"{provider}/"))
     prefix, _, rest = full_name.partition("/")
     prefix_provider = provider_id(prefix) if rest else ""
     # Any compatible server may go by "openai".

@@ -11,10 +11,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support import otel
 from tests.support.members import T0, event, model_call
 from tests.support.paths import CAPTURES
 
-CAPTURE_FOLDERS = sorted(CAPTURES.iterdir())
+CAPTURE_FOLDERS = sorted(path.parent for path in CAPTURES.glob("*/expected.json"))
 UUID = "3F2504E0-4F89-11D3-9A0C-0305E82C3301"
 REQUEST = "北京明天会下雨吗？订单 A1001 退款"
 
@@ -356,3 +357,26 @@ def test_an_engineer_walks_a_trace_by_keyboard(server, new_page):
     expect(visible_rows).to_have_count(2)
     page.get_by_role("link", name="Replay").click()
     expect(page.locator("blockquote")).to_have_text([REQUEST, "明天有雨"])
+
+
+def test_a_call_that_only_the_messages_show_is_drawn_but_is_no_received_span(admin):
+    messages = [
+        {
+            "role": "assistant",
+            "parts": [{"type": "tool_call", "id": "c1", "name": "wether", "arguments": {}}],
+        },
+        {
+            "role": "tool",
+            "parts": [{"type": "tool_call_response", "id": "c1", "response": "Error: no such tool"}],
+        },
+    ]
+    admin.export(otel.request(chat := otel.chat(10, 1, {"gen_ai.input.messages": json.dumps(messages)})))
+    path = f"traces/{chat['traceId']}"
+
+    trace = admin.get(path)
+    assert ([call["skill"] for call in trace["calls"]], trace["span_count"]) == (["wether"], 1)
+    assert [span["kind"] for span in admin.get(f"spans/{chat['traceId']}")["results"]] == ["llm"]
+    page = admin.page(path)
+    assert "The framework recorded no span for this call." in page
+    assert "have just arrived" not in page and "Raw span" not in page
+    assert "wether" in admin.page(path, view="replay") and "wether" in admin.page(path, view="graph")

@@ -608,39 +608,21 @@ KIND_ATTRIBUTES = [
     *(("ai.operationId", word) for word in ("ai.toolCall", "ai.streamText.doStream", "ai.streamText")),
     ("traceloop.span.kind", "tool"),
     ("mcp.method.name", "tools/call"),
+    *(("langsmith.span.kind", word) for word in ("tool", "llm", "chain")),
+    ("spring.ai.kind", "tool_call"),
+    ("gcp.vertex.agent.llm_request", "{}"),
+    ("gen_ai.request.model", "m"),
 ]
 EVENT_NAMES = ("gen_ai.choice", "gen_ai.user.message", "gen_ai.tool.message", "exception")
+# Every plain word that they mention.
 MEANINGFUL_WORDS = st.sampled_from(
-    [
-        "role",
-        "user",
-        "assistant",
-        "content",
-        "parts",
-        "type",
-        "text",
-        "data",
-        "tool",
-        "messages",
-        "tool_calls",
-        "function",
-        "name",
-        "id",
-        "toolUse",
-        "args",
-        "kwargs",
-        "output",
-        "inputs",
-        "input_str",
-        "status",
-        "error",
-        "failed",
-        "result",
-        "isError",
-        "prompt",
-        "input",
-        "input_tokens",
-    ]
+    sorted(
+        {
+            word
+            for source in Path(formats.__file__).parent.glob("*.py")
+            for word in re.findall(r'"([\w-]+)"', source.read_text())
+        }
+    )
 )
 NESTED_VALUES = st.recursive(
     MEANINGFUL_WORDS | st.integers(-2, 2**40) | st.booleans() | st.floats(),
