@@ -136,11 +136,27 @@ def audit_actions() -> Iterator[str]:
     )
 
 
+def frameworks() -> Iterator[str]:
+    from dashboards.setup.frameworks import snippets
+
+    yield "# Framework snippets"
+    yield (
+        "[Point the exporter at SkillOps](../integrate/opentelemetry.md#set-up), and then add your framework's\n"
+        "snippet. Each switches on content capture and sets the end user, the session and the version. These are\n"
+        "the files that the [frameworks benchmark](benchmarks.md#frameworks) runs."
+    )
+    for snippet in snippets():
+        yield f"## {snippet.title}"
+        yield f"```sh\n{snippet.install}\n```"
+        yield f"```{snippet.language}\n{snippet.code}\n```"
+
+
 PAGES: dict[str, Callable[[], Iterator[str]]] = {
     "routes.md": routes,
     "commands.md": commands,
     "settings.md": settings,
     "audit-actions.md": audit_actions,
+    "frameworks.md": frameworks,
 }
 
 

@@ -74,16 +74,11 @@ def assemble_stored(
 
 def _read_whole(project_id: int, trace_hours: Sequence[stored_spans.TraceHour]) -> Sequence[Span]:
     """Return every copy of the traces' spans, after reading again those that an older release stored."""
-    stored = stored_spans.read_spans(project_id, trace_hours)
-    # Filtered together, because a span that is read again may turn out to be an erased user's.
-    newer_copies = rereading.newer_copies(stored)
-    spans = ingest_filter.filter_spans(project_id, [*stored, *newer_copies])
-    if newer_copies:
-        kept_ids = {span.trace_id for span in spans}
-        newer_copies = [span for span in newer_copies if span.trace_id in kept_ids]
+    spans = ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, trace_hours))
+    if newer_copies := rereading.newer_copies(spans):
         writer.write(project_id, newer_copies)
         observed.record(project_id, newer_copies, servers.skill_names(project_id, newer_copies))
-    return spans
+    return [*spans, *newer_copies]
 
 
 def _assemble_again(project_id: int, spans: Sequence[Span], rules: AssemblyRules) -> set[int]:

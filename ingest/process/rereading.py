@@ -39,6 +39,8 @@ def _reread(stored: Span, encoder: json_text.FieldEncoder) -> Span | None:
         events.read_provider_usage(span, attributes)
         return span if span != stored else None
     span.service = identity.service_name(resource)
+    if span.source == "openinference" and span.kind != "skill":
+        span.kind = "other"  # its declared kind is still among the attributes, and may now be overruled
     try:
         builder = SpanBuilder(_otel_span(span, attributes), span, encoder)
         formats.apply(builder)
@@ -55,7 +57,7 @@ def _otel_span(span: Span, attributes: dict) -> OtelSpan:
     name = str(attributes.get("otel.name", span.name))
     kind = _KIND_BY_NAME.get(str(attributes.get("otel.kind")), 0)
     otel_events = msgspec.convert(attributes.get("otel.events", []), list[OtelEvent], strict=False)
-    if span.kind == "other":
+    if span.kind == "other" and not span.role:
         span.name = ""  # it was only the span's label, and a tool's name may now take its place
     times = span.start_us * 1000, span.end_us * 1000
     ids = span.trace_id, span.span_id, span.parent_span_id

@@ -12,7 +12,7 @@ from skillops.telemetry.spans import Span, SpanTree, is_handoff
 
 Changes = Iterator[Span]
 
-_CHECKED_ROLES = frozenset(("messages", "inferred", "mcp_handler", "not_a_call"))
+_CHECKED_ROLES = frozenset(("messages", "inferred", "mcp_handler"))
 _MESSAGE_FIELDS = (
     *("context", "tool_results", "requested", "requested_params"),
     *("next_action", "next_skill", "next_text"),
@@ -25,7 +25,7 @@ def corrected_tree(copies: Sequence[Span], repeats: Mapping[str, Span]) -> SpanT
     tree = SpanTree(copies)
     if repeats:
         tree = _changed(tree, _silence_repeats(tree, repeats))
-    if any(span.role in _CHECKED_ROLES or "transfer_" in span.requested + span.name for span in copies):
+    if any(span.role in _CHECKED_ROLES or span.name.startswith("transfer_") for span in copies):
         for step in (_adopt_logged_messages, _drop_false_inferences, _mark_mcp_servers, _mark_handoffs):
             tree = _changed(tree, step(tree))
     return _changed(tree, transcript.complete(tree))
@@ -98,9 +98,6 @@ def _mark_handoffs(tree: SpanTree) -> Changes:
     """A hand-off to another agent is offered to the model as a tool, but is not a skill."""
     agents = transcript.agent_names(tree)
     for span in tree.top_down:
-        if span.source == "event":  # its sender has said what it is
-            continue
-        if span.kind == "skill" and is_handoff(span.name, agents):
-            yield replace(span, kind="other")
-        elif span.next_action == "call_skill" and is_handoff(span.next_skill, agents):
-            yield replace(span, next_action="handoff", next_skill="")
+        # An event's sender has said what it is.
+        if span.kind == "skill" and span.source != "event" and is_handoff(span.name, agents):
+            yield replace(span, kind="other", role="not_a_call")

@@ -95,7 +95,7 @@ def _may_add_anything(tree: SpanTree) -> bool:
     for span in tree.top_down:
         if span.kind == "skill":
             calls += 1
-            has_gap = has_gap or span.source == "openinference" or span.params[:1] != "{"
+            has_gap = has_gap or span.source != "genai" or span.params[:1] != "{"
             has_gap = has_gap or ":null" in span.params or not (span.result or span.error_message)
         else:
             requests += span.requested.count('["')
@@ -169,14 +169,13 @@ def _request_by_order(same_name: list[Request], params: str) -> Request | None:
 
 
 def _same_params(recorded: Any, asked: Any) -> bool:
-    """Whether a tool's span has what the model asked for, but for a lone param's name or added nulls."""
+    """Whether a tool's span has what the model asked for, but wrapped, unwrapped or with nulls added."""
     if not isinstance(asked, dict):
         return False
-    if (
-        isinstance(recorded, dict)
-        and {k: v for k, v in recorded.items() if v is not None or k in asked} == asked
-    ):
-        return True
+    if isinstance(recorded, dict):
+        without_nulls = {key: value for key, value in recorded.items() if value is not None or key in asked}
+        if asked == without_nulls or (asked and asked in recorded.values()):
+            return True
     return len(asked) == 1 and str(*asked.values()) == str(recorded)
 
 

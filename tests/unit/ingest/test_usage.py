@@ -145,7 +145,7 @@ def test_the_endpoint_says_whose_price_applies():
 )
 def test_a_models_name_has_its_provider_if_that_changes_the_price(model, provider, name):
     (row,) = rows([from_event(model=model, provider=provider, input_tokens=1000)]).model_calls
-    rates = PriceBook().rates(row.model, START_US)
+    rates = PriceBook().rates(row.model, row.start_us)
     assert (row.model, row.uncertain) == (name, "")
     assert row.cost_usd == (rates and pytest.approx(rates.input / 1000))
 
