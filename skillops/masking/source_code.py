@@ -107,7 +107,8 @@ def is_expression(text: str, key: slice, start: int, *, may_be_a_word: bool) -> 
     if not (identifier := _DOTTED_NAME.match(line, operator.end() if operator else 0)):
         return False
     name, rest_of_line = identifier[0], line[identifier.end() :]
-    if is_statement and _WHOLE_CALL.match(rest_of_line):
+    is_made_of_words = not _looks_random(name) or (not name.isalnum() and _NUMBERED_WORDS.fullmatch(name))
+    if is_statement and is_made_of_words and _WHOLE_CALL.match(rest_of_line):
         return True
     if not rest_of_line and (closing := _BRACKET_ON_NEXT_LINE.match(text, start + identifier.end())):
         rest_of_line = closing[1]

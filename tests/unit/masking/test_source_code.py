@@ -142,6 +142,7 @@ TOKEN=«hvs.CAESIJx9aB3kQ7»
 password = «swordfish»
 password = «hunter2»
 token = «abc12»
+api_key = «Xk93kd0Ls7q(prod)»
 secret = «my.dog12», user = bob
 token = «hvs.CAESIJx9aB3kQ7»
 token = «++Zk3pQ9vT1xW7»
