@@ -42,6 +42,9 @@ class PushOptions(AuthorshipOptions):
         default=False,
         help_text="Record the versions as the baseline. An admin can do this once for each project.",
     )
+    server = CharField(
+        default="", allow_blank=True, max_length=200, help_text="The MCP server that the tool lists are from."
+    )
     rate = serializers.ListField(
         child=CharField(allow_blank=True, max_length=100_000),
         default=list,
@@ -120,6 +123,7 @@ class Push(EditorView):
             dry_run=body["dry_run"],
             author=body["author"],
             reason=body["reason"],
+            server=body["server"],
             as_baseline=body["baseline"],
             rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
         )

@@ -51,6 +51,7 @@ class Manifest(msgspec.Struct, frozen=True):
     details: Details = Details()
     declared_version: str = ""  # the label that the definition gives, such as 1.2.0, if any
     source: str = ""  # the file or route that it came from
+    server: str | None = None  # for a tool in an MCP list: its server's name, or "" if the list gives none
 
     @property
     def version(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from django.utils.translation import gettext as _
+from msgspec.structs import replace
 
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import field_values, parser
@@ -85,6 +86,7 @@ def write_openai_responses(manifest: Manifest) -> Entry:
 
 
 _MCP_KEYS = {"inputSchema": "parameters", "outputSchema": "result_schema", "annotations": "hints"}
+_META_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 _MCP_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 _IDEMPOTENCY_HINTS = {"read_only": "readOnlyHint", "idempotent": "idempotentHint"}  # strongest first
 
@@ -144,6 +146,7 @@ _READER_BY_KEY: dict[str, Reader] = {  # the first of these keys that a tool has
 def read(path: str, data: Any, problems: ProblemLog) -> Iterator[Manifest | None]:
     """Yield the tools of a JSON file, and None for each tool that is wrong or skipped."""
     list_path, entries = _find_entries(path, data, problems)
+    server = _server_name(data)
     for index, entry in enumerate(entries):
         name, manifest = _tool_name(entry), None
         field = f"{list_path}[{name or index}]"
@@ -151,10 +154,23 @@ def read(path: str, data: Any, problems: ProblemLog) -> Iterator[Manifest | None
             tool_type = field_values.mapping(entry).get("type")
             if _detect_reader(entry) or tool_type in (None, "function"):
                 manifest = (_detect_reader(entry) or read_openai)(entry, path)
+                if server or _detect_reader(entry) is read_mcp:
+                    manifest = replace(manifest, server=server)
             else:
                 message = _("Skipped: a tool of the type %r has no schema.")
                 problems.warn(path, field, message % str(tool_type)[:80])
         yield manifest
+
+
+def _server_name(data: Any) -> str:
+    """The name in the `serverInfo` that a server gives with its tools, or that was saved beside them."""
+    if not isinstance(data, dict):
+        return ""
+    meta = data["_meta"] if isinstance(data.get("_meta"), dict) else {}
+    for info in (*map(data.get, ("serverInfo", "server_info", "server")), meta.get(_META_SERVER_INFO)):
+        if isinstance(name := info.get("name") if isinstance(info, dict) else info, str) and name.strip():
+            return field_values.line(name)
+    return _server_name(data["result"]) if "tools" not in data and "result" in data else ""
 
 
 def _find_entries(path: str, data: Any, problems: ProblemLog) -> tuple[str, list[Any]]:

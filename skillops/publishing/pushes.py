@@ -15,14 +15,14 @@ from skillops.accounts import addresses, projects, users
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import InvalidRequest
-from skillops.definitions import risk, source_files, tool_lists
+from skillops.definitions import formats, risk, source_files, tool_lists
 from skillops.definitions.manifest import Manifest
 from skillops.definitions.problems import Problem, ProblemLog
 from skillops.definitions.risk import Risk
 from skillops.definitions.source_files import SourceFile
 from skillops.publishing import baseline, registration
 from skillops.quality.evals import runs
-from skillops.registry import drift, exposure, skills
+from skillops.registry import drift, exposure, server_lists, skills
 from skillops.registry.models import Version
 from skillops.registry.release import Release
 from skillops.registry.skills import match_live_version
@@ -66,6 +66,7 @@ def push(
     reason: str = "",
     as_baseline: bool = False,
     rate: Sequence[str] = (),  # risk ratings for a baseline, such as `refund_*=high`
+    server: str = "",  # the MCP server that the tool lists are from
 ) -> PushResult:
     """Register the files' definitions, or raise `InvalidDefinitions`. A dry run rolls its work back."""
     actor.require(Right.ADMINISTER if as_baseline else Right.EDIT)
@@ -73,15 +74,20 @@ def push(
         message = _("Only a baseline rates in bulk. Otherwise, give `risk` in each definition.")
         raise InvalidRequest(message, field="rate")
     problems = ProblemLog()
-    versions_by_name = source_files.parse(files, problems)
-    patterns = [] if problems.errors else baseline.parse_ratings(rate, versions_by_name, problems)
+    manifests = source_files.read(files, problems)
+    if server:
+        manifests = [replace(m, server=server) if formats.is_tool_list(m.source) else m for m in manifests]
     if author and not _member_named(actor.project, author):
         message = _("No member has the name or e-mail address %s, so this keeps nobody from approving.")
         problems.warn("", "author", message % author)
     author = author_to_record(actor.project, author)
-    running_skills = drift.already_running(actor.project, versions_by_name)
+    names = {manifest.name for manifest in server_lists.name_tools(actor.project, manifests, ProblemLog())}
+    running_skills = drift.already_running(actor.project, names)  # too slow to ask under the lock
     with transaction.atomic():
         projects.lock(actor.project)
+        manifests = server_lists.name_tools(actor.project, manifests, problems, save=True)
+        versions_by_name = source_files.versions_by_name(manifests, problems)
+        patterns = [] if problems.errors else baseline.parse_ratings(rate, versions_by_name, problems)
         existing = {skill.name: skill for skill in actor.project.skills.all()}
         pushed: PushOutcomes = []
         new_versions = []

@@ -17,7 +17,7 @@ from skillops.registry.models import Version
 from skillops.telemetry.servers import REGISTRY, ServerTools
 
 _GENERIC_STEM = re.compile(r"(?:[-_.]?(?:mcp|tools?|list))+", re.I)
-_VERSION_SUFFIX = re.compile(r"(?:^|[-_. @])v?\d[-\d.]*$")
+_VERSION_SUFFIX = re.compile(r"(?:^|[-_. @](?=v|\d+[-.]))v?\d[-\d.]*$")
 
 
 def name_tools(
@@ -69,9 +69,8 @@ def name_tools(
 
 
 def _is_unlike(version: Version, manifest: Manifest) -> tuple[bool, bool]:
-    """Whether the definitions differ, and whether the files that they came from do."""
-    files_differ = _server_of_file(manifest.source) != _server_of_file(version.source)
-    return manifest.behaviour.digest != version.digest, files_differ
+    """Whether the definitions differ, and whether their servers' names do."""
+    return manifest.behaviour.digest != version.digest, _server(manifest) != _server_of_file(version.source)
 
 
 def _are_unrelated(tools: set[str], others: set[str]) -> bool:

@@ -57,6 +57,24 @@ class ErrorRule(models.Model):
         return self.pattern
 
 
+class ServerTool(models.Model):
+    """The skill that an MCP server's tool counts as, in one environment. See `servers`."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="server_tools")
+    tool = models.TextField()
+    server = models.TextField()
+    environment = models.TextField(blank=True)
+    skill = models.TextField()
+
+    class Meta:
+        ordering = ["id"]
+        # The project's lock keeps rows unique. An index of all three texts could exceed PostgreSQL's limit.
+        indexes = [models.Index(fields=["project", "tool"], name="server_tools_by_name")]
+
+    def __str__(self) -> str:
+        return f"{self.tool} on {self.server}"
+
+
 class ResettlementState(models.TextChoices):  # "resettlement" is the stored name for reprocessing
     RUNNING = "running", _("Running")
     DONE = "done", _("Done")
@@ -109,4 +127,6 @@ class TelemetryAudit(AuditActions):
     PRICE_REMOVED = "price.removed", _("Price removed")
     ERROR_RULE_SET = "error_rule.set", _("Error rule set")
     ERROR_RULE_REMOVED = "error_rule.removed", _("Error rule removed")
+    SERVER_RENAMED = "server.renamed", _("Server renamed")
+    TOOL_ASSIGNED = "server.tool_assigned", _("Tool assigned to a skill")
     REPROCESSING_REQUESTED = "resettlement.requested", _("Reprocessing requested")

@@ -82,6 +82,7 @@ class Command(BaseCommand):
             "--author", default="", metavar="NAME", help="who wrote them, and so cannot approve"
         )
         push.add_argument("--reason", default="", metavar="TEXT", help="for the audit log")
+        push.add_argument("--server", default="", metavar="NAME", help="the MCP server of the tool lists")
         push.add_argument("--baseline", action="store_true", help="record them as stable (an admin, once)")
         push.add_argument(
             "--rate",
@@ -113,7 +114,7 @@ class Command(BaseCommand):
             self.stderr.write(
                 f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH to push it."
             )
-        body = {key: options[key] for key in ("dry_run", "author", "reason", "baseline", "rate")}
+        body = {key: options[key] for key in ("dry_run", "author", "reason", "server", "baseline", "rate")}
         # Sent as bytes, so that the server reports a wrong encoding along with all the other errors.
         body["files"] = [
             {"path": file.path, "content": base64.b64encode(file.content).decode(), "encoding": "base64"}

@@ -1,0 +1,119 @@
+"""Two MCP servers that each have a tool `search`, in traffic and in pushed tool lists."""
+
+import json
+import re
+
+import pytest
+from django.core.management import call_command
+
+from ingest.process import reprocessing, servers
+from skillops.telemetry import servers as server_tools
+from tests.support.members import event, model_call
+
+
+def search(span_id, server, **fields):
+    return event(span_id, "search", server=server, **fields)
+
+
+def calls_by_skill(member):
+    return {name: row["calls"] for name, row in member.skills().items()}
+
+
+def tool_list(*names, description, **head):
+    tools = [{"name": name, "description": description, "inputSchema": {"type": "object"}} for name in names]
+    return json.dumps({**head, "tools": tools})
+
+
+def push(member, files, **options):
+    file_list = [{"path": path, "content": content} for path, content in files.items()]
+    response = member.post("registry/push", {"files": file_list, **options})
+    assert response.status_code == 200, response.content
+    return {entry["name"]: entry["outcome"] for entry in response.json()["results"]}
+
+
+@pytest.mark.slow
+def test_a_second_servers_tool_is_another_skill_until_the_server_is_known_as_renamed(admin, project):
+    offer = ["search", "fetch"]
+    admin.send(search("a", "crm", trace_id="t0"), search("b", None, trace_id="t0"))
+    admin.send(
+        search("a", "crm", at=1, status="failed", error_message="down", candidates=offer),
+        model_call("m", 10, at=2),
+        search("b", "wiki", at=3, status="failed", error_message="down", candidates=offer),
+        search("c", "wiki", at=4, fallback="retry", fallback_of="b"),
+    )
+    assert calls_by_skill(admin) == {"search": 3, "wiki__search": 2}
+    calls = admin.calls()
+    assert calls["a"]["next_decision"]["action"] == "call_skill"
+    assert calls["a"]["next_decision"]["skill"] == "wiki__search"
+    assert calls["b"]["candidates"] == ["search", "wiki__search", "fetch"]
+
+    call_command("servers", "assign", "crm", "search", "contacts", project=project.name)
+    reprocessing.work()
+    assert calls_by_skill(admin) == {"search": 1, "contacts": 2, "wiki__search": 2}
+    call_command("servers", "rename", "crm", "wiki", project=project.name)
+    reprocessing.work()
+    assert calls_by_skill(admin) == {"search": 1, "contacts": 4}
+
+
+def test_names_follow_the_environment_and_the_stated_version(admin, project, django_assert_num_queries):
+    push(admin, {f"{v}/skill.yaml": f"name: search\nversion: {v}" for v in ("1.0.0", "1.4.0")})
+
+    def name(*key):
+        return servers.skill_names(project.id, []).name_of("search", *key)
+
+    assert [name("crm", "production"), name("wiki", "production")] == ["search", "wiki__search"]
+    assert [name("wiki", "staging"), name("crm-staging", "staging")] == ["wiki__search", "search"]
+    assert name("crm-canary", "production", "1.4.0") == name("crm-canary", "production") == "search"
+    assert name("mail", "production", "1.0.0") == "mail__search"
+    assert name("wiki", "production", "1.4.0") == "wiki__search"
+    with django_assert_num_queries(0):
+        assert name("", "production") == "search"
+
+
+def test_two_workers_agree_and_the_table_is_bounded(project, monkeypatch):
+    monkeypatch.setattr(server_tools, "MAX_ROWS", 3)
+    first, second = (servers.skill_names(project.id, []) for _ in range(2))
+    assert [first.name_of("fetch", "crm", ""), second.name_of("search", "wiki", "")] == ["fetch", "search"]
+    assert [first.name_of("search", f"s{n}", "") for n in range(4)] == [f"s{n}__search" for n in range(4)]
+    assert project.server_tools.count() == 3
+
+
+def test_qualified_names_are_distinct_and_valid_for_model_providers():
+    pairs = [
+        ("知识库", "search"),
+        ("客户库", "search"),
+        ("a/b.c", "search"),
+        ("s", "t" * 64),
+        ("s", "t" * 63),
+    ]
+    names = {server_tools.qualified_name(*pair) for pair in pairs}
+    assert len(names) == len(pairs) and all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
+
+
+CRM, WIKI = tool_list("search", "call", description="CRM"), tool_list("search", "edit", description="Wiki")
+
+
+@pytest.mark.parametrize(
+    "pushes",
+    [
+        [{"crm.json": CRM, "wiki.json": WIKI}],
+        [{"crm/tools.json": CRM}, {"wiki/tools.json": WIKI}],
+        [{"tools.json": CRM}, {"tools.json": WIKI.replace("{", '{"serverInfo": {"name": "wiki"}, ', 1)}],
+    ],
+)
+def test_two_servers_tool_lists_register_two_skills_that_their_traffic_matches(admin, project, pushes):
+    for files in pushes:
+        assert set(push(admin, files).values()) == {"new_skill"}
+    descriptions = {skill.name: skill.versions.get().behaviour.description for skill in project.skills.all()}
+    assert descriptions == {"search": "CRM", "call": "CRM", "wiki__search": "Wiki", "edit": "Wiki"}
+    assert push(admin, {"wiki.json": WIKI}) == {"wiki__search": "unchanged", "edit": "unchanged"}
+    assert servers.skill_names(project.id, []).name_of("search", "wiki", "") == "wiki__search"
+
+
+def test_a_skill_stays_with_its_server_when_files_are_renamed_or_added(admin):
+    push(admin, {"wiki.json": WIKI})
+    newer = WIKI.replace("Wiki", "Wiki pages")
+    assert push(admin, {"pages.json": newer}) == {"search": "new_version", "edit": "new_version"}
+    assert push(admin, {"crm.json": CRM, "pages.json": newer}, dry_run=True)["crm__search"] == "new_skill"
+    assert push(admin, {"tools.json": newer}, server="wiki")["search"] == "unchanged"
+    assert "mail__search" in push(admin, {"tools.json": newer}, server="mail")
