@@ -20,6 +20,8 @@ from skillops.core import times
 from skillops.telemetry.spans import UNANSWERED_SUFFIX
 
 DEFAULT_ERROR_PATTERN = r"^\w*(Error|Exception)\b"
+# These stay in a message's own text, since span ids are computed from it.
+_THINKING_PLACEHOLDER = re.compile(r"^\[(?:redacted_)?thinking\]$\n?", re.M)
 
 Event = dict[str, Any]
 
@@ -65,6 +67,14 @@ class _SessionBuilder:
         if conversation.tools:
             # A call carries only its own tool's definition. The full list keeps the unused tools too.
             self.turn["attributes"] = {"gen_ai.tool.definitions": list(conversation.tools.values())}
+        if conversation.system:
+            self._add(
+                "system",
+                None,
+                kind="other",
+                name="system message",
+                attributes={"content": conversation.system},
+            )
         previous_time = None
         for index, message in enumerate(messages):
             span_id, time = f"{index}-{digests[index][:12]}", message.time if index >= timed_from else None
@@ -110,12 +120,12 @@ class _SessionBuilder:
             started or time,
             kind="llm",
             name=message.usage["model"] or "assistant",
-            duration_ms=_elapsed_ms(started, time),
+            duration_ms=elapsed_ms(started, time),
             usage=message.usage,
             next_decision={
                 "action": "call_skill" if message.calls else "respond",
                 "skill": message.calls[0].name if message.calls else "",
-                "text": message.text,
+                "text": _THINKING_PLACEHOLDER.sub("", message.text).strip(),
             },
             requested=[],
             attributes={"reasoning": message.reasoning} if message.reasoning else {},
@@ -147,7 +157,8 @@ class _SessionBuilder:
 
     def _tool_attributes(self, name: str) -> dict[str, Any]:
         tool = self.conversation.tools.get(name, {})
-        attributes = {"tool.json_schema": tool.get("parameters"), "tool.description": tool.get("description")}
+        schema = tool.get("parameters", tool.get("input_schema"))
+        attributes = {"tool.json_schema": schema, "tool.description": tool.get("description")}
         return {key: value for key, value in attributes.items() if value is not None}
 
     def _attach_result(self, message: Message) -> bool:
@@ -162,14 +173,14 @@ class _SessionBuilder:
                 continue
             call["span_id"] = call["span_id"].removesuffix(UNANSWERED_SUFFIX)
             # Without a status, intake can still read a failure from the result.
-            call.update(result=message.text, status=None, duration_ms=_elapsed_ms(started, message.time))
-            if self.error_pattern.search(text := message.text.strip()):
+            call.update(result=message.text, status=None, duration_ms=elapsed_ms(started, message.time))
+            if self.error_pattern.search(text := message.text.strip()) or message.failed:
                 call.update(status="failed", error_message=text)
             return True
         return False
 
 
-def _elapsed_ms(start: Timestamp | None, end: Timestamp | None) -> float | None:
+def elapsed_ms(start: Timestamp | None, end: Timestamp | None) -> float | None:
     if start and end and 0 <= (elapsed := (end.us - start.us) / 1000) <= values.MAX_DURATION_MS:
         return elapsed
     return None

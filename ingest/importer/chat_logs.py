@@ -1,11 +1,12 @@
-"""Parsing a conversation in OpenAI's chat format. `chat_events` turns the result into events."""
+"""Parsing a conversation in OpenAI's or Anthropic's chat format. `chat_events` makes events of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ingest.common import json_text, values
 from ingest.importer.files import Timestamp
+from ingest.receive.formats import messages as message_formats
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
 
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 TIME_KEYS = ("timestamp", "created_at", "created", "start_time")
+_TOOL_BLOCKS = ("tool_use", "tool_result")
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Message:
     time: Timestamp | None
     usage: dict[str, Any]
     reasoning: str
+    failed: bool = False  # for a tool's result: whether the log says so
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Conversation:
     started: Timestamp | None  # the time that the log gives for the whole conversation
     tools: dict[str, dict[str, Any]]  # each tool's definition, by its name
     messages: list[Message]
+    system: str  # a system prompt that stands beside the messages
 
     @property
     def first_time(self) -> Timestamp | None:
@@ -55,26 +59,29 @@ def read(record: dict[str, Any] | list[Any]) -> Conversation:
     if not isinstance(messages, list) or not messages:
         raise InvalidRequest("`messages` must be a list of at least one message")
     timestamps, usages = (_per_message_list(log, key, len(messages)) for key in ("timestamps", "usage"))
-    model = _first_value(log, ("model",), values.short_text) or ""
+    model = first_value(log, ("model",), values.short_text) or ""
     parsed_messages = []
     for index, message in enumerate(messages):
         try:
-            parsed_messages.append(_message(message, timestamps[index], usages[index], model))
+            parsed_messages += _split_blocks(
+                _message(message, timestamps[index], usages[index], model), message
+            )
         except InvalidRequest as error:
             raise InvalidRequest(f"message {index + 1}: {error}") from None
     if len({message.time.has_zone for message in parsed_messages if message.time}) > 1:
         raise InvalidRequest("some of its times have a zone and some have none, so their order is unknown")
     return Conversation(
-        id=_first_value(log, ("id", "conversation_id", "session_id"), values.identifier) or "",
-        user_id=_first_value(log, ("user_id",), values.identifier) or _end_user(log),
-        environment=_first_value(log, ("environment",), values.short_text) or "",
-        started=_first_value(log, TIME_KEYS, _timestamp),
+        id=first_value(log, ("id", "conversation_id", "session_id"), values.identifier) or "",
+        user_id=first_value(log, ("user_id",), values.identifier) or _end_user(log),
+        environment=first_value(log, ("environment",), values.short_text) or "",
+        started=first_value(log, TIME_KEYS, timestamp),
         tools=_tools(log),
         messages=parsed_messages,
+        system=_text(log.get("system"), "system"),
     )
 
 
-def _first_value(owner: dict[str, Any], keys: tuple[str, ...], validate: Callable[[Any], T]) -> T | None:
+def first_value(owner: dict[str, Any], keys: tuple[str, ...], validate: Callable[[Any], T]) -> T | None:
     """Return the validated value of the first key that has one."""
     for key in keys:
         if owner.get(key) not in (None, ""):
@@ -87,13 +94,13 @@ def _first_value(owner: dict[str, Any], keys: tuple[str, ...], validate: Callabl
 
 def _end_user(log: dict[str, Any]) -> str:
     """Return the log's `user` if it is an id, as at OpenAI. Other logs keep a whole profile there."""
-    return "" if isinstance(log.get("user"), dict) else _first_value(log, ("user",), values.identifier) or ""
+    return "" if isinstance(log.get("user"), dict) else first_value(log, ("user",), values.identifier) or ""
 
 
-def _timestamp(value: Any) -> Timestamp:
-    timestamp = Timestamp.read(value)
-    values.check_start_time(timestamp.us, times.now_us())
-    return timestamp
+def timestamp(value: Any) -> Timestamp:
+    time = Timestamp.read(value)
+    values.check_start_time(time.us, times.now_us())
+    return time
 
 
 def _per_message_list(log: dict[str, Any], key: str, count: int) -> list[Any]:
@@ -111,7 +118,7 @@ def _per_message_list(log: dict[str, Any], key: str, count: int) -> list[Any]:
 def _message(message: Any, logged_time: Any, usage: Any, model: str) -> Message:
     if not isinstance(message, dict):
         raise InvalidRequest("must be an object")
-    role = _first_value(message, ("role",), lambda value: values.choice(value, ROLES))
+    role = first_value(message, ("role",), lambda value: values.choice(value, ROLES))
     if role is None:
         raise InvalidRequest("`role` is required")
     calls = _objects(message, "tool_calls") or _objects(message, "function_call")
@@ -119,15 +126,48 @@ def _message(message: Any, logged_time: Any, usage: Any, model: str) -> Message:
         role=role,
         text=_text(message.get("content"), role) or _text(message.get("refusal"), role),
         calls=[_tool_call(call) for call in calls] if role == "assistant" else [],
-        tool_call_id=_first_value(message, ("tool_call_id",), str) or "",
-        tool_name=_first_value(message, ("name", "tool_name"), str) or "",
-        time=_first_value({"timestamps": logged_time}, ("timestamps",), _timestamp)
-        or _first_value(message, TIME_KEYS, _timestamp),
-        usage=_usage(
-            usage or message.get("usage"), _first_value(message, ("model",), values.short_text) or model
+        tool_call_id=first_value(message, ("tool_call_id",), str) or "",
+        tool_name=first_value(message, ("name", "tool_name"), str) or "",
+        time=first_value({"timestamps": logged_time}, ("timestamps",), timestamp)
+        or first_value(message, TIME_KEYS, timestamp),
+        usage=usage_of(
+            usage or message.get("usage"), first_value(message, ("model",), values.short_text) or model
         ),
         reasoning=_text(message.get("reasoning_content"), role),
     )
+
+
+def _split_blocks(message: Message, logged: dict[str, Any]) -> list[Message]:
+    """Read Anthropic's blocks. Each result in a user's message becomes a tool's message, as in OpenAI's."""
+    if message.role not in ("user", "assistant") or not isinstance(blocks := logged.get("content"), list):
+        return [message]
+    blocks = [block for block in blocks if isinstance(block, dict)]
+    thoughts = (str(block.get("thinking") or "") for block in blocks if block.get("type") == "thinking")
+    message.reasoning = message.reasoning or "\n".join(thoughts)
+    if not (tool_blocks := [block for block in blocks if block.get("type") in _TOOL_BLOCKS]):
+        return [message]
+    parsed = message_formats.read_message({"role": "user", "content": tool_blocks})
+    if len(parsed.calls) + len(parsed.results) < len(tool_blocks):
+        raise InvalidRequest("a `tool_use` block has no `name`")
+    message.calls = message.calls or [ToolCall(call.id, call.name, call.params) for call in parsed.calls]
+    results = [
+        replace(
+            message, role="tool", text=result_text(r.result), calls=[], tool_call_id=r.id, failed=r.failed
+        )
+        for r in parsed.results
+    ]
+    if message.role == "assistant":
+        return [message, *results]
+    return [*results, message] if message.text else results
+
+
+def result_text(content: Any) -> str:
+    """Return the text of a `tool_result` block's content, with a placeholder for each image or document."""
+    has_media = isinstance(content, list) and any(
+        isinstance(block, dict) and block.get("type") in ("image", "document") and "source" in block
+        for block in content
+    )
+    return _text(content, "user" if has_media else "tool")
 
 
 def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
@@ -142,7 +182,7 @@ def _unwrapped_function(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _function_name(function: dict[str, Any]) -> str:
-    return (_first_value(function, ("name",), values.short_text) or "").strip()
+    return (first_value(function, ("name",), values.short_text) or "").strip()
 
 
 def _tool_call(call: dict[str, Any]) -> ToolCall:
@@ -150,7 +190,7 @@ def _tool_call(call: dict[str, Any]) -> ToolCall:
     if not (name := _function_name(function)):
         raise InvalidRequest("a tool call has no `function.name`")
     arguments = next((function[key] for key in ("arguments", "input", "args") if key in function), None)
-    return ToolCall(_first_value(call, ("id",), str) or "", name, arguments)
+    return ToolCall(first_value(call, ("id",), str) or "", name, arguments)
 
 
 def _tools(log: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -163,7 +203,7 @@ def _text(content: Any, role: str) -> str:
         return content or ""
     if isinstance(content, list) and content and all(isinstance(part, dict) for part in content):
         if role not in ("tool", "function"):
-            return "\n".join(map(_part_text, content))
+            return "\n".join(_part_text(part) for part in content if part.get("type") not in _TOOL_BLOCKS)
         # Only join text parts: a tool's result may be a list of records that have a `type` too.
         if all(part.get("type") == "text" and isinstance(part.get("text"), str) for part in content):
             return "\n".join(part["text"] for part in content)
@@ -172,23 +212,11 @@ def _text(content: Any, role: str) -> str:
 
 def _part_text(part: dict[str, Any]) -> str:
     kind = part.get("type")
-    if kind in ("tool_use", "tool_result"):
-        raise InvalidRequest(
-            f"`{kind}` blocks are Anthropic's format; convert them to `tool_calls` and tool messages"
-        )
     text = part.get("text", part.get("refusal"))
     return text if isinstance(text, str) else f"[{kind}]" if kind else json_text.dumps(part)
 
 
-def _usage(usage: Any, model: str) -> dict[str, Any]:
+def usage_of(usage: Any, model: Any) -> dict[str, Any]:
     if not isinstance(usage := usage or {}, dict):
         raise InvalidRequest("`usage` must be an object")
-    details = usage.get("prompt_tokens_details")
-    counts = usage | details if isinstance(details, dict) else usage
-    cached_keys = ("cached_tokens", "prompt_cache_hit_tokens", "cached_input_tokens")
-    return {
-        "model": model,
-        "input_tokens": _first_value(counts, ("prompt_tokens", "input_tokens"), values.count),
-        "output_tokens": _first_value(counts, ("completion_tokens", "output_tokens"), values.count),
-        "cached_input_tokens": _first_value(counts, cached_keys, values.count),
-    }
+    return usage | {"model": model or ""}  # intake reads any provider's own object

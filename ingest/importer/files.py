@@ -1,4 +1,4 @@
-"""Reading a file's records (events, OTLP exports or conversations), each with its line and its format."""
+"""Reading a file's records (events, exports, conversations and so on), each with its line and format."""
 
 import gzip
 import io
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, timedelta, timezone
 from enum import Enum, auto
 from itertools import chain
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from ingest.common import json_text, values
@@ -18,6 +19,7 @@ from skillops.core.errors import InvalidRequest
 # A line, or a document that is not JSON Lines, is parsed in memory.
 MAX_VALUE_BYTES = 256 * 2**20
 LIST_KEYS = ("events", "conversations")  # keys under which an object may hold a list of records
+_OTLP_KEYS = {"resourceSpans", "batches"}
 # If this many lines do not show that a file is JSON Lines, it is read as a document.
 HEAD_LINES = 50
 _OPENS_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[{]|(?:\{.*)?[\[{]\s*$)")
@@ -61,9 +63,26 @@ class Timestamp(NamedTuple):
 
 class Format(Enum):
     EVENT = auto()
-    OTLP = auto()
-    OTHER_SIGNAL = auto()  # an OTLP export of metrics or logs
+    OTLP = auto()  # also as Tempo writes it
+    OTLP_LOGS = auto()
+    OTLP_METRICS = auto()
+    JAEGER = auto()
     CONVERSATION = auto()
+    CLAUDE_CODE = auto()  # one line of a session file
+
+
+class UnknownFormat(InvalidRequest):
+    """A record is valid JSON, but nothing like traffic."""
+
+
+def in_folder(folder: Path) -> list[Path]:
+    """Return the JSON files below a folder."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson")) and path.is_file()
+        if path.parent.name != "tool-results"  # where Claude Code saves long results, which may be anything
+    )
 
 
 def read_values(file: BinaryIO, name: str) -> Iterator[JsonValue]:
@@ -83,12 +102,21 @@ def split_records(value: JsonValue, file: str) -> Iterator[tuple[Location, Any]]
     """Yield the records in a value: the items of its list, or else the value itself."""
     items = _record_list(value.content)
     if items is None:
-        yield Location(file, value.line), value.content
+        yield Location(file, value.line), _unwrapped(value.content)
         return
     lines = iter(value.item_lines)
     for number, item in enumerate(items, 1):
         line = next(lines, value.line) if isinstance(item, dict | list) else value.line
         yield Location(file, line, number if line == value.line else 0), item
+
+
+def _unwrapped(record: Any) -> Any:
+    """Tempo's and Jaeger's newer APIs put an OTLP export under `trace` and `result`."""
+    if isinstance(record, dict) and "span_id" not in record:
+        for inner in map(record.get, ("trace", "result")):
+            if isinstance(inner, dict) and inner.keys() & _OTLP_KEYS:
+                return inner
+    return record
 
 
 def format_of(record: Any) -> Format:
@@ -97,15 +125,22 @@ def format_of(record: Any) -> Format:
     if isinstance(record, list) and any(map(_is_message, record)):
         return Format.CONVERSATION
     if not isinstance(record, dict):
-        raise InvalidRequest("not an event, an OTLP export or a conversation, each of which is a JSON object")
+        raise UnknownFormat("not an event, an OTLP export or a conversation, each of which is a JSON object")
     if "span_id" in record:
         return Format.EVENT
     if "messages" in record:
         return Format.CONVERSATION
-    if "resourceSpans" in record:
+    if record.keys() & _OTLP_KEYS:
         return Format.OTLP
-    if record.keys() & {"resourceMetrics", "resourceLogs"}:
-        return Format.OTHER_SIGNAL
+    if "resourceLogs" in record:
+        return Format.OTLP_LOGS
+    if "resourceMetrics" in record:
+        return Format.OTLP_METRICS
+    traces = record["data"] if isinstance(record.get("data"), list) else [record]
+    if any(isinstance(trace, dict) and trace.keys() >= {"traceID", "spans"} for trace in traces):
+        return Format.JAEGER
+    if "type" in record and record.keys() & {"sessionId", "parentUuid", "leafUuid"}:
+        return Format.CLAUDE_CODE
     if "resource_spans" in record:
         raise InvalidRequest("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
     if _is_message(record):
@@ -114,8 +149,9 @@ def format_of(record: Any) -> Format:
         )
     if record.keys() & {"trace_id", "skill", "start_time"}:
         return Format.EVENT
-    raise InvalidRequest(
-        "has none of `trace_id` (an event), `resourceSpans` (OTLP) and `messages` (a conversation)"
+    raise UnknownFormat(
+        "has none of `trace_id` (an event), `resourceSpans` (OTLP), `batches` (Tempo), `traceID` (Jaeger), "
+        "`sessionId` (Claude Code) and `messages` (a conversation)"
     )
 
 

@@ -1,6 +1,6 @@
 """Collecting what an import accepted and rejected, and printing its summary."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from ingest.importer.files import Location, Timestamp
@@ -13,16 +13,17 @@ ZONE_HINT = " (in the project's time zone where there is no Z)"
 
 class ImportReport:
     def __init__(self) -> None:
-        self.spans = 0
+        self.accepted = Counter[str]()  # by noun: "span" or "log record"
         self.conversations = 0
         self.undated_conversations = 0  # conversations without any time
-        self.skipped_exports = 0  # OTLP exports of metrics or logs
+        self.skipped_exports = 0  # OTLP exports of metrics
+        self.skipped_files = 0  # files in a folder that hold no traffic
         self.warnings: list[str] = []
         self.rejected: dict[Location, str] = {}
         self._time_bounds: set[Timestamp] = set()  # the earliest and the latest, with a zone and without
 
-    def accept(self, spans: int, starts: Iterable[Timestamp | None]) -> None:
-        self.spans += spans
+    def accept(self, count: int, starts: Iterable[Timestamp | None], noun: str = "span") -> None:
+        self.accepted[noun] += count
         times = [*self._time_bounds, *filter(None, starts)]
         groups = [[time for time in times if time.has_zone == has_zone] for has_zone in (True, False)]
         self._time_bounds = {bound(group) for group in groups if group for bound in (min, max)}
@@ -31,7 +32,7 @@ class ImportReport:
         self.rejected.setdefault(location, str(reason))
 
     def warn(self, warning: str) -> None:
-        if len(self.warnings) < MAX_REASONS:
+        if len(self.warnings) < MAX_REASONS and warning not in self.warnings:
             self.warnings.append(warning)
 
     def period(self) -> dict[str, str]:
@@ -54,18 +55,21 @@ class ImportReport:
 
     def _lines(self, project: str, link: str) -> Iterator[str]:
         source = f" ({pluralize(self.conversations, 'conversation')})" if self.conversations else ""
-        yield f"Imported {pluralize(self.spans, 'span')}{source} into {project}."
+        counts = " and ".join(pluralize(count, noun) for noun, count in self.accepted.items())
+        yield f"Imported {counts or '0 spans'}{source} into {project}."
         if self._time_bounds:
             first, last = min(self._time_bounds), max(self._time_bounds)
             zone = "" if first.has_zone and last.has_zone else ZONE_HINT
             yield f"From {first.iso('seconds')} to {last.iso('seconds')}{zone}"
-        if self.spans:
+        if self.accepted.total():
             yield link
         if self.undated_conversations:
             undated = pluralize(self.undated_conversations, "conversation")
             yield f"No times in {undated}: dated at first import, without latency."
         if self.skipped_exports:
-            yield f"Skipped {pluralize(self.skipped_exports, 'export')} of OTLP metrics or logs."
+            yield f"Skipped {pluralize(self.skipped_exports, 'export')} of OTLP metrics."
+        if self.skipped_files:
+            yield f"Skipped {pluralize(self.skipped_files, 'file')} without traffic."
         yield from (f"Warning: {warning}" for warning in self.warnings)
         if self.rejected:
             yield "Rejected:"

@@ -8,11 +8,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ingest.importer import chat_logs, files
+from ingest.importer import chat_logs, files, trace_downloads
 from ingest.importer.chat_events import ChatConverter
-from ingest.importer.files import Format, Location
+from ingest.importer.claude_code import SessionFile
+from ingest.importer.files import Format, Location, UnknownFormat
 from ingest.importer.report import ImportReport
-from ingest.importer.senders import EventSender, OtlpSender, OutgoingSpan, Sender, event_spans, otlp_spans
+from ingest.importer.senders import EventSender, OtlpLogSender, OtlpSender, OutgoingSpan, Sender, event_spans
 from skillops.accounts.addresses import route_path
 from skillops.core.api_client import Client
 from skillops.core.errors import InvalidRequest
@@ -23,9 +24,11 @@ class Importer:
         """Check the files, the pattern, the server and the token before anything is sent."""
         self.client, self.report = client, ImportReport()
         self._converter = ChatConverter(_compile_error_pattern(error_pattern))
-        self._file_sizes = {path: _size(path) for path in paths}
+        self._named_files = set(map(str, paths))
+        self._file_sizes = {file: _size(file) for path in paths for file in _files_at(path)}
         self._event_sender = EventSender(client, self.report)
         self._otlp_sender = OtlpSender(client, self.report)
+        self._log_sender = OtlpLogSender(client, self.report)
         status = client.get("/api/v1/status")
         if "project" not in status:
             raise InvalidRequest(f"{client.url} does not answer as SkillOps does; check --url")
@@ -58,34 +61,51 @@ class Importer:
         return self.report.summary(self._project, link)
 
     def _import_file(self, name: str, values: Iterator[files.JsonValue]) -> None:
-        is_empty = True
-        for value in values:
-            for location, record in files.split_records(value, name):
-                is_empty = False
-                self._import_record(location, record)
-        if is_empty:
-            self.report.reject(Location(name), "holds nothing to import")
+        session, formats, unknown = SessionFile(), set[Format | None](), dict[Location, str]()
+        for location, record in (pair for value in values for pair in files.split_records(value, name)):
+            try:
+                formats.add(record_format := files.format_of(record))
+                sender, spans = self._convert(location, record, record_format, session)
+            except UnknownFormat as error:
+                unknown[location] = str(error)
+            except (InvalidRequest, RecursionError) as error:
+                formats.add(None)
+                self.report.reject(
+                    location, "is nested too deep" if isinstance(error, RecursionError) else error
+                )
+            else:
+                sender.add_all(spans)
+        for location, event in session.events:
+            self._event_sender.add_all(event_spans(location, [event]))
+        if not formats and name not in self._named_files:  # a folder also holds indexes and settings
+            self.report.skipped_files += 1
+        elif Format.CLAUDE_CODE not in formats:  # whose releases keep adding kinds of line
+            if not (formats or unknown):
+                unknown[Location(name)] = "holds nothing to import"
+            for location, reason in unknown.items():
+                self.report.reject(location, reason)
 
-    def _import_record(self, location: Location, record: Any) -> None:
-        sender: Sender = self._event_sender
-        try:
-            match files.format_of(record):
-                case Format.EVENT:
-                    spans = event_spans(location, [record])
-                case Format.CONVERSATION:
-                    spans = self._conversation_spans(location, record)
-                case Format.OTLP:
-                    sender, spans = self._otlp_sender, list(otlp_spans(location, record))
-                case Format.OTHER_SIGNAL:
-                    spans = []
-                    self.report.skipped_exports += 1
-        except InvalidRequest as error:
-            self.report.reject(location, error)
-        except RecursionError:
-            self.report.reject(location, "is nested too deep")
-        else:
-            for span in spans:
-                sender.add(span)
+    def _convert(
+        self, location: Location, record: Any, record_format: Format, session: SessionFile
+    ) -> tuple[Sender, list[OutgoingSpan]]:
+        match record_format:
+            case Format.EVENT:
+                return self._event_sender, event_spans(location, [record])
+            case Format.CONVERSATION:
+                return self._event_sender, self._conversation_spans(location, record)
+            case Format.OTLP:
+                return self._otlp_sender, list(OtlpSender.items(location, trace_downloads.from_tempo(record)))
+            case Format.JAEGER:
+                return self._otlp_sender, list(
+                    OtlpSender.items(location, trace_downloads.from_jaeger(record))
+                )
+            case Format.OTLP_LOGS:
+                return self._log_sender, list(OtlpLogSender.items(location, record))
+            case Format.CLAUDE_CODE:
+                session.add(location, record)
+            case Format.OTLP_METRICS:
+                self.report.skipped_exports += 1
+        return self._event_sender, []
 
     def _conversation_spans(self, location: Location, record: Any) -> list[OutgoingSpan]:
         conversation = chat_logs.read(record)
@@ -107,10 +127,15 @@ def _compile_error_pattern(pattern: str) -> re.Pattern[str]:
         raise InvalidRequest(f"--error-pattern is not a regular expression: {error}") from error
 
 
+def _files_at(path: Path) -> list[Path]:
+    _size(path)  # says why a path cannot be read
+    if not (found := files.in_folder(path) if path.is_dir() else [path]):
+        raise InvalidRequest(f"the folder {path} holds no .json or .jsonl files")
+    return found
+
+
 def _size(path: Path) -> int:
     try:
-        if path.is_dir():
-            raise InvalidRequest(f"{path} is a folder; name its files, as in {path / '*.jsonl'}")
         return path.stat().st_size
     except OSError as error:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error

@@ -41,7 +41,11 @@ class Sender(ABC):
         if batch:
             self._send(batch)
 
-    def add(self, span: OutgoingSpan) -> None:
+    def add_all(self, spans: list[OutgoingSpan]) -> None:
+        for span in spans:
+            self._add(span)
+
+    def _add(self, span: OutgoingSpan) -> None:
         size = len(span.body.encode())
         if not self._batch or self._batch[-1].otlp_group != span.otlp_group:
             size += len("".join(span.otlp_group).encode())
@@ -96,20 +100,31 @@ class EventSender(Sender):
 
 
 class OtlpSender(Sender):
-    path = "/v1/traces"
+    path, signal, items_key, time_key = "/v1/traces", "Spans", "spans", "startTimeUnixNano"
+    rejected_key, noun = "rejectedSpans", "span"
+
+    @classmethod
+    def items(cls, location: Location, export: dict[str, Any]) -> Iterator[OutgoingSpan]:
+        for of_resource in values.objects(export, f"resource{cls.signal}"):
+            resource = json_text.dumps(of_resource.get("resource"))
+            for of_scope in values.objects(of_resource, f"scope{cls.signal}"):
+                otlp_group = resource, json_text.dumps(of_scope.get("scope"))
+                for item in values.objects(of_scope, cls.items_key):
+                    start = _start_time(item.get(cls.time_key))
+                    yield OutgoingSpan(location, json_text.dumps(item), start, otlp_group)
 
     def _body(self, batch: list[OutgoingSpan]) -> str:
         groups = (
-            f'{{"resource":{resource},"scopeSpans":[{{"scope":{scope},'
-            f'"spans":[{",".join(span.body for span in spans)}]}}]}}'
+            f'{{"resource":{resource},"scope{self.signal}":[{{"scope":{scope},'
+            f'"{self.items_key}":[{",".join(span.body for span in spans)}]}}]}}'
             for (resource, scope), spans in groupby(batch, lambda span: span.otlp_group)
         )
-        return f'{{"resourceSpans":[{",".join(groups)}]}}'
+        return f'{{"resource{self.signal}":[{",".join(groups)}]}}'
 
     def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         if response.is_success:
             details = self.client.json_object(response).get("partialSuccess", {})
-            rejected, reason = int(details.get("rejectedSpans", 0)), details.get("errorMessage", "")
+            rejected, reason = int(details.get(self.rejected_key, 0)), details.get("errorMessage", "")
         else:
             rejected, reason = len(batch), error_detail(response)
         boundaries = [i for i in range(1, len(batch)) if batch[i].location != batch[i - 1].location]
@@ -118,27 +133,27 @@ class OtlpSender(Sender):
             self._send_split(batch, boundaries[len(boundaries) // 2])
             return
         if rejected:
-            self.report.reject(batch[0].location, f"{rejected} of {pluralize(len(batch), 'span')}: {reason}")
+            self.report.reject(
+                batch[0].location, f"{rejected} of {pluralize(len(batch), self.noun)}: {reason}"
+            )
         elif reason:
             self.report.warn(reason)
         if rejected < len(batch):
-            self.report.accept(len(batch) - rejected, (span.start for span in batch))
+            self.report.accept(len(batch) - rejected, (span.start for span in batch), self.noun)
+
+
+class OtlpLogSender(OtlpSender):
+    path, signal, items_key, time_key = "/v1/logs", "Logs", "logRecords", "timeUnixNano"
+    rejected_key, noun = "rejectedLogRecords", "log record"
+
+    def add_all(self, spans: list[OutgoingSpan]) -> None:
+        super().add_all(spans)
+        # Records have no ids, and equal ones count twice in one request. A file may repeat an export.
+        self.flush()
 
 
 def event_spans(location: Location, events: list[dict[str, Any]]) -> list[OutgoingSpan]:
     return [OutgoingSpan(location, json_text.dumps(e), _start_time(e.get("start_time"))) for e in events]
-
-
-def otlp_spans(location: Location, export: dict[str, Any]) -> Iterator[OutgoingSpan]:
-    for resource_spans in values.objects(export, "resourceSpans"):
-        resource = json_text.dumps(resource_spans.get("resource"))
-        if resource_spans.keys() & {"scope_spans", "instrumentationLibrarySpans"}:
-            raise InvalidRequest("OTLP JSON keeps its spans under `scopeSpans`")
-        for scope_spans in values.objects(resource_spans, "scopeSpans"):
-            otlp_group = resource, json_text.dumps(scope_spans.get("scope"))
-            for span in values.objects(scope_spans, "spans"):
-                start = _start_time(span.get("startTimeUnixNano"))
-                yield OutgoingSpan(location, json_text.dumps(span), start, otlp_group)
 
 
 def _start_time(value: Any) -> Timestamp | None:

@@ -9,11 +9,13 @@ from skillops.core import api_client
 
 
 class Command(BaseCommand):
-    help = "Send files of events, OTLP JSON or OpenAI chat logs to a server."
+    help = "Send files of events, traces, chat logs or Claude Code sessions to a server."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="JSON or JSON Lines, or .gz")
+        parser.add_argument(
+            "files", nargs="+", type=Path, metavar="PATH", help="JSON or JSON Lines, .gz, or a folder"
+        )
         api_client.add_arguments(parser)
         parser.add_argument(
             "--error-pattern",

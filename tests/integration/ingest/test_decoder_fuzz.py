@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from ingest.common import json_text
 from ingest.importer import chat_logs, files, senders
 from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
+from ingest.importer.trace_downloads import from_tempo
 from ingest.receive import limits
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import yaml_json
@@ -272,7 +273,7 @@ def test_imported_files(fuzzing_admin):
             case files.Format.CONVERSATION:
                 return senders.event_spans(location, converter.events(chat_logs.read(record)))
             case files.Format.OTLP:
-                assert all(item.body.encode() for item in senders.otlp_spans(location, record))
+                assert all(item.body.encode() for item in senders.OtlpSender.items(location, from_tempo(record)))
         return []
 
     @unshrunk(count=30)

@@ -102,7 +102,7 @@ def test_otlp_documents_and_lines(run_import, api):
 
     export_from_1970 = export_of({"traceId": "a" * 32, "spanId": "b" * 16, "startTimeUnixNano": "1"})
     status, output = run_import(
-        json_lines(export, export_from_1970, {"resourceLogs": []}, export_of({"name": 3}), export)
+        json_lines(export, export_from_1970, {"resourceMetrics": []}, export_of({"name": 3}), export)
     )
     assert (status, f"Imported {2 * expected['span_count']} spans" in output) == (1, True)
     assert re.search(r"line 2: 1 of 1 span: .*1970", output)

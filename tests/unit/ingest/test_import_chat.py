@@ -67,7 +67,7 @@ def test_times_and_usage():
     events = convert(*messages, timestamps=timestamps, usage=usage)
     assert [event.get("duration_ms") for event in events] == [None, None, 2000, 500, 2500]
     assert events[0]["start_time"] == "2025-08-01T15:00:20.000000"
-    assert (events[2]["usage"]["input_tokens"], events[2]["usage"]["cached_input_tokens"]) == (9, 4)
+    assert events[2]["usage"] == usage[2] | {"model": ""}
 
 
 def test_a_log_without_times_keeps_its_order_and_has_no_latency():
@@ -92,6 +92,31 @@ def test_ids_are_the_same_in_every_release():
     assert span_ids(*messages, id="c1")[-1] == ("9c2dca53a03e3832d2b6cbae76777d19", "1-b270b2e947ba-1")
 
 
+def test_anthropics_blocks_are_calls_and_results():
+    def use(call_id):
+        return {"type": "tool_use", "id": call_id, "name": "weather", "input": {"city": call_id}}
+
+    thinking, image = {"type": "thinking", "thinking": "Hm"}, {"type": "image", "source": {"data": "AAAA"}}
+    results = [
+        {"type": "tool_result", "tool_use_id": "b", "content": "no such city", "is_error": True},
+        {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "rain"}, image]},
+    ]
+    reply = says([thinking, {"type": "text", "text": "Looking."}, use("a"), use("b")])
+    tools = [{"name": "weather", "input_schema": {"type": "object"}}]
+    events = convert(user("hi"), reply, user(results), says("Rain."), system="Be brief.", tools=tools)
+    _turn, system, asking, first, second, _answer = events
+    assert len({event["trace_id"] for event in events}) == 1
+    assert system["attributes"] == {"content": "Be brief."}
+    assert (asking["next_decision"]["text"], asking["attributes"]) == ("Looking.", {"reasoning": "Hm"})
+    assert (first["params"], first["result"], first["status"]) == ({"city": "a"}, "rain\n[image]", None)
+    assert first["attributes"] == {"tool.json_schema": {"type": "object"}}
+    assert (second["status"], second["error_message"]) == ("failed", "no such city")
+
+
+def test_a_system_prompt_beside_the_messages_changes_no_id():
+    assert set(span_ids(user("hi"), says("x"))) < set(span_ids(user("hi"), says("x"), system="Be brief."))
+
+
 def test_a_data_sets_ground_truth_labels_are_ignored():
     labels = {"error_message_indexes": [2], "success": False, "expected_actions": ["orders"]}
     messages = [user("hi"), asks("a"), result("a", "fine")]
@@ -104,7 +129,7 @@ def test_a_data_sets_ground_truth_labels_are_ignored():
         ([], {}, "at least one message"),
         ([user("hi"), {"content": "x"}], {}, "message 2: `role` is required"),
         ([{"role": "assistant", "tool_calls": [{}]}], {}, "no `function.name`"),
-        ([says([{"type": "tool_use", "name": "weather"}])], {}, "Anthropic"),
+        ([says([{"type": "tool_use", "id": "a"}])], {}, "no `name`"),
         ([user("hi")], {"id": "x" * 129}, "`id` has 129 characters"),
         ([user("hi")], {"timestamps": [1, 2]}, "one entry for each"),
         ([user("hi")], {"timestamps": ["01/02/2025"]}, "ISO 8601"),
