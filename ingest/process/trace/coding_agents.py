@@ -32,16 +32,12 @@ def reconcile_all(traces: Sequence[Sequence[Span]]) -> list[Sequence[Span]]:
     results = [reconcile(copies) for copies in traces]
     indexes = [index for index, spans in enumerate(results) if spans is not traces[index]]
     if len(indexes) > 1:
-        calls = [span for index in indexes for span in results[index] if span.kind == "skill"]
-        kept = set(map(id, _without_repeats(calls)))
-        for call in calls:
-            if id(call) not in kept:
-                call.kind = "other"
+        _merge_repeats([span for index in indexes for span in results[index] if span.kind == "skill"])
     return results
 
 
 def reconcile(copies: Sequence[Span]) -> Sequence[Span]:
-    """Return the trace's spans, with one for each call and model call."""
+    """Return the trace's spans, of which only one counts for each call and model call."""
     if SOURCES.isdisjoint(map(_source, copies)):
         return copies
     tree = SpanTree(map(copy, copies))
@@ -49,36 +45,37 @@ def reconcile(copies: Sequence[Span]) -> Sequence[Span]:
     if any(span.role == MARKER for span in spans):
         for span in spans:
             if span.role == "":
-                span.kind, span.input_tokens, span.output_tokens, span.context = "other", None, None, ""
-    spans = _join_activations(spans)
-    spans = _without_repeats(spans)
+                _stop_counting(span)
+    _join_activations(spans)
+    _merge_repeats(spans)
     _complete_from_relatives(tree)
     _link_prompts(spans)
     _link_model_calls(spans)
-    return [*spans, *(span for span in tree.in_start_order if span.source not in SOURCES)]
+    return tree.in_start_order
 
 
-def _without_repeats(spans: list[Span]) -> list[Span]:
-    """Merge the reports of each call into one, and drop the model calls that are both logged and traced."""
+def _stop_counting(span: Span) -> None:
+    span.kind, span.context, span.requested, span.next_action, span.next_text = "other", "", "", "", ""
+    span.input_tokens = span.output_tokens = span.cost_usd = None
+
+
+def _merge_repeats(spans: list[Span]) -> None:
+    """Merge the reports of each call, and of each model call, into one."""
     reports: dict[Hashable, list[Span]] = defaultdict(list)
     for span in spans:
         if span.kind == "skill" and span.call_id:
             reports[span.session_id, span.call_id].append(span)
         elif span.kind == "llm":
-            reports[span.response_id or (span.input_tokens, span.output_tokens, span.status)].append(span)
-    dropped = set()
+            reports[span.call_id or (span.input_tokens, span.output_tokens, span.status)].append(span)
     for same in reports.values():
         traced, logged = [s for s in same if s.role != "logged"], [s for s in same if s.role == "logged"]
         results = [span for span in logged if span.duration_ms is not None]
         denials = [span for span in logged if span.duration_ms is None and span.kind == "skill"]
         # Pair them in order, since some models reuse ids, and model calls may have the same counts.
-        pairs = [*zip(results, denials, strict=False)]
-        dropped |= {id(denial) for _, denial in pairs}
-        pairs += zip(traced, (span for span in logged if id(span) not in dropped), strict=False)
-        for kept, repeat in pairs:
+        for result, denial in zip(results, denials, strict=False):
+            _merge(result, denial)
+        for kept, repeat in zip(traced, (span for span in logged if span.kind != "other"), strict=False):
             _merge(kept, repeat)
-            dropped.add(id(repeat))
-    return [span for span in spans if id(span) not in dropped]
 
 
 def _merge(kept: Span, logged: Span) -> None:
@@ -98,6 +95,7 @@ def _merge(kept: Span, logged: Span) -> None:
         if getattr(logged, name) and (kept.role != "logged" or not getattr(kept, name)):
             setattr(kept, name, getattr(logged, name))
     _take_failure(kept, logged)
+    _stop_counting(logged)
 
 
 def _take_failure(call: Span, source: Span) -> None:
@@ -107,8 +105,8 @@ def _take_failure(call: Span, source: Span) -> None:
             setattr(call, name, getattr(source, name) or getattr(call, name))
 
 
-def _join_activations(spans: list[Span]) -> list[Span]:
-    """Where a tool has activated a skill, make the tool's call the skill's, and drop the activation."""
+def _join_activations(spans: list[Span]) -> None:
+    """Where a tool has activated a skill, count its call as the skill's, in place of the activation."""
     # Claude Code has a tool for it, and Codex reads the file with its shell.
     tools = [
         span
@@ -116,7 +114,7 @@ def _join_activations(spans: list[Span]) -> list[Span]:
         if span.kind == "skill" and span.role != "activation" and span.status == "success"
         if span.trigger or (span.source == "codex" and "SKILL.md" in span.params)
     ]
-    joined, taken = set(), set()
+    taken = set()
     for activation in (span for span in spans if span.role == "activation"):
         index = bisect_right(tools, activation.start_us, key=_start_us)
         nearby = tools[max(0, index - MAX_TOOLS_TRIED) : index + MAX_TOOLS_TRIED]
@@ -129,14 +127,13 @@ def _join_activations(spans: list[Span]) -> list[Span]:
         ]:
             chosen = nearby[min(fitting)[2]]
             taken.add(key := chosen.call_id or chosen.span_id)
-            joined.add(activation.span_id)
+            _stop_counting(activation)
             for tool in nearby:  # its log record and its span
                 if key in (tool.call_id, tool.span_id):
                     is_named = tool.server != BUILT_IN_SERVER and activation.name in _HIDDEN_NAMES
                     tool.name = tool.name if is_named else activation.name
                     tool.server, tool.trigger = "", activation.trigger
                     _take_failure(tool, activation)
-    return [span for span in spans if span.span_id not in joined]
 
 
 def _distance_us(tool: Span, activation: Span) -> int:
@@ -172,7 +169,7 @@ def _link_prompts(spans: list[Span]) -> None:
 
 def _link_model_calls(spans: list[Span]) -> None:
     """Give each of Claude Code's model calls its reply and its calls, which may start before it ends."""
-    by_id = {span.response_id: span for span in spans if span.kind == "llm" and span.response_id}
+    by_id = {span.call_id: span for span in spans if span.kind == "llm" and span.call_id}
     latest: dict[str, Span] = {}  # by parent, since sub-agents run in parallel
     requested: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by the model call's span id
     for span in spans:

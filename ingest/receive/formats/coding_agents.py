@@ -77,7 +77,7 @@ def read(builder: SpanBuilder) -> None:
     span.agent = span.service or span.source
     builder.take_short_text("user_id", *PERSON_KEYS)
     builder.take_short_text("session_id", "session.id", "conversation.id")
-    # Logs and spans share this id. On a call or a reply, it names the model call that made it.
+    # On a call or a reply, this names the model call that made it.
     builder.set_short_text("response_id", builder.attributes.get("request_id"))
     reader(builder)
     if span.kind == "other" and span.role in ("", "logged"):
@@ -103,7 +103,9 @@ def _take_text(builder: SpanBuilder, *keys: str) -> str:
 
 def _read_model_call(builder: SpanBuilder) -> None:
     span, attributes = builder.span, builder.attributes
-    span.kind = "llm"
+    span.kind, span.call_id = "llm", span.response_id  # the request's id, which logs and spans share
+    if span.role == "logged" and span.parent_span_id:  # its span is in the same trace, and is merged there
+        span.response_id = ""
     if span.source == "claude-code" and "input_tokens" in attributes:
         # Anthropic's own counts leave the cache out of the input, and the GenAI copies beside them do not.
         attributes.setdefault("cache_creation_tokens", 0)

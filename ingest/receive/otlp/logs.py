@@ -23,6 +23,7 @@ _MESSAGE_EVENT = re.compile(
 )
 # A trace is one prompt's records, or one session's if they do not name their prompt.
 _SESSION_KEYS, _PROMPT_KEYS = ("session.id", "conversation.id"), ("prompt.id", "prompt_id")
+_RESOURCE_KEYS: tuple[str, ...] = ("session.id", "enduser.id")  # which a record may leave to its resource
 
 
 @dataclass
@@ -85,7 +86,7 @@ def _agent_spans(
     needs_marker = name in coding_agents.TRACED_APART and _has_span(record)
     if not (is_read or needs_marker):
         return []
-    attributes = {key: resource[key] for key in ("session.id", "enduser.id") if key in resource}
+    attributes = {key: resource[key] for key in _RESOURCE_KEYS if key in resource}
     attributes |= record.attributes | {"event.name": name}
     time_ns = _time_ns(record)
     digest = _digest(8, time_ns, attributes)

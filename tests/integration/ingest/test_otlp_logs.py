@@ -12,6 +12,7 @@ from ingest.receive import discards
 from skillops.core.times import now_us
 from skillops.operations import counters
 from skillops.quality.suspects import choices
+from tests.support.members import event
 from tests.support.otel import (
     JSON,
     PROTOBUF,
@@ -40,7 +41,7 @@ def post(member, body, content_type=JSON, path="/v1/logs", **headers):
     return member.api.post(path, data, content_type=content_type, headers=headers)
 
 
-def test_a_session_counts_once_in_any_order_and_only_the_models_skills_can_be_mis_routes(admin):
+def test_a_session_counts_once_in_any_order(admin):
     paths = sorted((CAPTURES / "coding-agents" / "claude-code-spans").iterdir())
     for some_paths in (paths[1::2], paths[::2], paths):
         for path in some_paths:
@@ -52,12 +53,35 @@ def test_a_session_counts_once_in_any_order_and_only_the_models_skills_can_be_mi
         **dict.fromkeys(["release-notes", "triage", "get_ticket"], (1, 0)),
         **dict.fromkeys(["Bash", "Write", "close_ticket"], (1, 1)),
     }
+    trace_id = admin.get("calls", skill="release-notes", **EVER)["results"][0]["trace_id"]
+    assert "have just arrived" not in admin.page(f"traces/{trace_id}")
     total = admin.get("costs/summary", **EVER)["current"]
     assert (total["model_calls"], total["input_tokens"]) == (8, 8000)
-    sampled = {
-        skill for skill in ("release-notes", "triage") if choices.sample(admin.project, 0, now_us(), 9, skill)
-    }
-    assert sampled == {"release-notes"}
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 3, 0, 1), (2, 0, 1, 3)])
+def test_logs_that_name_no_trace_count_once_beside_the_spans(admin, order):
+    usage = {"session.id": "s", "model": "m", "input_tokens": 9, "output_tokens": 2, "request_id": "r"}
+    call = {"session.id": "s", "tool_name": "Read", "tool_use_id": "t"}
+    exports = [
+        logs_request(record("claude_code.api_request", usage)),
+        logs_request(record("claude_code.tool_result", call | {"duration_ms": 5}, at=1)),
+        request(span(usage | {"span.type": "llm_request"}, name="claude_code.llm_request", id=2, parent=1)),
+        request(span(call | {"span.type": "tool"}, name="claude_code.tool", id=3, parent=1, at=1)),
+    ]
+    for index in order:
+        post(admin, exports[index], path="/v1/logs" if index < 2 else "/v1/traces")
+        admin.wait_until_stored()
+
+    assert admin.skills(**EVER)["Read"]["calls"] == 1
+    assert admin.get("costs/summary", **EVER)["current"]["input_tokens"] == 9
+
+
+def test_only_the_models_own_choice_of_a_skill_can_be_a_mis_route(admin):
+    kinds = {"chosen": {"trigger": "model"}, "typed": {"trigger": "user"}, "Read": {"server": "built-in"}}
+    admin.send(*(event("1", name, trace_id=name, context=name, **fields) for name, fields in kinds.items()))
+
+    assert [choice["skill"] for choice in choices.sample(admin.project, 0, now_us(), 9)] == ["chosen"]
 
 
 def test_records_are_masked_and_a_bad_one_is_rejected_alone(admin):

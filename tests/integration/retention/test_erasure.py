@@ -184,12 +184,12 @@ def test_every_model_is_classified_by_whether_it_holds_end_users_data():
         "guard": "Look",  # when the guard last checked a skill
         "lifetime": "Retention ErasedTrace",  # the retention package's label
         "masking": "Policy Remasking",
-        "operations": "Tally Rejections",  # counters
+        "operations": "Tally Rejections Discards",  # counters
         "registry": "Catalogue Skill Version",  # Catalogue is a revision counter
         "review": "Lease",
         "rollouts": "Group Event Fetch",  # user groups (kept on purpose), release history, rule fetches
         "suspects": "Scan",
-        "telemetry": "Price ErrorRule",
+        "telemetry": "Price ErrorRule ServerTool",
     }
     models = {model for model in apps.get_models() if model.__module__.startswith("skillops.")}
     listed_models = {

@@ -14,7 +14,7 @@ from ingest.process.assembly import AssemblyRules, assemble_all
 from ingest.receive.formats import coding_agents
 from ingest.receive.otlp import conversion, logs, protobuf
 from ingest.receive.otlp import json as otlp_json
-from tests.support.otel import TRACE, logs_request, record, request, span, span_id
+from tests.support.otel import TRACE, chat, logs_request, record, request, span, span_id
 from tests.support.paths import CAPTURES
 
 FIRST_PROMPT = "Write the release notes for ticket T-1"
@@ -263,3 +263,18 @@ def test_attributes_of_any_type_are_read_without_an_error(records):
     context = {"traceId": TRACE, "spanId": span_id(1)}
     calls, _, _ = assembled(sent(logs_request(*(record(*fields, **context) for fields in records))))
     assert len(calls) <= len(records)
+
+
+def test_a_model_call_that_is_traced_apart_with_the_same_tokens_counts_once():
+    attributes = {"gen_ai.operation.name": "llm_call", "gen_ai.agent.name": "gemini-cli"}
+    response = {"model": "gemini-2.5-pro", "input_token_count": 9, "output_token_count": 2, "duration_ms": 90}
+    resource = {"service.name": "gemini-cli"}
+    logged = logs_request(
+        record("gemini_cli.api_request", traceId=TRACE, spanId=span_id(1)),
+        record("gemini_cli.api_response", response, at=0.095),
+        resource=resource,
+    )
+
+    _, model_calls, _ = assembled(sent(request(chat(9, 2, attributes), resource=resource)) + sent(logged))
+
+    assert [(row.model, row.input_tokens) for row in model_calls] == [("gemini-2.5-pro", 9)]
