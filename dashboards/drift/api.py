@@ -28,6 +28,7 @@ class DriftSerializer(serializers.Serializer):
     calls = IntegerField()
     succeeded = IntegerField(help_text="How many of the calls succeeded.")
     since = DateTimeField(allow_null=True, help_text="If set, only calls from this time on are counted.")
+    until = DateTimeField(allow_null=True, help_text="If set, only calls before this time are counted.")
     obstacle = NullIfEmptyField(help_text="Why an unregistered skill or version cannot be adopted, or null.")
 
 

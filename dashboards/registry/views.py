@@ -14,7 +14,7 @@ from rest_framework import serializers
 from dashboards.common import audit_rows, filter_bar, tiles
 from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import NONE, DisplayOption, Text
-from dashboards.drift import views as drift_views
+from dashboards.registry import drift_section
 from skillops.accounts import addresses
 from skillops.core.errors import Unavailable
 from skillops.definitions import diff, names, risk, schema_table, source_files
@@ -112,7 +112,7 @@ def _traffic_context(ctx: PageContext) -> tuple[dict[str, Stats], dict[str, Any]
         health = parallel.start(metrics.by_skill, ctx.scope, metrics.HEADLINE_COUNTS)
         filters = parallel.start(filter_bar.build, ctx, without=("version",))
         unused_skills = unused.find(ctx.project, ctx.scope)
-        groups = drift_views.drift_groups(ctx)
+        groups = drift_section.drift_groups(ctx)
         drift_count = sum(group.total for group in groups)
         return health.result(), {
             "filters": filters.result(),

@@ -42,7 +42,8 @@ _FIELD_KEYWORDS = {"type", "description", "enum", "const", "pattern", "$ref", *B
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _UNREADABLE = (msgspec.DecodeError, RecursionError)
 
-Key, Value = TypeVar("Key", bound=Hashable), TypeVar("Value")
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 
 
 class Tool(ToolDefinition):

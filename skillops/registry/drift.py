@@ -1,7 +1,7 @@
 """Finds drift: differences between the traffic and the registry."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cache, partial
 
@@ -49,8 +49,9 @@ class Drift:
     depends_on: str = ""  # for an undeclared dependency, the skill that was called
     since: datetime | None = None  # only calls from then on count
     adoptable: bool = False  # the skill, or this version of it, is not registered
-    # For a changed definition: its digest, and how it differs from the released `version`.
+    # For a changed definition: its digest, its end, and how it differs from the released `version`.
     digest: str = ""
+    until: datetime | None = None  # only calls before then count
     diff: Diff | None = None
 
     @property
@@ -106,6 +107,12 @@ def changed_definitions(
         if skill.name not in histories or not skill.release.live:
             continue
         content_of = cache(partial(_content_of, skill))
+        # Adoption reads the tool's own span, which may not word the definition as models were shown it.
+        adopted = {
+            row.label: observed.shown_at(histories[skill.name], row.created_at)
+            for row in skill.versions.all()
+            if row.is_adopted
+        }
         for definition in reversed(histories[skill.name]):
             first_us, last_us = times.to_us(definition.first_seen), times.to_us(definition.last_seen)
             if first_us >= scope.end_us or last_us < scope.start_us:
@@ -115,7 +122,10 @@ def changed_definitions(
                 event for event in skill.events.all() if event.at + ROLLBACK_GRACE > definition.last_seen
             )
             labels = skill.release.live.union(*(event.releases[0].live for event in later))
-            if not any(content_of(label).agrees_with(definition.content) for label in labels):
+            if not any(
+                adopted.get(label) is definition or content_of(label).agrees_with(definition.content)
+                for label in labels
+            ):
                 yield skill, definition
                 if definition.varies:  # one stands for them all
                     break
@@ -134,19 +144,14 @@ def diff_from_release(skill: Skill, definition: ObservedDefinition) -> tuple[str
 
 
 def _definition_drift(skill: Skill, scope: Scope, definition: ObservedDefinition) -> Drift:
-    since, (label, difference) = definition.first_seen, diff_from_release(skill, definition)
-    later_scope = scope.replace(skill=skill.name, start_us=max(scope.start_us, times.to_us(since)))
-    stats = metrics.total(later_scope, ["calls", "succeeded"])
-    counts = stats.calls, stats.succeeded
-    return Drift(
-        Kind.CHANGED_DEFINITION,
-        skill.name,
-        *counts,
-        label,
-        since=since,
-        digest=definition.digest,
-        diff=difference,
+    since, until = definition.first_seen, definition.last_seen + observed.CALL_DELAY
+    start_us, end_us = max(scope.start_us, times.to_us(since)), min(scope.end_us, times.to_us(until))
+    stats = metrics.total(
+        scope.replace(skill=skill.name, start_us=start_us, end_us=end_us), ["calls", "succeeded"]
     )
+    label, difference = diff_from_release(skill, definition)
+    drift = Drift(Kind.CHANGED_DEFINITION, skill.name, stats.calls, stats.succeeded, label, since=since)
+    return replace(drift, until=until, digest=definition.digest, diff=difference)
 
 
 def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:

@@ -16,6 +16,7 @@ from skillops.registry.models import Sighting, Skill
 from skillops.registry.tool_definition import ToolDefinition
 from skillops.telemetry.scope import Scope, is_production
 
+CALL_DELAY = timedelta(minutes=10)  # the most from a model call's start to the call that it chose
 # With this many new definitions so close in time, the text varies by itself, as it does if it holds the date.
 VARYING_COUNT, VARYING_WITHIN = 12, timedelta(days=14)
 

@@ -1,6 +1,7 @@
 """Running every check on a trace. This is on the write path, so a healthy call takes only cheap tests."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ingest.common import notes, payloads, schemas
@@ -9,6 +10,7 @@ from ingest.common.registry_cache import DEFAULT_LABEL, RegisteredVersion, Regis
 from ingest.process.findings import false_success, repeats
 from ingest.process.findings.collector import FindingCollector
 from ingest.process.findings.observed_schemas import ObservedSchemas
+from ingest.process.trace import coding_agents
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.accounts.models import Project
 from skillops.findings import configuration
@@ -17,6 +19,7 @@ from skillops.masking import policies
 from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.masking.masks import MASK
 from skillops.telemetry.rows import Call, FindingRow
+from skillops.telemetry.spans import BUILT_IN_SERVER, STAND_IN_SOURCE
 
 _NO_SUCH_SKILL = re.compile(
     r"(?:unknown|no[ _]?such|undefined|unregistered|unrecogni[sz]ed|not a valid)[ _]?(?:tool|skill|function)"
@@ -79,7 +82,9 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
                 unconfirmed_calls.append((node, call))
         if call.status in ("failed", "paused"):
             has_failure = True
-            if not versions and _seems_nonexistent(findings, node, call, settings):
+            if _was_refused_as_not_offered(findings, node, call):
+                findings.flag(call, "unknown_skill", case="not_offered")
+            elif not versions and _seems_nonexistent(findings, node, call, settings):
                 findings.flag(call, "unknown_skill")
     if side_effect_calls:
         repeats.check_side_effects(findings, side_effect_calls)
@@ -90,12 +95,21 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
         false_success.check(findings, tree)
     if len(calls) >= repeats.MIN_LOOP_CALLS:
         repeats.check_loops(findings, tree)
-    if len(calls) > (limit := settings.max_steps):
-        # A step is a call that the agent chose. Calls that a skill makes by itself are not steps.
-        steps = [call for node, call in calls if node.enclosing_call is None or node.chosen_by]
+    if len(calls) > settings.max_steps:
+        _check_steps(findings, tree, settings.max_steps)
+    return list(findings.values())
+
+
+def _check_steps(findings: FindingCollector, tree: TraceTree, limit: int) -> None:
+    """A step is a call that the agent chose, unless it is a coding agent's own tool, such as Read."""
+    by_request = defaultdict(list)
+    for node, call in tree.calls:
+        if (node.enclosing_call is None or node.chosen_by) and call.server != BUILT_IN_SERVER:
+            # A coding agent's trace may be a whole conversation.
+            by_request[call.context if node.span.source in coding_agents.SOURCES else ""].append(call)
+    for steps in by_request.values():
         if len(steps) > limit:
             findings.flag(steps[limit], "too_many_steps", steps=len(steps), limit=limit)
-    return list(findings.values())
 
 
 def _check_identity(findings: FindingCollector, call: Call, version: RegisteredVersion | None) -> None:
@@ -168,7 +182,8 @@ def _schema_problem(findings: FindingCollector, call: Call, schema: schemas.Sche
 
 def _check_result(findings: FindingCollector, call: Call, result: str, limit: int) -> None:
     note = findings.masking_notes.for_result(call)
-    if call.status == "success" and note.error is not False:  # None unless masking changed the answer
+    # `note.error` is None unless masking changed the answer. A built-in tool may well read a log of errors.
+    if call.status == "success" and note.error is not False and call.server != BUILT_IN_SERVER:
         error = result[:MAX_QUOTE_LENGTH] if note.error else payloads.error_in(result)
         if error:
             findings.flag(call, "masked_error", error=error)  # a hidden error; unrelated to masking
@@ -176,6 +191,14 @@ def _check_result(findings: FindingCollector, call: Call, result: str, limit: in
     size = note.result_bytes or (len(result.encode()) if 4 * len(result) > limit else 0)
     if size > limit:
         findings.flag(call, "oversized_result", bytes=size, limit_bytes=limit)
+
+
+def _was_refused_as_not_offered(findings: FindingCollector, node: Node, call: Call) -> bool:
+    """Whether a model asked for a tool outside its list, and none ran. The skill may exist elsewhere."""
+    has_models_list = call.candidates and not node.span.candidates and call.status == "failed"
+    if not has_models_list or {call.skill, node.span.name} & set(payloads.parse(call.candidates)):
+        return False
+    return node.span.source == STAND_IN_SOURCE or bool(_NO_SUCH_SKILL.search(findings.error_text(call)))
 
 
 def _seems_nonexistent(findings: FindingCollector, node: Node, call: Call, settings: CheckSettings) -> bool:

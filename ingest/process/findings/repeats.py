@@ -15,6 +15,7 @@ from skillops.masking import masks
 from skillops.masking.masker import Masker
 from skillops.telemetry import failures
 from skillops.telemetry.rows import Call
+from skillops.telemetry.spans import BUILT_IN_SERVER
 
 MIN_LOOP_CALLS = 3  # of one skill with the same params
 MIN_BOUNCE_CALLS = 4  # a bounce is two skills alternating, A B A B, where A or B repeats its params
@@ -69,8 +70,9 @@ def check_loops(findings: FindingCollector, tree: TraceTree) -> None:
         return  # any loop has at least two calls of a skill that was called before
     siblings: dict[Node | None, list[Call]] = defaultdict(list)
     for node, call in tree.calls:
-        # Skip fallbacks that the runtime marked: its retry policy bounds them.
-        if not call.fallback or call.fallback_inferred:
+        # Skip fallbacks that the runtime marked: its retry policy bounds them. A coding agent rightly
+        # repeats its own tools, as when it runs the tests after each edit.
+        if (not call.fallback or call.fallback_inferred) and call.server != BUILT_IN_SERVER:
             siblings[node.enclosing_call].append(call)
     for calls in siblings.values():
         if len(calls) >= MIN_LOOP_CALLS:

@@ -23,7 +23,6 @@ from skillops.registry.release import Action
 
 MAX_DELAY = timedelta(days=14)  # from a change to the first mis-route that it can explain
 EPISODE_GAP = timedelta(days=28)  # after this long without a mis-route, the next one starts a new episode
-CALL_DELAY = timedelta(minutes=10)  # the most from a model call's start to the call that it chose
 MAX_EARLIER_SHARE = 0.2  # mis-routes before the change, as a share of those after it
 MAX_P_VALUE = 0.05  # a change that borrowed no words is blamed only if its timing is this unlikely by chance
 # Skills released this close together count as simultaneous, so neither took the other's requests.
@@ -212,8 +211,8 @@ def _observed_changes(project: Project, name: str) -> Iterator[DescriptionChange
             texts = old.content.description or "", new.content.description or ""
             # The new text ended only if another was shown after it.
             last_seen = max(each.last_seen for each in definitions if each.content.text == new.content.text)
-            was_replaced = any(each.last_seen > last_seen + CALL_DELAY for each in definitions)
-            until = last_seen + CALL_DELAY if was_replaced else None
+            was_replaced = any(each.last_seen > last_seen + observed.CALL_DELAY for each in definitions)
+            until = last_seen + observed.CALL_DELAY if was_replaced else None
             yield DescriptionChange(name, old.digest, new.digest, texts, new.first_seen, until, observed=True)
 
 

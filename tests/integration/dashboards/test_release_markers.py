@@ -44,7 +44,7 @@ def test_a_bucket_has_one_marker_that_links_to_its_rollout(admin, project, djang
     assert [[handle["name"] for handle in chart] for chart in skill_page_charts] == [
         [admin.url("rollouts/s1")]
     ] * 3
-    with django_assert_num_queries(1):
+    with django_assert_num_queries(2):  # releases, and observed definitions
         markers = release_markers.for_timeline(
             project, Timeline(Scope(project.pk, to_us(T0), to_us(T0) + DAY), project.zone)
         )

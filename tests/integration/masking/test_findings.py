@@ -218,7 +218,6 @@ def test_a_call_takes_the_masking_note_of_the_span_that_its_params_came_from(pro
 @pytest.mark.parametrize("note", [3, {"params": 1}, {"params": "x", "shapes": {"0" * 14: 10**12}}])
 def test_a_masking_note_that_the_sender_made_up_does_no_harm(admin, note):
     GovernedSkill(admin, "weather").register("1.0.0", "low", parameters=SCHEMA)
-    admin.send(
-        event(skill="weather", params={"count": f"[phone#{'0' * 14}]"}, attributes={"skillops.masked": note})
-    )
+    params = {"password": f"[phone#{'0' * 14}]", "count": "three"}
+    admin.send(event(skill="weather", params=params, attributes={"skillops.masked": note}))
     assert [row["kind"] for row in admin.trace()["findings"]] == ["invalid_params"]

@@ -68,11 +68,11 @@ def test_each_definition_is_recorded_once_in_any_order(admin):
 
 def test_a_description_that_always_varies_is_bounded_and_keeps_the_real_history(admin):
     admin.send(offer("Old", 0), offer("Old", 50))
-    for start in (100, 300):
-        admin.send(*(offer(f"It is {at} o'clock", at) for at in range(start, start + 150)))
+    for start in (100, 160):
+        admin.send(*(offer(f"It is {at} o'clock", at) for at in range(start, start + 60)))
 
     descriptions = [row[0] for row in history(admin)]
-    assert (len(descriptions), descriptions[0], descriptions[-1]) == (100, "It is 449 o'clock", "Old")
+    assert (len(descriptions), descriptions[0], descriptions[-1]) == (100, "It is 219 o'clock", "Old")
     assert marker_lines(admin.project) == []
 
 
@@ -106,6 +106,15 @@ def test_a_definition_that_nobody_released_is_drift_and_alerts_once(admin):
     assert (change["before"], change["after"]) == ("Second", "Edited")
     assert "<del>Second</del><ins>Edited</ins>" in admin.page("registry")
     assert Delivery.objects.get(topic="alerts").body.endswith("It differs from version 2 in: Description")
+
+
+def test_an_adopted_version_stands_for_what_models_were_shown_then(admin):
+    own_copy = {"tool.description": "Tool Name: weather. Old"}
+    admin.send(offer("Old"), event(trace_id="t0", at=1, version="1", attributes=own_copy))
+    admin.post("registry/adopt", {"skills": ["weather"]})
+    admin.project.skills.update(stored_release={"stable": "1"})
+
+    assert admin.get("registry/drift")["results"] == []
 
 
 def test_unused_skills_are_registered_or_offered_and_never_called(admin):
@@ -174,7 +183,7 @@ def test_the_review_and_the_report_name_a_change_that_only_the_traffic_shows(adm
         {"trace_id": "earlier", "suggested_skill": "parcel"},
     )
 
-    keys = [item["key"] for item in reviewer.queue()["items"]]
+    keys = [item["key"] for item in reviewer.queue()["results"]]
     after, before = (admin.get(f"review/queue/{key}", week=reviewer.week) for key in keys)
     assert (after["chosen"]["description"], before["chosen"]["description"]) == (new, "Finds an order")
     assert [change["skill"] for change in after["description_changes"]] == ["orders"]
@@ -183,3 +192,14 @@ def test_the_review_and_the_report_name_a_change_that_only_the_traffic_shows(adm
 
     reviewer.wrong("a")
     assert reviewer.report()["pairs"][0]["description_change"]["taken_words"] == ["tracks a parcel"]
+
+
+def test_a_real_skill_that_was_not_offered_is_unknown_to_that_model(admin):
+    admin.send(
+        event(trace_id="elsewhere"),
+        offer("Finds", name="orders"),
+        event(trace_id="t0", at=1, status="failed", error="Unknown tool: weather"),
+    )
+
+    [finding] = admin.get("findings")["results"]
+    assert (finding["kind"], finding["skill"]) == ("unknown_skill", "weather")

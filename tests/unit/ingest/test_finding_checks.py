@@ -212,3 +212,17 @@ def test_a_huge_trace_has_one_finding_for_each_mistake():
     calls = [failure(f"s{n}", "root", at=20 * n, params="{}") for n in range(10_000)]
     root = span("root", kind="agent", result=json.dumps("well " * 200_000))
     assert sorted(finding_kinds(root, *calls)) == ["loop", "too_many_steps"]
+
+
+def test_a_coding_agents_own_tools_make_no_steps_loops_or_hidden_errors():
+    fields = {"params": "{}", "result": '{"error":"in a log"}', "server": "built-in"}
+    assert finding_kinds(*(call(f"s{n}", skill="Read", at=20 * n, **fields) for n in range(9))) == []
+
+
+def test_a_coding_agents_steps_are_counted_for_each_prompt():
+    def kinds(*prompts):
+        fields = [{"skill": f"k{n}", "at": 20 * n, "context": prompt} for n, prompt in enumerate(prompts)]
+        return finding_kinds(*(call(each["skill"], source="codex", **each) for each in fields))
+
+    assert kinds(*"aaaabbbb") == []
+    assert kinds(*"aaaaaaab") == ["too_many_steps"]

@@ -55,6 +55,8 @@ def _calls_link(ctx: PageContext, item: Drift) -> str:
     query: dict[str, object] = {"skill": item.skill}
     if item.version and item.kind not in (Kind.UNREGISTERED, Kind.CHANGED_DEFINITION):
         query["version"] = item.version
-    if item.since and times.to_us(item.since) > ctx.scope.start_us:
-        query |= ctx.during(times.to_us(item.since), ctx.scope.end_us)
+    start_us = max(ctx.scope.start_us, times.to_us(item.since)) if item.since else ctx.scope.start_us
+    end_us = min(ctx.scope.end_us, times.to_us(item.until)) if item.until else ctx.scope.end_us
+    if (start_us, end_us) != (ctx.scope.start_us, ctx.scope.end_us):
+        query |= ctx.during(start_us, end_us)
     return ctx.scoped("calls", **query)
