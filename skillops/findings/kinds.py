@@ -24,7 +24,8 @@ class Kind:
         return "bad" if self.severe else "warn"
 
     def message(self, skill: str, figures: dict[str, Any]) -> str:
-        template = self.template[figures["case"]] if isinstance(self.template, dict) else self.template
+        case = figures.get("case", "")
+        template = self.template[case] if isinstance(self.template, dict) else self.template
         sizes = {name: formatting.size(value) for name, value in figures.items() if name.endswith("bytes")}
         return str(template) % {**figures, **sizes, "skill": skill}
 
@@ -80,12 +81,18 @@ _MOST_SEVERE_FIRST = [
         {
             "version": _("The params break the schema of version %(version)s: %(problem)s"),
             "log": _("The params break the tool definition in the trace: %(problem)s"),
+            "observed": _("The params break the definition that models were being shown: %(problem)s"),
         },
     ),
     Kind(
         "unknown_skill",
         _("Unknown skill"),
-        _("The model called %(skill)s, which is not registered and has never run."),
+        {
+            "": _("The model called %(skill)s, which is not registered and has never run."),
+            "not_offered": _(
+                "The model called %(skill)s, which was not among the tools that it was offered."
+            ),
+        },
     ),
     Kind(
         "loop",

@@ -12,6 +12,8 @@ from skillops.core import times
 from skillops.quality.evals.models import Answer, Outcome, Run, Snapshot
 from skillops.quality.review.models import Verdict
 from skillops.quality.suspects.models import Feedback, Scan, Suspect, sample_key
+from skillops.registry import sightings
+from skillops.registry.models import Sighting
 from skillops.retention import case_copies, erasures, queries, redaction
 from skillops.retention.end_users import PREFIX_LENGTH, EndUser, digester
 from skillops.retention.models import Checkpoint, Erasure
@@ -21,7 +23,7 @@ from skillops.telemetry.models import Resettlement  # a reprocessing job
 # The tables from which an erasure removes something. A test fails until each new model is classified.
 MODELS_WITH_USER_DATA: tuple[type[Model], ...] = (
     *redaction.FREE_TEXT_FIELDS,
-    *(Suspect, Feedback, Outcome, Answer, Run, Snapshot, AuditEntry, Resettlement, Erasure),
+    *(Suspect, Feedback, Outcome, Answer, Run, Snapshot, AuditEntry, Resettlement, Erasure, Sighting),
 )
 # The fields that a verdict loses when its trace expires. The verdict still counts in the weekly reports.
 BLANK_VERDICT = {"request": "", "history": [], "params": "", "expected_params": "", "note": ""}
@@ -47,6 +49,7 @@ def expire(project: Project, before_hour: int) -> None:
     _expire_suspects(suspects)
     feedback.delete()
     verdicts.update(**BLANK_VERDICT)
+    sightings.expire(project, before_hour * times.HOUR)
     # Once their traces are gone, an erasure could not tell whose requests these examples were.
     examples = {example for _, example in _examples(project)}
     expiring = queries.expired_request_prefixes(project.id, before_hour, examples, PREFIX_LENGTH)
@@ -121,6 +124,7 @@ def _delete_rows(project: Project, user_id: str, trace_ids: list[str]) -> int:
         to_delete += [rows.filter(trace_id__in=some_ids) for rows in (*choices, project.feedback.all())]
         # Blank a reprocessing job's cursor too. The job then only repeats that hour.
         project.resettlements.filter(after_trace_id__in=some_ids).update(after_trace_id="")
+    sightings.erase(project, trace_ids)
     return sum(rows.delete()[0] for rows in to_delete)
 
 
