@@ -44,10 +44,13 @@ class AlertRuleSerializer(serializers.Serializer):
     environment = CharField(
         required=False, allow_blank=True, max_length=1000, help_text="Default: production, under any name."
     )
+    agent = CharField(required=False, allow_blank=True, max_length=1000, help_text="Default: any.")
+    server = CharField(required=False, allow_blank=True, max_length=1000, help_text="Default: any.")
+    hide_built_in = BooleanField(default=False, help_text="Leave out a coding agent's own tools.")
     allow_unseen = BooleanField(
         write_only=True,
         required=False,
-        help_text="Accept an unknown skill or environment even if it resembles a known name.",
+        help_text="Accept an unknown skill, environment, agent or server even if it resembles a known name.",
     )
     min_sample = IntegerField(min_value=1, max_value=10**9, default=20, help_text="Calls per window.")
     include_business = BooleanField(default=False, help_text="Count business failures as failures.")
@@ -77,6 +80,9 @@ class AlertSerializer(serializers.Serializer):
     name = CharField()
     skill = NullIfEmptyField(help_text="Null for all skills together.")
     environment = NullIfEmptyField()
+    agent = NullIfEmptyField()
+    server = NullIfEmptyField()
+    hide_built_in = BooleanField()
     metric = CharField()
     direction = CharField()
     threshold = FloatField()

@@ -11,6 +11,7 @@ from skillops.alerts import evaluation, outbox, rule_matching, thresholds
 from skillops.alerts.models import Destination, Direction, Rule, Target, Topic, usual_direction
 from skillops.core.errors import Unavailable
 from skillops.telemetry.queries.indicators import INDICATORS
+from skillops.telemetry.spans import BUILT_IN_SERVER
 
 HISTORY_ROWS = 20
 DELIVERY_ROWS = 10
@@ -42,12 +43,14 @@ def alerts(ctx: PageContext) -> HttpResponse:
     undelivered = deliveries.exclude(error="")
     ended_alerts = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
     history_page, next_cursor = ctx.paged(ended_alerts, HISTORY_ROWS)
+    known_names = _known_names(ctx) if edited_rule else {}
     return ctx.render(
         "alerts/page.html",
         rules=[(rule, evaluation.HINDRANCE_LABELS.get(rule.hindrance)) for rule in rules],
         edited_rule=edited_rule,
         threshold_text=edited_rule and thresholds.to_text(edited_rule.threshold, edited_rule.indicator.unit),
-        known_names=_known_names(ctx) if edited_rule else {},
+        known_names=known_names,
+        has_built_in_tools=BUILT_IN_SERVER in known_names.get("server", ()),
         indicators=[
             (indicator, thresholds.EXAMPLES[indicator.unit], usual_direction(indicator.name))
             for indicator in INDICATORS.values()
@@ -67,7 +70,7 @@ def alerts(ctx: PageContext) -> HttpResponse:
 
 
 def _known_names(ctx: PageContext) -> dict[str, list[str]]:
-    """Skills and environments to suggest. Empty if ClickHouse is down, so that rules can still be edited."""
+    """Names to suggest. Empty if ClickHouse is down, so that rules can still be edited."""
     try:
         return rule_matching.known_names(ctx.project)
     except Unavailable:

@@ -21,6 +21,7 @@ COLUMNS = (
     *("error_code", "error_message", "fallback", "outcome", "confidence", "user_id", "session_id", "channel"),
     *("environment", "context", "params", "result", "next_action", "next_skill", "next_text", "called_by"),
     *("model", "input_tokens", "output_tokens", "cost_usd", "routing_cost_usd", "attributes"),
+    *("agent", "server", "trigger"),
 )
 INCOMPLETE_NOTICE = "EXPORT INCOMPLETE: reading the calls failed here. Export again."
 

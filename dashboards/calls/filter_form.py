@@ -18,6 +18,10 @@ LABELS = {
     "version": _("Version"),
     "environment": _("Environment"),
     "channel": _("Channel"),
+    "agent": _("Agent"),
+    "server": _("Server"),
+    "hide_built_in": _("Hide built-in tools"),
+    "trigger": _("Trigger"),
     "status": _("Status"),
     "error_class": _("Error class"),
     "error_group": _("Error"),
@@ -40,11 +44,12 @@ LABELS = {
     "reached_caller": _("Failure reached the caller"),
 }
 SELECTS = ("skill", "status", "error_class", "fallback")
-MORE_SELECTS = ("outcome", "next_action")  # these and `MORE_INPUTS` are in the "More filters" menu
+MORE_SELECTS = ("outcome", "next_action", "trigger")  # these and `MORE_INPUTS` are in the "More filters" menu
 MORE_INPUTS = ("user_id", "session_id", "min_ms", "max_ms", "min_confidence", "max_confidence", "attribute")
 YES_OR_NO = {"true": _("Yes"), "false": _("No")}
 VALUE_LABELS: dict[str, Mapping[str, Any]] = {
     **CHOICE_FILTERS,
+    "hide_built_in": YES_OR_NO,
     "passed_up": YES_OR_NO,
     "reached_caller": YES_OR_NO,
     "spent_on": labels.PURPOSE,

@@ -31,6 +31,10 @@ class Row:
     cost_usd: float | None
     match: excerpts.Excerpt | None  # the text around the searched words
 
+    @property
+    def origin(self) -> str:
+        return " · ".join(filter(None, (self.call.agent, self.call.server)))
+
 
 class CallsPageQuery(CallListQuery):
     part = Text("`scatter` for the chart alone.")

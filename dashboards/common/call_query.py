@@ -24,6 +24,7 @@ CHOICE_FILTERS: dict[str, dict[str, Any]] = {
     "outcome": labels.OUTCOME,
     "fallback": {name: labels.FALLBACK[name] for name in ("retry", "alternate")},
     "next_action": labels.ACTION,
+    "trigger": labels.TRIGGER,
 }
 # Filters that match any text exactly, and their descriptions in OpenAPI.
 TEXT_FILTERS = {

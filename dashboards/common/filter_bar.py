@@ -9,6 +9,7 @@ from dashboards.common.pages import PageContext
 from dashboards.common.parameters import NONE, ScopeQuery
 from skillops.telemetry import periods
 from skillops.telemetry.queries import overview
+from skillops.telemetry.spans import BUILT_IN_SERVER
 
 PRESET_PERIODS = ("1h", "24h", "7d", "30d", "90d")
 
@@ -28,16 +29,21 @@ class FilterBar:
     start: str  # local time, to the minute
     end: str
     selects: list[Select]
+    hide_built_in: bool | None  # None if the checkbox is not offered
     # The rest of the query string, which each of the bar's two forms repeats in hidden fields.
     period_form_hidden: list[tuple[str, str]]
     select_form_hidden: list[tuple[str, str]]
 
 
-def build(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
+def build(
+    ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = (), with_answering: bool = False
+) -> FilterBar:
     """The data for common/filters.html. A filter appears if it is set or has several values."""
-    query, scope = ctx.query(ScopeQuery), ctx.scope
-    values_in_period = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))
+    query, scope = ctx.query(ScopeQuery), ctx.scope if skill is None else ctx.scope.replace(skill=skill)
+    values_in_period = overview.filter_options(scope, with_answering=with_answering)
     blank_labels = {
+        "agent": _("All agents"),
+        "server": _("All servers"),
         "environment": _("All environments"),
         "version": _("All versions"),
         "channel": _("All channels"),
@@ -46,8 +52,11 @@ def build(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...
     for name, label in blank_labels.items():
         selected_value = query[name]
         options = [value or NONE for value in values_in_period[name]]
-        if name not in without and (selected_value or len(options) > 1):
+        # The checkbox is enough to tell built-in tools from one other server.
+        has_choice = len(options) - (name == "server" and BUILT_IN_SERVER in options) > 1
+        if name not in without and (selected_value or has_choice):
             selects.append(Select(name, label, sorted({*options, selected_value} - {""}), selected_value))
+    can_hide = scope.skill is None and BUILT_IN_SERVER in values_in_period["server"]
     start, end = (charts.wall_time(us, ctx.project.zone)[:16] for us in (scope.start_us, scope.end_us))
     return FilterBar(
         PRESET_PERIODS,
@@ -55,6 +64,7 @@ def build(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...
         start,
         end,
         selects,
+        scope.hide_built_in if scope.hide_built_in or can_hide else None,
         ctx.parameters_except("cursor", "period", "from", "to"),
-        ctx.parameters_except("cursor", *(select.name for select in selects)),
+        ctx.parameters_except("cursor", "hide_built_in", *(select.name for select in selects)),
     )

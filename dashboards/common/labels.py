@@ -31,6 +31,7 @@ ACTION = {
     "handoff": _("Hand off to a person"),
     "stop": _("Stop"),
 }
+TRIGGER = {"model": _("Chosen by the model"), "user": _("Chosen by the user")}
 KIND = {
     "skill": pgettext_lazy("kind of span", "skill"),
     "llm": pgettext_lazy("kind of span", "model"),
@@ -39,6 +40,12 @@ KIND = {
     "other": pgettext_lazy("kind of span", "span"),
 }
 PURPOSE = {"inside": _("Inside skills"), "routing": _("Routing"), "answering": _("Answering")}
+# Why a model call's cost may be wrong.
+UNCERTAIN = {
+    "tokens": _("The reported total includes tokens of no known kind."),
+    "tier": _("The service tier has no price, so the standard price was used."),
+    "provider": _("The provider has no price for the model, so the price of its maker was used."),
+}
 # The optional fields of a call, whose coverage the set-up page shows.
 OPTIONAL_FIELD = {
     "params": _("Params"),
@@ -65,6 +72,8 @@ BY_GROUP: dict[str, dict[str, Any]] = {
     "fallback": FALLBACK,
     "outcome": OUTCOME,
     "action": ACTION,
+    "trigger": TRIGGER,
+    "uncertain": UNCERTAIN,
     "kind": KIND,
     "purpose": PURPOSE,
     "optional_field": OPTIONAL_FIELD,

@@ -25,11 +25,11 @@ from skillops.core import times
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.storage import queue
 from skillops.storage.queue.base import Backlog
-from skillops.telemetry.scope import Scope
+from skillops.telemetry.scope import SKILL_FILTERS, Scope
 
 QUEUE_LAG_WARNING_US = 30 * times.SECOND
 # The parameters that a link to another page keeps. `skill` is left out, since each link sets it itself.
-SHARED_PARAMETERS = ("period", "from", "to", "environment", "version", "channel")
+SHARED_PARAMETERS = ("period", "from", "to", *SKILL_FILTERS, "hide_built_in")
 
 
 @dataclass

@@ -105,6 +105,9 @@ class ScopeQuery(serializers.Serializer):
             "to": Text("ISO 8601, not included. Default: now."),
             "period": Text(f"Such as 90m, 24h or 30d. Default: {periods.DEFAULT}."),
             **{name: Text(f"`{NONE}` matches calls with no {name}.") for name in self.dimensions},
+            "hide_built_in": Flag(
+                "Leave out the calls of a coding agent's own tools, such as Read and Bash."
+            ),
             **super().get_fields(),
         }
 
@@ -114,4 +117,4 @@ def build_scope(query: Mapping[str, Any], project: Project) -> Scope:
         start=query["from"], end=query["to"], period=query["period"], zone=project.zone
     )
     filters = {name: "" if value == NONE else value for name in DIMENSIONS if (value := query.get(name))}
-    return Scope(project.id, start_us, end_us).replace(**filters)
+    return Scope(project.id, start_us, end_us, hide_built_in=bool(query["hide_built_in"])).replace(**filters)

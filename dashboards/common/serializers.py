@@ -84,6 +84,11 @@ class EventSerializer(serializers.Serializer):
     external_ms = FloatField(allow_null=True, help_text="Time spent waiting for external services.")
     caller = CallerSerializer(source="*")
     environment = NullIfEmptyField()
+    agent = NullIfEmptyField(help_text="The agent that made the call.")
+    server = NullIfEmptyField(
+        help_text="The MCP server that ran it, or `built-in` for a coding agent's tool."
+    )
+    trigger = NullIfEmptyField(help_text="Who chose the skill, if the sender says: `model` or `user`.")
     attributes = StoredJSONField(absent="{}")
 
 

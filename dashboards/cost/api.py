@@ -33,6 +33,10 @@ class SpendingSerializer(CostSerializer):
         help_text="A model call that chose two calls counts half for each.",
     )
     unpriced_model_calls = ShareField(source="spending.total.unpriced", help_text="Left out of the costs.")
+    uncertain_calls = ShareField(
+        source="spending.total.uncertain",
+        help_text="Model calls that are in the costs, but may be mispriced.",
+    )
     input_tokens = ShareField(source="spending.total.input_tokens")
     output_tokens = ShareField(source="spending.total.output_tokens")
 
@@ -56,6 +60,7 @@ class UserCostSerializer(CostSerializer):
     user_id = NullIfEmptyField(source="name", help_text="Null if none was sent, and in the `others` row.")
     others = BooleanField(help_text=OTHERS_HELP)
     has_unpriced = BooleanField(source="spending.total.unpriced")
+    has_uncertain = BooleanField(source="spending.total.uncertain")
 
 
 class DayCostSerializer(SpendingSerializer):

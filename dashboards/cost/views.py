@@ -1,6 +1,5 @@
 """The Cost page: what a period's model calls cost, by skill, model, end user and day."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.queries import costs
 from skillops.telemetry.queries.costs import CostRow, Spending
 from skillops.telemetry.queries.indicators import INDICATORS
-from skillops.telemetry.queries.metrics import ratio
+from skillops.telemetry.queries.metrics import ratio, whole_model_calls
 from skillops.telemetry.queries.timeline import Timeline
 
 DEFAULT_ROWS, MAX_ROWS = 10, 1000
@@ -48,8 +47,9 @@ class Row:
 def cost(ctx: PageContext) -> HttpResponse:
     scope, models = ctx.scope, costs.breakdown("model", ctx.scope)
     spending = costs.combine(row.spending for row in models)
+    filters = filter_bar.build(ctx, with_answering=True)
     if not spending.total.model_calls:
-        return ctx.render("cost/page.html", filters=filter_bar.build(ctx))
+        return ctx.render("cost/page.html", filters=filters)
     period_us, zone = scope.end_us - scope.start_us, ctx.project.zone
     days = costs.DailyTimeline(scope, zone)
     daily_spending = costs.by_bucket(days) if period_us <= costs.MAX_DAYS * DAY else []
@@ -60,12 +60,14 @@ def cost(ctx: PageContext) -> HttpResponse:
     change_text, change_tone = tiles.describe_change(COST_METRIC, spending.total.cost_usd, previous_usd)
     return ctx.render(
         "cost/page.html",
-        filters=filter_bar.build(ctx),
+        filters=filters,
         total=Row(_("Total"), spending, calls_link=_calls_link(ctx)),
         change_text=change_text,
         change_tone=change_tone,
         purposes=_purpose_tiles(spending),
         unpriced_models=_unpriced_models(ctx, models),
+        uncertain_models=_uncertain_models(ctx) if spending.total.uncertain else [],
+        leaves_out_answering=costs.answering_scope(scope) is None,
         figure=_chart(ctx, timeline, daily_spending if timeline is days else costs.by_bucket(timeline)),
         skills=_rows(
             skills, _("No skill"), lambda name: (ctx.scoped("skill", name), _calls_link(ctx, skill=name))
@@ -150,9 +152,17 @@ def _unpriced_models(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[s
         price_reason = "priced_later" if has_price_now else "no_price" if model else "no_name"
         # `unmetered` counts the unpriced model calls that have no token counts.
         for reason, calls in ((price_reason, sums.unpriced - sums.unmetered), ("no_tokens", sums.unmetered)):
-            if count := math.ceil(round(calls, 6)):  # a model call may be split among several calls
+            if count := whole_model_calls(calls):
                 entries.append({"model": model, "reason": reason, "calls": count})
     return sorted(entries, key=lambda entry: -entry["calls"])[:DEFAULT_ROWS]
+
+
+def _uncertain_models(ctx: PageContext) -> list[dict[str, Any]]:
+    counts = sorted(costs.uncertain_by_model(ctx.scope).items(), key=lambda item: (-item[1], item[0]))
+    return [
+        {"model": model, "reason": reason, "calls": whole_model_calls(calls)}
+        for (model, reason), calls in counts[:DEFAULT_ROWS]
+    ]
 
 
 def _chart(ctx: PageContext, timeline: Timeline, buckets: Sequence[Spending]) -> charts.Figure:

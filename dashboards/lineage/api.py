@@ -15,12 +15,13 @@ from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.telemetry.queries import lineage, traces
 from skillops.telemetry.queries.lineage import Edge, Graph
 from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.scope import SKILL_FILTERS
 
 
 class LineageScopeQuery(ScopeQuery):
     """The graph always covers all skills, so `skill` is not one of its filters."""
 
-    dimensions = ("version", "environment", "channel")
+    dimensions = SKILL_FILTERS
 
 
 class SubgraphQuery(serializers.Serializer):

@@ -18,6 +18,7 @@ class TraceSummarySerializer(serializers.Serializer):
     trace_id = CharField()
     session_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
+    agent = NullIfEmptyField(help_text="The agent that took the request.")
     start_time = InstantField(source="start_us")
     duration_ms = FloatField(allow_null=True)
     request = NullIfEmptyField(help_text="The start of what the user asked.")
@@ -61,7 +62,7 @@ class TraceListSerializer(serializers.Serializer):
 
 
 class TraceListQuery(Paging, ScopeQuery):
-    dimensions = ("environment", "channel")
+    dimensions = ("environment", "channel", "agent", "server")
 
     session_id = CharField(required=False, trim_whitespace=False)
     user_id = CharField(required=False, trim_whitespace=False)
@@ -81,7 +82,9 @@ class Traces(FeatureView):
     def get(self) -> object:
         """Traces, including those with no call. Newest first, or oldest first within a session.
 
-        With `session_id` or `user_id`, no period applies unless one is given.
+        With `session_id` or `user_id`, no period applies unless one is given. `agent` matches a trace in
+        which that agent took part, and `server` a trace with a call on that server. `hide_built_in` leaves
+        out a trace whose calls are all of built-in tools.
         """
         query = self.query
         scope, search = build_scope(query, self.project), build_search(query["q"], self.project)

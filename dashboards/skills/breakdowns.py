@@ -58,8 +58,8 @@ def origins(ctx: PageContext, stats: Stats, rows: Sequence[Origin], calls_link: 
     parts = [Part(_("In this skill"), charts.ACCENT, own_count, formatting.count(own_count), own_link)]
     nested_origins = (origin for origin in rows if origin.failed_below)
     for (name, count), colour in zip(nested_origins, cycle(charts.PALETTE[1:])):
-        # The page's version filter is about this skill, so the link to a nested skill drops it.
-        links = calls_link(failed_below=name), ctx.scoped("skill", name, version=None)
+        # The page's version and server are this skill's, so the link to a nested skill drops them.
+        links = calls_link(failed_below=name), ctx.scoped("skill", name, version=None, server=None)
         parts.append(Part(name, colour, count, formatting.count(count), *links))
     return _with_shares(parts)
 

@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
 from rest_framework import serializers
 
-from dashboards.common import filter_bar, release_markers, tiles
+from dashboards.common import filter_bar, labels, release_markers, tiles
 from dashboards.common.charts import Figure
 from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import NONE, Text
@@ -17,7 +17,7 @@ from dashboards.skills import breakdowns, histogram
 from dashboards.skills.breakdowns import CallsLink
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry import periods
-from skillops.telemetry.queries import failed_calls, metrics
+from skillops.telemetry.queries import costs, failed_calls, metrics
 from skillops.telemetry.queries.failed_calls import ErrorGroup, FailedCall
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.queries.timeline import Timeline, skill_stats
@@ -33,6 +33,14 @@ VERSION_COLUMNS = (
     *("calls", "success_rate", "success_rate_excluding_business", "fallback_rate", "handoff_rate"),
     *("p50_ms", "p95_ms", "avg_result_bytes", "cost_per_call_usd"),
 )
+
+# The fields that get a table if the skill's calls differ in them: its title, heading and name for no value.
+SPLITS = {
+    "agent": (_("By agent"), _("Agent"), _("No agent")),
+    "server": (_("By server"), _("Server"), _("No server")),
+    "trigger": (_("By trigger"), _("Trigger"), _("Not sent")),
+}
+MAX_SPLIT_ROWS = 20
 
 
 class SkillPageQuery(serializers.Serializer):
@@ -53,6 +61,8 @@ def skill(ctx: PageContext, name: str = "") -> HttpResponse:
     max_groups = failed_calls.MAX_GROUPS if query["all"] else DEFAULT_ERROR_GROUPS
     groups_future = parallel.start(failed_calls.groups, scope, max_groups)
     failures_future = parallel.start(failed_calls.latest, scope, MAX_LATEST_FAILURES)
+    splits_future = parallel.start(metrics.splits, scope, list(SPLITS))
+    spending_future = parallel.start(costs.total, scope)
     period_stats = skill_stats(timeline)
     total, by_version = period_stats.total, period_stats.versions
     heading_context: dict[str, Any] = {"skill": name, "filters": filters_future.result()}
@@ -77,6 +87,8 @@ def skill(ctx: PageContext, name: str = "") -> HttpResponse:
         time_parts=breakdowns.time_spent(total),
         version_columns=[tiles.COLUMNS[column][0] for column in VERSION_COLUMNS],
         versions=[_version_row(version, stats, calls_link) for version, stats in by_version.items()],
+        splits=[_split_table(ctx, name, *split) for split in splits_future.result().items()],
+        uncertain_calls=metrics.whole_model_calls(spending_future.result().total.uncertain),
         **failure_context,
     )
 
@@ -104,6 +116,27 @@ def _band_link(calls_link: CallsLink, band: Band) -> str:
 def _version_row(version: str, stats: Stats, calls_link: CallsLink) -> dict[str, Any]:
     cells = tiles.linked_cells(VERSION_COLUMNS, stats, partial(calls_link, version=version or NONE))
     return {"version": version, "filter_value": version or NONE, "cells": cells}
+
+
+def _split_table(ctx: PageContext, name: str, field: str, by_value: dict[str, Stats]) -> dict[str, Any]:
+    calls_link = partial(ctx.scoped, "calls", skill=name)
+    title, heading, no_value = SPLITS[field]
+    rows: list[tuple[object, str, object]] = []
+    for value, stats in list(by_value.items())[:MAX_SPLIT_ROWS]:
+        query = {field: value or NONE}
+        cells = tiles.linked_cells(VERSION_COLUMNS, stats, partial(calls_link, **query))
+        if field == "trigger":  # only the Calls page has this filter
+            rows.append((labels.TRIGGER.get(value, no_value), calls_link(**query), cells))
+        else:
+            rows.append((value or no_value, ctx.scoped("skill", name, **query), cells))
+    unlisted_count = len(by_value) - len(rows)
+    return {
+        "field": field,
+        "title": title,
+        "heading": heading,
+        "rows": rows,
+        "unlisted_count": unlisted_count,
+    }
 
 
 def _failure_context(

@@ -7,6 +7,7 @@ from rest_framework.fields import CharField, FloatField, IntegerField
 
 from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
 from dashboards.common.serializers import CallFindingSerializer, CallSerializer, SpanSerializer
+from dashboards.traces.nodes import received_spans
 from skillops.api.fields import InstantField, StringListField
 from skillops.findings import queries
 from skillops.telemetry.queries import traces
@@ -19,6 +20,7 @@ class TraceUsageSerializer(serializers.Serializer):
     cached_input_tokens = IntegerField()
     cost_usd = FloatField(allow_null=True)
     unpriced_calls = IntegerField(help_text="Model calls of unknown cost, which `cost_usd` leaves out.")
+    uncertain_calls = IntegerField(help_text="Model calls that are in `cost_usd`, but may be mispriced.")
     models = StringListField()
 
 
@@ -26,6 +28,7 @@ class TraceSerializer(serializers.Serializer):
     trace_id = CharField()
     session_id = CharField(allow_null=True)
     user_id = CharField(allow_null=True)
+    agent = CharField(allow_null=True, help_text="The agent that took the request.")
     start_time = InstantField()
     duration_ms = FloatField(allow_null=True)
     request = CharField(allow_null=True, help_text="The start of what the user asked.")
@@ -49,11 +52,12 @@ class TraceDetail(FeatureView):
             "trace_id": trace.trace_id,
             "session_id": trace.first_value("session_id") or None,
             "user_id": trace.first_value("user_id") or None,
+            "agent": (summary and summary.agent) or None,
             "start_time": spans[0].start_us,
             "duration_ms": summary.duration_ms if summary else None,
             "request": (summary and summary.request) or None,
             "reply": (summary and summary.reply) or None,
-            "span_count": len(spans),
+            "span_count": len(received_spans(trace)),
             "missing_parents": trace.missing_parents,
             "usage": trace.usage,
             "calls": trace.calls,
@@ -66,4 +70,4 @@ class TraceSpans(FeatureView):
     @list_endpoint(SpanSerializer, key=attrgetter("span_id"))
     def get(self, trace_id: str) -> Rows:
         """A trace's spans as they were received, parents first."""
-        return traces.load(self.project.id, trace_id).tree.top_down
+        return received_spans(traces.load(self.project.id, trace_id))

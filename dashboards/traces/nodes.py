@@ -12,7 +12,12 @@ from skillops.findings.queries import Finding
 from skillops.telemetry import cancellation
 from skillops.telemetry.queries.traces import Trace
 from skillops.telemetry.rows import Call, ModelCall
-from skillops.telemetry.spans import Span
+from skillops.telemetry.spans import STAND_IN_SOURCE, Span
+
+
+def received_spans(trace: Trace) -> list[Span]:
+    """The trace's spans, parents first, without the stand-ins for calls that have no span."""
+    return [span for span in trace.tree.top_down if span.source != STAND_IN_SOURCE]
 
 
 @dataclass(eq=False, repr=False)
@@ -58,6 +63,11 @@ class SpanNode:
         """Whether the span is an MCP layer's second record of the call that encloses it."""
         same_name = self.enclosing_call is not None and self.enclosing_call.span.name == self.span.name
         return same_name and self.call is None and self.span.role.startswith("mcp")
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether only a model call's messages show this call."""
+        return self.span.source == STAND_IN_SOURCE
 
     @property
     def name(self) -> str:

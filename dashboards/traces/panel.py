@@ -69,6 +69,12 @@ class Panel:
         return known_cost(call.routing_cost_usd, call.routing_priced, call.routing_unpriced) if call else None
 
     @property
+    def uncertain_purposes(self) -> set[str]:
+        """Which of the call's costs, "inside" and "routing", include a model call of uncertain cost."""
+        entries = msgspec.json.decode((self.node.call and self.node.call.spent) or "[]")
+        return {purpose for _model, purpose, _shared_by, _cost, _in, _out, *reason in entries if any(reason)}
+
+    @property
     def attributes(self) -> list[tuple[str, str]]:
         """The span's attributes, without the masking note that intake added."""
         return [pair for pair in _attribute_pairs(self.node.span.attributes) if pair[0] != NOTE_ATTRIBUTE]

@@ -1,5 +1,6 @@
 """A trace's page, in three views: the waterfall beside the selected span, the replay and the graph."""
 
+from collections import Counter
 from typing import Any
 
 from django.core.paginator import Paginator
@@ -10,7 +11,7 @@ from dashboards.common import lineage_graph
 from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import Repeated, Text
 from dashboards.traces import replay, search_views
-from dashboards.traces.nodes import SpanNodes
+from dashboards.traces.nodes import SpanNodes, received_spans
 from dashboards.traces.panel import Panel
 from dashboards.traces.waterfall import Waterfall
 from skillops.core import ids
@@ -76,8 +77,9 @@ def trace_page(ctx: PageContext, trace_id: str = "") -> HttpResponse:
             name: trace.first_value(name) for name in ("user_id", "session_id", "channel", "environment")
         },
         unpriced_models=sorted({c.model for c in trace.model_calls if c.model and c.cost_usd is None}),
+        uncertain_reasons=sorted(Counter(c.uncertain for c in trace.model_calls if c.uncertain).items()),
         failed_count=sum(call.status == "failed" for call in trace.calls),
-        is_assembling=not trace.summary or trace.summary.span_count < len(nodes.by_id),
+        is_assembling=not trace.summary or trace.summary.span_count < len(received_spans(trace)),
     )
 
 

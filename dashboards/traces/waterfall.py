@@ -103,6 +103,8 @@ class Waterfall:
             badges.append(_badge("", _("level %d") % (node.depth + 1)))
         if node.is_duplicate:
             badges.append(_badge("", _("same call")))
+        elif node.is_stand_in:
+            badges.append(_badge("", _("no span")))
         elif node.span.kind not in ("skill", "other") and (node.span.name or node.span.model):
             badges.append(self._kind_labels[node.span.kind])
         if node.failed and record.error_class:

@@ -45,10 +45,15 @@ class Client:
 
 class ConnectedClient(Client):
     def __init__(
-        self, server: Endpoint, state_dir: Path, environment: str, max_queue_bytes: int, max_spool_bytes: int
+        self,
+        server: Endpoint,
+        state_dir: Path,
+        defaults: Mapping[str, str],
+        max_queue_bytes: int,
+        max_spool_bytes: int,
     ) -> None:
         super().__init__(state_dir)
-        self._environment = payloads.snapshot(environment) if environment else ""
+        self._defaults = {name: payloads.snapshot(value) for name, value in defaults.items() if value}
         # A folder for each token, so that one project's events and rules never reach another.
         server_dir = state_dir / "servers" / files.hashed_name(server.url, server.token)
         self._poller = RulePoller(server, server_dir / "rules.json")
@@ -66,7 +71,8 @@ class ConnectedClient(Client):
         return self._poller.rules()
 
     def record(self, event: Event) -> None:
-        event.setdefault("environment", self._environment)
+        for name, value in self._defaults.items():
+            event.setdefault(name, value)
         with sigterm.recording, suppress(RuntimeError):  # no thread can start at shutdown
             self._sender.get().put(event)
 
@@ -95,20 +101,29 @@ def configure(
     token: str | None = None,
     *,
     environment: str | None = None,
+    agent: str | None = None,
+    server: str | None = None,
     state_dir: str | os.PathLike[str] | None = None,
     max_queue_bytes: int = 64 * 2**20,
     max_spool_bytes: int = 2**30,
 ) -> None:
-    """Set up the SDK. The first four settings default to environment variables, such as SKILLOPS_URL."""
+    """Set up the SDK. All but the two limits default to environment variables, such as SKILLOPS_URL.
+
+    `agent` names the agent that this process runs, and `server` the MCP server that it is.
+    """
     server_url = _setting(url, "SKILLOPS_URL").rstrip("/")
     raw_state_dir = _setting(state_dir, "SKILLOPS_STATE_DIR") or "~/.skillops-sdk"
     folder = Path(os.path.expanduser(raw_state_dir)).absolute()  # noqa: PTH111 - works without a home
     if not server_url:
         use(Client(folder))
         return
-    server = Endpoint(server_url, _setting(token, "SKILLOPS_TOKEN"))
-    environment = _setting(environment, "SKILLOPS_ENVIRONMENT")
-    use(ConnectedClient(server, folder, environment, max_queue_bytes, max_spool_bytes))
+    endpoint = Endpoint(server_url, _setting(token, "SKILLOPS_TOKEN"))
+    defaults = {
+        "environment": _setting(environment, "SKILLOPS_ENVIRONMENT"),
+        "agent": _setting(agent, "SKILLOPS_AGENT"),
+        "server": _setting(server, "SKILLOPS_SERVER"),
+    }
+    use(ConnectedClient(endpoint, folder, defaults, max_queue_bytes, max_spool_bytes))
 
 
 def use(client: Client) -> None:  # makes it this process's client

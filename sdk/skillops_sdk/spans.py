@@ -86,6 +86,8 @@ class Span:
         self.trace_id = self.trace_id or f"{_random.getrandbits(128):032x}"
         if parent and self.caller is NOBODY:
             self.caller = parent.caller
+        if parent and "agent" in parent._event:  # or the process's default would replace a sub-agent's name
+            self._event.setdefault("agent", parent._event["agent"])
         _current.set(self)
         self._event["start_time"], self._started = str(time.time_ns()), time.perf_counter()
         return self

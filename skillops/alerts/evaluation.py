@@ -61,8 +61,7 @@ def check(rule: Rule, at_us: int) -> None:
     start_us = at_us - rule.window_minutes * MINUTE
     # Check the queue first. In the other order, a batch stored between the two would be missed by both.
     has_all_spans = _is_complete(rule.project_id, start_us, at_us)
-    scope = Scope(rule.project_id, start_us, at_us, rule.skill or None, environment=rule.environment or None)
-    readings = _read(rule, scope.production_by_default)
+    readings = _read(rule, rule.scope(rule.project_id, start_us, at_us))
     if not has_all_spans:
         # While spans are missing, no alert recovers, and none fires if the missing spans could explain it.
         could_be_undercount = rule.direction == Direction.BELOW and rule.indicator.unit in SUMMED_UNITS

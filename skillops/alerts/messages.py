@@ -25,6 +25,12 @@ def describe(condition: Condition) -> str:
         text = _("%s, business failures included") % text
     if condition.environment:
         text = _("%(rule)s, in %(environment)s") % {"rule": text, "environment": condition.environment}
+    if condition.agent:
+        text = _("%(rule)s, for the agent %(agent)s") % {"rule": text, "agent": condition.agent}
+    if condition.server:
+        text = _("%(rule)s, on the server %(server)s") % {"rule": text, "server": condition.server}
+    if condition.hide_built_in:
+        text = _("%s, without built-in tools") % text
     return text
 
 
@@ -40,6 +46,9 @@ def page_path(alert: Alert) -> str:
         **{"from": iso_time(alert.started_us - alert.window_minutes * MINUTE)},
         to=alert.ended_us and iso_time(alert.ended_us + SECOND - 1),
         environment=alert.environment,
+        agent=alert.agent,
+        server=alert.server,
+        hide_built_in="true" if alert.hide_built_in else None,
     )
 
 

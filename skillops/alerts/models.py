@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import Any
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -6,7 +7,9 @@ from django.utils.translation import gettext_lazy as _
 from skillops.accounts.models import AuditActions, Project
 from skillops.core.jobs import RetriedJob
 from skillops.telemetry.queries.indicators import INDICATORS, Indicator
+from skillops.telemetry.scope import Scope
 
+NAME_FIELDS = ("skill", "environment", "agent", "server")  # the fields of a rule that name what it watches
 # These two metrics count business failures. A rule that excludes business failures uses these variants.
 WITHOUT_BUSINESS = {
     "success_rate": replace(INDICATORS["success_rate_excluding_business"], label=_("Success rate")),
@@ -59,6 +62,9 @@ class Condition(models.Model):
     window_minutes = models.PositiveIntegerField(default=15)  # each check reads this many minutes of calls
     skill = models.TextField(blank=True)
     environment = models.TextField(blank=True)  # empty for production, under any of its names
+    agent = models.TextField(blank=True)  # this and the server are empty for any
+    server = models.TextField(blank=True)
+    hide_built_in = models.BooleanField(default=False)
     include_business = models.BooleanField(default=False)  # count business failures as failures
 
     class Meta:
@@ -67,6 +73,12 @@ class Condition(models.Model):
     @property
     def indicator(self) -> Indicator:
         return (INDICATORS if self.include_business else INDICATORS | WITHOUT_BUSINESS)[self.metric]
+
+    def scope(self, project_id: int, start_us: int, end_us: int) -> Scope:
+        """The calls that the condition watches in this period."""
+        filters: dict[str, Any] = {field: getattr(self, field) or None for field in NAME_FIELDS}
+        scope = Scope(project_id, start_us, end_us, hide_built_in=self.hide_built_in, **filters)
+        return scope.production_by_default
 
     def is_met_by(self, value: float) -> bool:
         return value > self.threshold if self.direction == Direction.ABOVE else value < self.threshold

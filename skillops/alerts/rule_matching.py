@@ -1,4 +1,4 @@
-"""Checks whether a rule's skill and environment match any traffic. A misspelt name would never fire."""
+"""Checks whether the names in a rule match any traffic. A misspelt name would never fire."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
-from skillops.alerts.models import Rule
+from skillops.alerts.models import NAME_FIELDS, Rule
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.core.times import HOUR
@@ -17,20 +17,19 @@ from skillops.telemetry.scope import Scope, is_production
 MIN_SIMILARITY = 0.7
 
 
-def _seen_pairs(project_id: int, skill: str | None = None) -> set[tuple[str, str]]:
-    """Return each (skill, environment) that has ever had a call."""
-    until_us = (times.now_us() // HOUR + 1) * HOUR  # whole hours are read from the rollups alone
-    scope = Scope(project_id, 0, until_us, skill)
-    return set(metrics.grouped(scope, ["skill", "environment"], counts=["calls"], percentiles=False))
+def _end_of_hour_us() -> int:
+    return (times.now_us() // HOUR + 1) * HOUR  # whole hours are read from the rollups alone
 
 
 def has_matched(rule: Rule) -> bool:
-    """Whether any call has ever matched the rule's skill and environment."""
+    """Whether any call has ever matched the rule."""
     return _matches_any(rule, _environments(rule))
 
 
 def _environments(rule: Rule) -> set[str]:
-    return {environment for _skill, environment in _seen_pairs(rule.project_id, rule.skill or None)}
+    """The environments that have had a call which matches the rest of the rule."""
+    scope = rule.scope(rule.project_id, 0, _end_of_hour_us())
+    return set(metrics.calls_by(scope.replace(environment=None, production_only=False), "environment"))
 
 
 def _matches_any(rule: Rule, environments: Collection[str]) -> bool:
@@ -38,16 +37,16 @@ def _matches_any(rule: Rule, environments: Collection[str]) -> bool:
 
 
 def known_names(project: Project) -> dict[str, list[str]]:
-    """Return the skills and the environments that a rule may name, by field. Raises Unavailable."""
-    pairs = _seen_pairs(project.id)
-    return {
-        "skill": sorted({*project.skills.values_list("name", flat=True), *(skill for skill, _env in pairs)}),
-        "environment": sorted({environment for _skill, environment in pairs} - {""}),
-    }
+    """Return the names that a rule may have in each of NAME_FIELDS. Raises Unavailable."""
+    all_time = Scope(project.id, 0, _end_of_hour_us())
+    groups = metrics.grouped(all_time, NAME_FIELDS, counts=["calls"], percentiles=False)
+    names = {field: {group[index] for group in groups} for index, field in enumerate(NAME_FIELDS)}
+    names["skill"].update(project.skills.values_list("name", flat=True))
+    return {field: sorted(values - {""}) for field, values in names.items()}
 
 
 def refuse_misspellings(project: Project, name_by_field: dict[str, str]) -> None:
-    """Reject a skill or environment name that is unknown, but close to a known name."""
+    """Reject a name that is unknown, but close to a known name."""
     if not any(name_by_field.values()):
         return
     try:
@@ -57,6 +56,8 @@ def refuse_misspellings(project: Project, name_by_field: dict[str, str]) -> None
     messages = {
         "skill": _("No skill is called “%(given)s”. Did you mean “%(meant)s”?"),
         "environment": _("No call has come from the environment “%(given)s”. Did you mean “%(meant)s”?"),
+        "agent": _("No call has come from the agent “%(given)s”. Did you mean “%(meant)s”?"),
+        "server": _("No call has run on the server “%(given)s”. Did you mean “%(meant)s”?"),
     }
     for field, name in name_by_field.items():
         if name and name not in names[field] and (suggestion := _closest(name, names[field])):
@@ -83,6 +84,9 @@ def unmatched_warning(rule: Rule) -> str | None:
         return None
     if _matches_any(rule, environments):
         return None
+    if not environments and (rule.agent or rule.server):
+        message = _("Saved, but no call that the rule watches has matched “%s” yet. Check the spelling.")
+        return message % ", ".join(filter(None, (rule.agent, rule.server)))[:200]
     if rule.environment:
         message = _("Saved, but no call that the rule watches has come from “%s” yet. Check the spelling.")
         return message % rule.environment[:100]

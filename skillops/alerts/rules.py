@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.alerts import rule_matching, thresholds
-from skillops.alerts.models import AlertAudit, Direction, Ending, Rule, Target, usual_direction
+from skillops.alerts.models import NAME_FIELDS, AlertAudit, Direction, Ending, Rule, Target, usual_direction
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry.queries.indicators import INDICATORS
@@ -18,13 +18,13 @@ MAX_RULES = 200
 # Changing any of these ends the rule's open alerts, since they fired under the old condition.
 CONDITION_FIELDS = (
     *("metric", "direction", "threshold", "window_minutes"),
-    *("target", "skill", "environment", "min_sample", "include_business"),
+    *("target", *NAME_FIELDS, "hide_built_in", "min_sample", "include_business"),
 )
 AUDITED_FIELDS = ("name", *CONDITION_FIELDS, "enabled")
 
 
 def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fields: Any) -> Rule:
-    """Create a rule. `allow_unseen` skips the check for a misspelt skill or environment."""
+    """Create a rule. `allow_unseen` skips the check for a misspelt name."""
     rule = Rule(project=project)
     if not allow_unseen:
         _check_names(rule, fields)
@@ -64,7 +64,7 @@ def change(
 
 def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
     """Call this outside a transaction, which would hold SQLite's write lock during a ClickHouse query."""
-    names: dict[str, str] = {field: fields[field] for field in ("skill", "environment") if field in fields}
+    names: dict[str, str] = {field: fields[field] for field in NAME_FIELDS if field in fields}
     changed_names = {field: value for field, value in names.items() if value != getattr(rule, field)}
     rule_matching.refuse_misspellings(rule.project, changed_names)
 

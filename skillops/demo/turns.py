@@ -19,6 +19,12 @@ UNPRICED_MODEL = "shop-faq-7b"
 # The error code of a call whose dependency failed. Only the dependency is retried, not this call.
 PASSED_UP = "DEPENDENCY_FAILED"
 
+# The MCP server of each skill that has one. The other skills run in the agent's own process.
+SERVERS = {
+    **dict.fromkeys(("order_query", "order_cancel", "address_update", "invoice_request"), "orders"),
+    **dict.fromkeys(("product_search", "inventory_check"), "catalogue"),
+}
+
 
 class Attempt(NamedTuple):
     event: Event
@@ -38,7 +44,8 @@ class Turn:
         self.confirmed = True  # whether the customer confirms high-risk calls
         self.events: list[Event] = []
         self.awaiting_decision: list[Event] = []  # calls that get a `next_decision` when the model next acts
-        self.root = self._start(None, kind="agent", name="support_agent", context=request)
+        agent = "wechat_agent" if customer.channel == "wechat" else "support_agent"
+        self.root = self._start(None, kind="agent", name=agent, agent=agent, context=request)
 
     def route(self, skill: str, *, runner_up: str = "", unsure: bool = False, **overrides: Any) -> Attempt:
         """The model chooses a skill, which runs once. `overrides` are passed to `attempt`."""
@@ -66,7 +73,9 @@ class Turn:
         """Run a skill. `outcome` forces its failure or its data; otherwise the systems decide."""
         rng, customer = self.rng, self.customer
         params = params or systems.params(skill, customer, self.request)
-        event = self._start(parent, skill=skill, context=self.request, params=params)
+        event = self._start(
+            parent, skill=skill, server=SERVERS.get(skill), context=self.request, params=params
+        )
         failure = outcome if isinstance(outcome, Failure) else None
         if skill in SKILLS:
             version = event["version"] = self.story.version(skill, self.clock, customer.user_id)

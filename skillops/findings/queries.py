@@ -18,12 +18,12 @@ from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
 from skillops.telemetry.queries.traces import Trace
 from skillops.telemetry.rows import FindingRow
-from skillops.telemetry.scope import Scope
+from skillops.telemetry.scope import DIMENSIONS, Scope
 
 # A session may last weeks, and the same side effect on another day, such as an order, is not a repeat.
 REPEATS_WITHIN_US = DAY
 
-_CALL_COLUMNS = "start_us, trace_id, span_id, session_id, skill, version, environment, channel"
+_CALL_COLUMNS = ", ".join(["start_us", "trace_id", "span_id", "session_id", *DIMENSIONS])
 _STORED_SQL = f"""
     SELECT {_CALL_COLUMNS}, kind, figure FROM findings FINAL ARRAY JOIN kinds AS kind, figures AS figure
     WHERE project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s
@@ -60,6 +60,7 @@ _IS_UNKNOWN_SKILL = """
         FROM skill_hours FINAL WHERE project = %(project)s
     )
 """
+_WAS_NOT_OFFERED = "JSONExtractString(figure, 'case') = 'not_offered'"  # wrong even if the skill exists
 _IS_MUTED = "((toString(skill), kind) IN mutes)"
 
 
@@ -170,14 +171,14 @@ def _may_repeat(project_id: int, rows: Sequence[FindingRow]) -> bool:
 def _select(filters: FindingFilter, columns: str, clauses: str, **values: Any) -> list[tuple[Any, ...]]:
     scope, kinds = filters.scope, list(filters.kinds)
     id_filters = {"trace_id": filters.trace_id, "session_id": filters.session_id}
-    exact_values = scope.filters | {name: value for name, value in id_filters.items() if value}
+    exact_values = {name: value for name, value in id_filters.items() if value}
     conditions = ["kind IN %(kinds)s", *(f"{name} = %({name})s" for name in exact_values)]
     if "unknown_skill" in kinds:
-        conditions.append(f"(kind != 'unknown_skill' OR ({_IS_UNKNOWN_SKILL}))")
+        conditions.append(f"(kind != 'unknown_skill' OR {_WAS_NOT_OFFERED} OR ({_IS_UNKNOWN_SKILL}))")
     if filters.muted is not None:
         conditions.append(_IS_MUTED if filters.muted else f"NOT {_IS_MUTED}")
     source = f"{_STORED_SQL} UNION ALL {_REPEATS_SQL}" if "duplicate_side_effect" in kinds else _STORED_SQL
-    sql = f"SELECT {columns} FROM ({source}) WHERE {' AND '.join(conditions)} {clauses}"
+    sql = f"SELECT {columns} FROM ({source}) WHERE {' AND '.join(conditions)} {scope.filter_sql} {clauses}"
     values |= scope.query_values | exact_values | {"kinds": kinds, "within": REPEATS_WITHIN_US}
     tables = [
         ExternalTable.of_strings("registered", "name", filters.registered),

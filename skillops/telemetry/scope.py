@@ -4,7 +4,10 @@ import dataclasses
 import re
 from typing import Any
 
-DIMENSIONS = ("skill", "version", "environment", "channel")
+from skillops.telemetry.spans import BUILT_IN_SERVER
+
+SKILL_FILTERS = ("version", "environment", "channel", "agent", "server")  # these divide one skill's calls
+DIMENSIONS = ("skill", *SKILL_FILTERS)
 
 # Python and ClickHouse read this pattern alike. Chinese has no spaces, so its words match anywhere.
 _NOT_PRODUCTION = (
@@ -27,6 +30,9 @@ class Scope:
     version: str | None = None
     environment: str | None = None
     channel: str | None = None
+    agent: str | None = None
+    server: str | None = None
+    hide_built_in: bool = False  # leaves out the calls of a coding agent's own tools
     production_only: bool = False  # leaves out staging, dev and the like; only `Rollup` queries apply it
 
     def replace(self, **changes: Any) -> "Scope":
@@ -49,7 +55,8 @@ class Scope:
     @property
     def filter_sql(self) -> str:
         """An `AND` condition for each filter. Bind `filters` or `query_values` with it."""
-        return "".join(f" AND {name} = %({name})s" for name in self.filters)
+        conditions = "".join(f" AND {name} = %({name})s" for name in self.filters)
+        return conditions + (f" AND server != '{BUILT_IN_SERVER}'" if self.hide_built_in else "")
 
     @property
     def query_values(self) -> dict[str, Any]:

@@ -68,6 +68,20 @@ def test_a_decorated_call_has_all_five_facts_on_the_real_server(server):
     assert edges == {("weather", "then", "行程规划"), ("行程规划", "calls", "weather")}
 
 
+def test_the_agent_and_server_come_from_the_settings_unless_a_span_names_a_sub_agent(
+    fake_server, monkeypatch
+):
+    monkeypatch.setenv("SKILLOPS_SERVER", "forecasts")
+    ops.configure(fake_server.url, "token", agent="support")
+    with ops.trace():
+        weather("北京")
+    with ops.trace().set(agent="billing"):
+        weather("上海")
+
+    recorded = [(call["agent"], call["server"]) for call in fake_server.calls()]
+    assert recorded == [("support", "forecasts"), ("billing", "forecasts")]
+
+
 def test_parents_are_linked_across_threads_and_kept_apart_across_tasks(fake_server):
     async def request(user):
         with ops.trace(caller=ops.Caller(user)), ThreadPoolExecutor(2) as pool:

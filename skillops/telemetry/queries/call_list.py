@@ -51,9 +51,8 @@ class CallFilter:
         bindings = Bindings()
         bind = bindings.add
         conditions = [
-            "project = %(project)s AND NOT deleted",
+            f"project = %(project)s AND NOT deleted {self.scope.filter_sql}",
             f"start_us >= {bind(self.scope.start_us)} AND start_us < {bind(self.scope.end_us)}",
-            *(f"{column} = {bind(value)}" for column, value in self.scope.filters.items()),
             *(f"{column} IN {bind(list(options))}" for column, options in self.one_of.items()),
             *(f"{BOUNDS[name]} {bind(limit)}" for name, limit in self.bounds.items()),
             *(f"({FLAGS[name]}) = {bind(is_set)}" for name, is_set in self.flags.items()),
@@ -66,7 +65,7 @@ class CallFilter:
             conditions.append(SPENT_ON[self.spent_on])
         if self.search:
             conditions.append(self.search.condition(SEARCHED_COLUMNS, bindings))
-        return " AND ".join(f"({condition})" for condition in conditions), bindings
+        return " AND ".join(f"({condition})" for condition in conditions), bindings | self.scope.filters
 
 
 def _json_member_texts(key: str, value: str, masks: Sequence[str]) -> list[str]:

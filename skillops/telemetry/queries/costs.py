@@ -24,6 +24,8 @@ from skillops.telemetry.scope import Scope
 
 PURPOSES = ("inside", "routing", "answering")
 MAX_DAYS = 1000
+# An entry of `Call.spent` ends in text only if its cost is uncertain. Parsing every call's JSON is too slow.
+_HAS_UNCERTAIN_COST = """match(spent, '[a-z]"]')"""
 
 
 @dataclass
@@ -33,6 +35,7 @@ class CostSums:
     cost: float = 0  # dollars
     priced: float = 0  # model calls with a known cost
     unpriced: float = 0  # model calls with an unknown cost
+    uncertain: float = 0  # priced model calls whose cost may be wrong; see `ModelCall.uncertain`
     unmetered: float = 0  # unpriced model calls without token counts, which setting a price would not help
     input_tokens: float = 0
     output_tokens: float = 0
@@ -118,6 +121,12 @@ def keep_top(rows: Sequence[CostRow], top: int) -> list[CostRow]:
     return named_rows[:top] + ([others_row] if named_rows[top:] else []) + [r for r in rows if not r.name]
 
 
+def uncertain_by_model(scope: Scope) -> dict[tuple[str, str], float]:
+    """Count the model calls of uncertain cost by model and reason."""
+    groups = _grouped(scope, "(model, uncertain_reason)", ["model", "uncertain_reason"])
+    return {key: spending.total.uncertain for key, spending in groups.items() if spending.total.uncertain}
+
+
 def by_bucket(timeline: Timeline) -> list[Spending]:
     by_start = _grouped(timeline.scope, BUCKET_SQL, starts=timeline.starts)
     return [by_start.get(start) or Spending() for start in timeline.starts]
@@ -126,40 +135,44 @@ def by_bucket(timeline: Timeline) -> list[Spending]:
 def by_user(scope: Scope, *, top: int) -> list[CostRow]:
     """Return the cost by end user, as `breakdown` does. Users are too many for a rollup, so this reads calls.
 
-    Only the costs are exact. The counts only show whether any model call was priced or unpriced.
+    Only the costs are exact. The counts only show whether any model call was priced, unpriced or uncertain.
     """
-    in_scope = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
-    in_scope += scope.filter_sql
-    # Each array holds the cost, the priced and the unpriced model calls for each of the three PURPOSES.
+    in_period = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
+    # Reading `spent` adds half to the query's time, and the rollups can usually rule out the need.
+    uncertain_sql = _HAS_UNCERTAIN_COST if total(scope).total.uncertain else "0"
+    # Each array holds the first four fields of `CostSums` for each of the three PURPOSES.
     user_sums_sql = f"""
-        SELECT user_id, sumForEach([cost_usd, priced, unpriced, routing_cost_usd, routing_priced,
-            routing_unpriced, 0, 0, 0]) AS part
-        FROM calls FINAL WHERE {in_scope} GROUP BY user_id
+        SELECT user_id, sumForEach([cost_usd, priced, unpriced, {uncertain_sql},
+            routing_cost_usd, routing_priced, routing_unpriced, 0, 0, 0, 0, 0]) AS part
+        FROM calls FINAL WHERE {in_period} {scope.filter_sql} GROUP BY user_id
     """
-    if _has_answering(scope):
+    if answering := answering_scope(scope):
         user_sums_sql += f"""
-            UNION ALL SELECT user_id, [0, 0, 0, 0, 0, 0, sum(ifNull(cost_usd, 0)), toFloat64(count(cost_usd)),
-                toFloat64(countIf(cost_usd IS NULL))] AS part
-            FROM charges FINAL WHERE {in_scope} AND purpose = 'answering' GROUP BY user_id
+            UNION ALL SELECT user_id, sumForEach([0, 0, 0, 0, 0, 0, 0, 0,
+                ifNull(cost_usd, 0), cost_usd IS NOT NULL, cost_usd IS NULL, uncertain != '']) AS part
+            FROM charges FINAL WHERE {in_period} {answering.filter_sql} AND purpose = 'answering'
+            GROUP BY user_id
         """
     sql = f"""
         SELECT if(user_id = '' OR place <= %(top)s, user_id, NULL) AS name, sumForEach(sums)
         FROM (
             SELECT user_id, sums,
-                row_number() OVER (ORDER BY user_id = '', sums[1] + sums[4] + sums[7] DESC, user_id) AS place
+                row_number() OVER (ORDER BY user_id = '', sums[1] + sums[5] + sums[9] DESC, user_id) AS place
             FROM (SELECT user_id, sumForEach(part) AS sums FROM ({user_sums_sql}) GROUP BY user_id)
             WHERE arraySum(sums) > 0
         )
         GROUP BY name
     """
     rows = client.select(scope.project_id, sql, scope.query_values | {"top": top})
-    by_name = {name: Spending(*(CostSums(*sums[i : i + 3]) for i in (0, 3, 6))) for name, sums in rows}
+    by_name = {name: Spending(*(CostSums(*sums[i : i + 4]) for i in (0, 4, 8))) for name, sums in rows}
     return _sorted_rows(by_name)
 
 
-def _has_answering(scope: Scope) -> bool:
-    """Answering belongs to no skill, so a filter on skill or version excludes it."""
-    return scope.skill is None and scope.version is None
+def answering_scope(scope: Scope) -> Scope | None:
+    """The scope for answering, or None if a filter excludes it: answering has no skill, version or server."""
+    if scope.skill is None and scope.version is None and not scope.server:
+        return scope.replace(server=None, hide_built_in=False)
+    return None
 
 
 def _grouped(
@@ -168,9 +181,11 @@ def _grouped(
     measures = list(vars(CostSums()))
     by_minute = len(starts) > 1 and starts[1] - starts[0] < HOUR
     parts, values = [], scope.filters | {"starts": list(starts)}
-    for rollup in (SKILL_COSTS, ANSWERING_COSTS) if _has_answering(scope) else (SKILL_COSTS,):
+    for rollup, its_scope in ((SKILL_COSTS, scope), (ANSWERING_COSTS, answering_scope(scope))):
+        if its_scope is None:
+            continue
         names = [*dimensions, "purpose", *measures]
-        cells = rollup.cells(scope, names, by_minute=by_minute, cuts=starts)
+        cells = rollup.cells(its_scope, names, by_minute=by_minute, cuts=starts)
         sums = ", ".join(f"sum({name})" for name in measures)
         parts.append(f"SELECT {key_sql} AS row_key, purpose, {sums} FROM {cells} GROUP BY row_key, purpose")
     by_key: dict[Any, Spending] = defaultdict(Spending)

@@ -15,6 +15,7 @@ from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.rollups.definitions import EDGE_SOURCES, EDGES
 from skillops.telemetry.rows import Call
 from skillops.telemetry.scope import Scope
+from skillops.telemetry.spans import BUILT_IN_SERVER
 
 KINDS = ("calls", "then", "fallback")  # of edge: a nested call, the next call, or an alternate skill
 COUNTS = ("calls", "succeeded", "failed", "failed_business", "passed_up")  # the fields of `Stats` to read
@@ -194,7 +195,15 @@ def _edges(scope: Scope, kind: str = "") -> list[Edge]:
         GROUP BY source, skill, kind ORDER BY total DESC, source, skill, kind
     """
     names = ["source", "skill", "kind", "calls", "failed", "reached"]
-    return [Edge(*row) for row in EDGES.select(scope, names, sql, kind=kind)]
+    edges = [Edge(*row) for row in EDGES.select(scope, names, sql, kind=kind)]
+    if not scope.hide_built_in:
+        return edges
+    # The scope filters only an edge's target. Its source would bring a hidden tool back into the graph.
+    built_in_scope = Scope(
+        scope.project_id, max(0, scope.start_us - HOUR), scope.end_us, server=BUILT_IN_SERVER
+    )
+    hidden_tools = metrics.calls_by(built_in_scope, "skill").keys() - metrics.calls_by(scope, "skill").keys()
+    return [edge for edge in edges if edge.source not in hidden_tools]
 
 
 def _distances(start: str, links: Iterable[tuple[str, str]]) -> dict[str, int]:

@@ -23,6 +23,11 @@ def known_cost(cost: float, priced: float, unpriced: float) -> float | None:
     return None if unpriced and not priced else cost
 
 
+def whole_model_calls(shares: float) -> int:
+    """Round a count of model calls up: one that chose several skills is shared by them."""
+    return math.ceil(round(shares, 6))
+
+
 @dataclass
 class Stats:
     """Sums over a set of calls. `rollups.definitions.SKILLS` has the SQL for each."""
@@ -174,8 +179,7 @@ class Stats:
 
     @property
     def unpriced_calls(self) -> int:
-        """The unpriced model calls, rounded up: a model call that chose several skills is shared by them."""
-        return math.ceil(round(self.unpriced + self.routing_unpriced, 6))
+        return whole_model_calls(self.unpriced + self.routing_unpriced)
 
     @property
     def total_cost_usd(self) -> float | None:
@@ -256,6 +260,16 @@ def by_skill(scope: Scope, counts: Sequence[str] = COUNTS) -> dict[str, Stats]:
 
 def by_version(scope: Scope) -> dict[str, Stats]:
     return most_called_first({version: stats for (version,), stats in grouped(scope, ["version"]).items()})
+
+
+def splits(scope: Scope, dimensions: Sequence[str]) -> dict[str, dict[str, Stats]]:
+    """For each of the dimensions that has several values, the stats of each value, the most called first."""
+    groups = grouped(scope, dimensions, counts=["calls"], percentiles=False)
+    return {
+        name: most_called_first({value: stats for (value,), stats in grouped(scope, [name]).items()})
+        for index, name in enumerate(dimensions)
+        if len({key[index] for key in groups}) > 1
+    }
 
 
 def most_called_first(stats: Mapping[str, Stats]) -> dict[str, Stats]:

@@ -6,11 +6,12 @@ from datetime import tzinfo
 from functools import cached_property
 
 from skillops.storage.clickhouse import parallel
-from skillops.telemetry.queries import metrics, regressions
+from skillops.telemetry.queries import costs, metrics, regressions
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.queries.regressions import Regression
 from skillops.telemetry.queries.timeline import Timeline
-from skillops.telemetry.scope import DIMENSIONS, Scope, is_production
+from skillops.telemetry.rollups.definitions import ANSWERING_COSTS, SKILLS
+from skillops.telemetry.scope import SKILL_FILTERS, Scope, is_production
 
 MAX_BUCKETS = 60
 COUNTS = (  # the fields of `Stats` that the page shows
@@ -62,9 +63,16 @@ def _read(
     return current_read.result(), previous_read.result(), buckets
 
 
-def filter_options(scope: Scope) -> dict[str, list[str]]:
-    """Return the values that each filter has in the period, for the scope's skill if it names one."""
-    names = [name for name in DIMENSIONS if name != "skill"]
-    skill_scope = scope.replace(**dict.fromkeys(names))
-    groups = metrics.grouped(skill_scope, names, counts=["calls"], percentiles=False)
-    return {name: sorted({group[index] for group in groups}) for index, name in enumerate(names)}
+def filter_options(scope: Scope, *, with_answering: bool = False) -> dict[str, set[str]]:
+    """Return the values that each filter has in the period, for the scope's skill if it names one.
+
+    `with_answering` adds those of model calls that answered the user, since an agent may call no skill.
+    """
+    options: dict[str, set[str]] = {name: set() for name in SKILL_FILTERS}
+    scope = Scope(scope.project_id, scope.start_us, scope.end_us, scope.skill)
+    for rollup in (SKILLS, ANSWERING_COSTS) if with_answering and costs.answering_scope(scope) else (SKILLS,):
+        names = [name for name in options if name in rollup.dimensions]
+        sql = f"SELECT {', '.join(f'groupUniqArray({name})' for name in names)} FROM cells"
+        for name, values in zip(names, rollup.select(scope, names, sql)[0], strict=True):
+            options[name].update(values)
+    return options

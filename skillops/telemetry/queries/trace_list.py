@@ -16,6 +16,7 @@ from skillops.telemetry import stored_spans
 from skillops.telemetry.queries.search import Bindings, Search
 from skillops.telemetry.rows import TraceSummary, column_list
 from skillops.telemetry.scope import Scope
+from skillops.telemetry.spans import BUILT_IN_SERVER
 
 # If a search matches several columns, pages show the first in this order.
 SEARCHED_COLUMNS = (
@@ -130,13 +131,16 @@ def _read(
             WHERE {condition}
         )"""
 
-    def having_call(status: str) -> str:
+    def having_row(table: str, condition: str) -> str:
         return f"""trace_id IN (
-            SELECT trace_id FROM calls FINAL
+            SELECT trace_id FROM {table} FINAL
             PREWHERE project = %(project)s AND start_us >= {hours.start * HOUR}
                 AND start_us < (SELECT greatest(max(hour + 1), {hours.stop}) * {HOUR} FROM ({later_hours}))
-            WHERE status = {bindings.add(status)} AND NOT deleted
+            WHERE NOT deleted {condition}
         )"""
+
+    def having_call(status: str) -> str:
+        return having_row("calls", f"AND status = {bindings.add(status)}")
 
     def having_status(status: str) -> str:
         if status == "success":
@@ -149,6 +153,17 @@ def _read(
         return f"{having_call(status)} OR {outside_calls}"
 
     conditions = ["NOT deleted", f"start_us >= {scope.start_us} AND start_us < {scope.end_us}", *equalities]
+    call_scope = scope.replace(skill=None, version=None, environment=None, channel=None)
+    bindings.update(call_scope.filters)
+    if scope.server is not None:
+        conditions.append(having_row("calls", call_scope.filter_sql))
+    elif scope.agent is not None:  # the summary names only the first agent, and not those it handed work to
+        as_sub_agent = (having_row(table, "AND agent = %(agent)s") for table in ("calls", "charges"))
+        conditions.append(" OR ".join(["agent = %(agent)s", *as_sub_agent]))
+    if scope.hide_built_in:
+        conditions.append(
+            f"calls = 0 OR {having_row('calls', f'AND server != {bindings.add(BUILT_IN_SERVER)}')}"
+        )
     if filters.search:
         in_text = filters.search.condition(SEARCHED_COLUMNS, bindings)
         in_ids = f"has([{', '.join(ID_COLUMNS)}], {bindings.add(filters.search.text)})"

@@ -2,8 +2,9 @@
 
 from skillops.telemetry.rollups import latency
 from skillops.telemetry.rollups.rollup import Rollup
+from skillops.telemetry.scope import DIMENSIONS
 
-FILTERS = {name: name for name in ("skill", "version", "environment", "channel")}
+FILTERS = {name: name for name in DIMENSIONS}
 _TIMED = "duration_ms IS NOT NULL"
 _MS = "assumeNotNull(duration_ms)"
 _HISTOGRAM = f"sumMapIf([{latency.bin_sql(_MS)}], [toUInt32(1)], {_TIMED})"
@@ -11,7 +12,7 @@ _HISTOGRAM = f"sumMapIf([{latency.bin_sql(_MS)}], [toUInt32(1)], {_TIMED})"
 SKILLS = Rollup(
     table="skill_hours",
     source="calls",
-    dimensions=FILTERS,
+    dimensions=FILTERS | {"trigger": "trigger"},
     measures={
         "calls": "count()",
         "succeeded": "countIf(status = 'success')",
@@ -67,12 +68,13 @@ SKILLS = Rollup(
 )
 
 
-def _cost_measures(shared_by: str, cost: str, tokens_in: str, tokens_out: str) -> dict[str, str]:
+def _cost_measures(shared_by: str, cost: str, tokens_in: str, tokens_out: str, reason: str) -> dict[str, str]:
     """Return SQL for each of `CostSums`. A model call is split equally among `shared_by` calls."""
     shares = {
         "cost": f"ifNull({cost}, 0)",
         "priced": f"{cost} IS NOT NULL",
         "unpriced": f"{cost} IS NULL",
+        "uncertain": f"{reason} != ''",
         "unmetered": f"{cost} IS NULL AND {tokens_in} IS NULL AND {tokens_out} IS NULL",
         "input_tokens": f"ifNull({tokens_in}, 0)",
         "output_tokens": f"ifNull({tokens_out}, 0)",
@@ -80,14 +82,17 @@ def _cost_measures(shared_by: str, cost: str, tokens_in: str, tokens_out: str) -
     return {name: f"sum(({sql}) / {shared_by})" for name, sql in shares.items()}
 
 
-# The JSON in `Call.spent`: model, purpose, calls that share it, cost, input tokens and output tokens.
-_SPENT_TYPE = "Array(Tuple(String, String, UInt32, Nullable(Float64), Nullable(UInt64), Nullable(UInt64)))"
+# The JSON in `Call.spent`: model, purpose, calls that share it, cost, input tokens, output tokens and why
+# the cost is uncertain. The last is usually absent, and then reads as "".
+_SPENT_TYPE = (
+    "Array(Tuple(String, String, UInt32, Nullable(Float64), Nullable(UInt64), Nullable(UInt64), String))"
+)
 
 SKILL_COSTS = Rollup(  # model calls inside a skill, and those that chose it
     table="skill_cost_hours",
     source="calls",
-    dimensions={**FILTERS, "model": "share.1", "purpose": "share.2"},
-    measures=_cost_measures("share.3", "share.4", "share.5", "share.6"),
+    dimensions={**FILTERS, "model": "share.1", "purpose": "share.2", "uncertain_reason": "share.7"},
+    measures=_cost_measures("share.3", "share.4", "share.5", "share.6", "share.7"),
     skip_if="deleted OR spent = ''",
     array_join=f"LEFT ARRAY JOIN JSONExtract(spent, '{_SPENT_TYPE}') AS share",
 )
@@ -95,8 +100,9 @@ SKILL_COSTS = Rollup(  # model calls inside a skill, and those that chose it
 ANSWERING_COSTS = Rollup(  # model calls that are not inside a skill and chose none
     table="answering_cost_hours",
     source="charges",  # the table of model calls
-    dimensions={"skill": "''"} | {name: name for name in ("environment", "channel", "model", "purpose")},
-    measures=_cost_measures("1", "cost_usd", "input_tokens", "output_tokens"),
+    dimensions={"skill": "''", "uncertain_reason": "uncertain"}
+    | {name: name for name in ("environment", "channel", "agent", "model", "purpose")},
+    measures=_cost_measures("1", "cost_usd", "input_tokens", "output_tokens", "uncertain"),
     skip_if="deleted OR purpose != 'answering'",
 )
 

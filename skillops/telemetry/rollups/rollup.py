@@ -115,17 +115,20 @@ class Rollup:
 
         It reads whole hours from the hour table, whole minutes of busy hours from the minute table, and the
         rest from the source. No cell spans one of the `cuts`, which are times on whole minutes. A frozen hour
-        cannot be divided, and counts as if all of it had happened at its start.
+        cannot be divided, and counts as if all of it had happened at its start. The scope may filter only by
+        columns that the source has.
         """
-        filters = [name for name in scope.filters if name in self.dimensions]
-        production_sql = f" AND {PRODUCTION_SQL}" if scope.production_only else ""
-        needed_names = {*names, *filters, *(["environment"] if production_sql else [])}
+        needed_names, conditions = {*names, *scope.filters}, scope.filter_sql
+        if scope.hide_built_in:
+            needed_names.add("server")
+        if scope.production_only:
+            needed_names.add("environment")
+            conditions += f" AND {PRODUCTION_SQL}"
         dimensions = [name for name in self.dimensions if name in needed_names]
         columns = dimensions + [name for name in self.measures if name in names]
         first_hour, end_hour, cut_hours, ranges = self._divide(scope, by_minute, cuts)
         minutes, ranges = _split_off_minutes(ranges, busy_hours.with_minutes(scope.project_id))
         step, sql_of = MINUTE if by_minute or cut_hours else HOUR, self.columns
-        conditions = "".join(f" AND {name} = %({name})s" for name in filters) + production_sql
         parts = []
         if first_hour < end_hour:
             parts.append(f"""
@@ -148,7 +151,7 @@ class Rollup:
                     {", ".join(f"{sql_of[name]} AS {name}" for name in columns)}
                 FROM {self.source} FINAL {self.array_join}
                 WHERE project = %(project)s AND ({in_ranges("start_us", ranges)}) AND NOT ({self.skip_if})
-                    {"".join(f" AND {sql_of[name]} = %({name})s" for name in filters)} {production_sql}
+                    {conditions}
                 GROUP BY {", ".join(["at_us", *(sql_of[name] for name in dimensions)])}
             """)
         return f"({' UNION ALL '.join(parts)})"

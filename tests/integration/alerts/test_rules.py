@@ -53,6 +53,35 @@ def message_titles():
     return [delivery.title.partition("] ")[2] for delivery in Delivery.objects.order_by("id")]
 
 
+def test_a_rule_watches_one_agent_or_server_or_leaves_out_built_in_tools(admin, create_rule):
+    admin.send(
+        *calls(minute=0, bad=5, agent="billing", server="payments"),
+        *calls(minute=0, good=5, agent="billing", server="orders"),
+        *calls(minute=0, good=90, agent="support", server="built-in"),
+    )
+    narrowings = [
+        {},
+        {"agent": "billing"},
+        {"agent": "billing", "server": "payments"},
+        {"hide_built_in": True},
+    ]
+    for number, narrowing in enumerate(narrowings):
+        check_at(create_rule(name=f"r{number}", target="all", **narrowing), minute=10)
+
+    alerts = {alert["name"]: alert for alert in admin.get("alerts")["results"]}
+    assert {name: alert["value"] for name, alert in alerts.items()} == {"r1": 0.5, "r2": 0, "r3": 0.5}
+    assert alerts["r2"]["link"].endswith("&agent=billing&server=payments")
+    assert alerts["r3"]["link"].endswith("&hide_built_in=true")
+    assert Delivery.objects.get(title__contains="r2").body.endswith(
+        "the agent billing, on the server payments"
+    )
+    assert "Did you mean “billing”" in admin.post("alert-rules", RULE | {"agent": "biling"}).json()["detail"]
+    never_together = admin.post("alert-rules", RULE | {"agent": "support", "server": "orders"})
+    assert "“support, orders”" in never_together.json()["detail"]
+    admin.post(f"alert-rules/{alerts['r1']['rule_id']}", {"agent": "support"}, "patch")
+    assert {alert["name"] for alert in admin.get("alerts", firing=True)["results"]} == {"r2", "r3"}
+
+
 def test_one_message_on_firing_and_one_on_recovery(admin, create_rule):
     rule = create_rule()
     admin.send(

@@ -182,3 +182,33 @@ def test_tiles_link_to_the_costliest_calls_under_the_same_filters(admin):
     page = admin.page("cost", period="30d", skill="weather")
     link = f'class="value" href="{admin.url("calls")}?period=30d&amp;skill=weather&amp;order=costliest"'
     assert page.count(link) == 3  # answering has no calls
+
+
+def test_an_uncertain_cost_is_counted_and_explained(admin):
+    known = {"model": "gpt-4o-mini", "input_tokens": 1000, "output_tokens": 10}
+    under_agent = {"parent_span_id": "agent", "duration_ms": 500}
+    admin.send(
+        event("agent", kind="agent", caller={"user_id": "ann"}),
+        event("route", kind="llm", at=1, usage=known | {"service_tier": "platinum"}, **under_agent),
+        event("s1", at=2, usage=known, **under_agent),
+        event("s2", "news", at=2, **under_agent),
+        event("answer", kind="llm", at=3, usage=known | {"total_tokens": 900_000}, **under_agent),
+        event(trace_id="t2", usage=known, caller={"user_id": "bob"}),
+    )
+
+    for seconds in (3600, 90):  # from the rollups, and from the rows themselves
+        period = {"from": T0.isoformat(), "to": (T0 + timedelta(seconds=seconds)).isoformat()}
+        rows = admin.get("costs/skills", **period)["results"]
+        assert {row["skill"]: row["uncertain_calls"] for row in rows} == {
+            "weather": 0.5,
+            "news": 0.5,
+            None: 1,
+        }
+    users = admin.get("costs/users", skill="weather")["results"]
+    assert {row["user_id"]: row["has_uncertain"] for row in users} == {"ann": True, "bob": False}
+    assert [admin.trace(trace_id)["usage"]["uncertain_calls"] for trace_id in ("t1", "t2")] == [2, 0]
+    for page in (admin.page("cost"), admin.page("traces/t1")):
+        reasons = re.findall(r"cost is uncertain: 1\. The (\w+ \w+)", page)
+        assert reasons == ["service tier", "reported total"]
+    assert "cost is uncertain: 1." in admin.page("skills/news")
+    assert "uncertain" not in admin.page("traces/t2")

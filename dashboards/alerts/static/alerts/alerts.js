@@ -3,7 +3,7 @@
 
 const ruleForm = document.getElementById("rule");
 if (ruleForm) {
-  const { target, skill, environment, metric, direction, threshold } = ruleForm.elements;
+  const { target, skill, environment, agent, server, metric, direction, threshold } = ruleForm.elements;
   const { include_business: includeBusiness, allow_unseen: allowUnseen } = ruleForm.elements;
   const showField = (field, applies) => (field.disabled = field.closest("label").hidden = !applies);
   const isUnknown = (field) =>
@@ -11,7 +11,7 @@ if (ruleForm) {
   const updateFields = () => {
     showField(skill, target.value === "skill");
     showField(includeBusiness, ["success_rate", "failed"].includes(metric.value));
-    showField(allowUnseen, [skill, environment].some(isUnknown));
+    showField(allowUnseen, [skill, environment, agent, server].filter(Boolean).some(isUnknown));
     threshold.placeholder = metric.selectedOptions[0].dataset.example;
   };
   metric.addEventListener("change", () => {
