@@ -52,6 +52,7 @@ _MESSAGE_RULES = {
         r"|权限不足|[无没]有?权限|未授权|未登录"
     ),
 }
+_ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w.-]+", re.ASCII)
 MAX_CLASSIFIED_LENGTH = 500  # characters of a message
 _SEPARATORS = re.compile(r"[\s_.\-]")
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
@@ -128,7 +129,8 @@ class ErrorClassifier:
         for pattern, error_class in self.rules:
             if any(fnmatchcase(candidate.lower(), pattern) for candidate in (*codes, text)):
                 return error_class
-        by_message = (name for name, rule in _MESSAGE_RULES.items() if rule.search(text))
+        words = _ADDRESS.sub("", text)  # so that the class is the same whether or not they were masked
+        by_message = (name for name, rule in _MESSAGE_RULES.items() if rule.search(words))
         return next(filter(None, map(built_in_class, codes)), "") or next(by_message, "unknown")
 
     def has_rule_for(self, code: str) -> bool:
