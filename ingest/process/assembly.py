@@ -84,8 +84,10 @@ def assemble_all(
 ) -> TraceRows:
     """Return the traces' rows. Give each trace as every stored copy of its spans, in any order."""
     traces = list(traces)
-    rows, repeats = TraceRows(), repeated_model_calls.find(traces)
-    remaining = zip(traces, coding_agents.reconcile_all(traces), strict=True)
+    reconciled = coding_agents.reconcile_all(traces)
+    # Found after reconciling, or each step could drop a different report of one model call.
+    repeats = repeated_model_calls.find(reconciled)
+    rows, remaining = TraceRows(), zip(traces, reconciled, strict=True)
     while chunk := list(islice(remaining, CHUNK_TRACES)):
         trees = [
             TraceTree(
