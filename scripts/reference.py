@@ -141,9 +141,9 @@ def frameworks() -> Iterator[str]:
 
     yield "# Framework snippets"
     yield (
-        "[Point the exporter at SkillOps](../integrate/opentelemetry.md#set-up), and then add your framework's\n"
-        "snippet. Each switches on content capture and sets the end user, the session and the version. These are\n"
-        "the files that the [frameworks benchmark](benchmarks.md#frameworks) runs."
+        "[Point the exporter at SkillOps](../integrate/opentelemetry.md#set-up), and add your framework's\n"
+        "snippet. Each switches on content capture, and sets the end user, the session and the version.\n"
+        "These are the files that the [frameworks benchmark](benchmarks.md#frameworks) runs."
     )
     for snippet in snippets():
         yield f"## {snippet.title}"

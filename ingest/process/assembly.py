@@ -146,7 +146,8 @@ def _add_rows(
         if span.kind == "skill" and (superseded or not (node and node.call)):
             rows.calls.append(_deleted_row(Call, span, revision))
         if (superseded or span.span_id not in model_call_ids) and (span.kind == "llm" or has_usage(span)):
-            rows.model_calls.append(_deleted_row(ModelCall, span, revision))
+            rows.model_calls.append(tombstone := _deleted_row(ModelCall, span, revision))
+            repeated_model_calls.set_keys(tombstone, span)  # so that its trace is still found with the other
         if (hour := span.start_us // HOUR) not in hours:
             hours.add(hour)
             rows.summaries.append(_deleted_row(TraceSummary, span, revision))

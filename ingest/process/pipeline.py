@@ -53,7 +53,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     writer.write_trace_rows(project_id, rows)
     minutes = {span.start_us // MINUTE for span in spans}
     minutes |= assemble_stored(project_id, with_other_spans, rules)
-    minutes |= _count_repeats_once(project_id, spans, rules)
+    minutes |= _count_repeats_once(project_id, [s for s in spans if s.trace_id not in partial_ids], rules)
 
     # If reprocessing or an erasure started meanwhile, that job may have gone past these traces before
     # their spans were written.
@@ -100,12 +100,13 @@ def _count_repeats_once(project_id: int, spans: Sequence[Span], rules: AssemblyR
     """
     minutes: set[int] = set()
     trace_ids: set[str] = set()
-    # A trace that is assembled again may count a model call anew, if a third trace is the one that has it.
-    while new_ids := repeated_model_calls.stored_trace_ids(project_id, spans) - trace_ids:
-        trace_ids |= new_ids
+    while True:  # a trace that is assembled again may share another model call with a third
+        found_ids = repeated_model_calls.stored_trace_ids(project_id, spans)
+        if found_ids <= trace_ids | {span.trace_id for span in spans}:  # they have been assembled together
+            return minutes
+        trace_ids |= found_ids
         spans = _read_whole(project_id, stored_spans.trace_hours(project_id, trace_ids))
         minutes |= _assemble_again(project_id, spans, rules)
-    return minutes
 
 
 def _is_outdated(project_id: int, rules: AssemblyRules) -> bool:

@@ -12,6 +12,7 @@ from hashlib import blake2b
 
 from skillops.core.times import MINUTE, SECOND
 from skillops.telemetry.queries import traces
+from skillops.telemetry.rows import ModelCall
 from skillops.telemetry.spans import Span
 
 MAX_CLOCK_SKEW_US = 2 * SECOND
@@ -21,11 +22,17 @@ MAX_REPORTS = 8  # how many reports with one key are compared
 SpanKey = tuple[str, str]  # trace id and span id
 
 
-def response_key(span: Span) -> int:
+def set_keys(row: ModelCall, span: Span) -> None:
+    if span.kind == "llm":
+        row.response_key, row.usage_key = _response_key(span), _usage_key(span)
+        row.reporter_key = _reporter_key(span.resource)
+
+
+def _response_key(span: Span) -> int:
     return _digest(span.response_id) if span.response_id else 0
 
 
-def usage_key(span: Span) -> int:
+def _usage_key(span: Span) -> int:
     """Return a digest of the sending process and the token counts, or 0 if either is unknown."""
     if not (span.resource and span.input_tokens and span.output_tokens):
         return 0
@@ -33,7 +40,7 @@ def usage_key(span: Span) -> int:
 
 
 @lru_cache(maxsize=256)
-def reporter_key(resource: str) -> int:
+def _reporter_key(resource: str) -> int:
     """Return a digest of the sending process and its instrumentation."""
     return _digest(resource)
 
@@ -53,7 +60,7 @@ def find(spans_by_trace: Sequence[Sequence[Span]]) -> dict[str, dict[str, Span]]
     for spans in spans_by_trace:
         for span in spans:
             if span.kind == "llm":
-                for key in filter(None, (span.response_id, usage_key(span))):
+                for key in filter(None, (span.response_id, _usage_key(span))):
                     groups[key][span.trace_id, span.span_id] = span
     repeats: dict[str, dict[str, Span]] = defaultdict(dict)
     reporters: dict[SpanKey, set[str]] = defaultdict(set)  # of the repeats of each span that counts
@@ -94,7 +101,7 @@ def _same_request(earlier: Span, later: Span) -> bool:
 def stored_trace_ids(project_id: int, spans: Iterable[Span]) -> set[str]:
     """Return the traces that may share one of these spans' model calls with another trace."""
     model_calls = [span for span in spans if span.kind == "llm"]
-    if not (keys := {key(span) for span in model_calls for key in (response_key, usage_key)} - {0}):
+    if not (keys := {key(span) for span in model_calls for key in (_response_key, _usage_key)} - {0}):
         return set()
     starts = [span.start_us for span in model_calls]
     start_us, end_us = min(starts) - MAX_START_GAP_US, max(starts) + MAX_START_GAP_US

@@ -25,7 +25,7 @@ PROBABLY_SECONDS_UP_TO = 60  # a timeout of up to this many milliseconds was pro
 RUNTIME_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
 _FENCE = re.compile(r"^---[^\S\n]*$", re.M)
 # A key with a value on its line, and the lines that continue the value.
-_ENTRY = re.compile(r"^( *+)([\w-]++):[ \t]++([^\s#].*+(?>\n(?: *+\n)*+\1 ++\S.*+)*+)", re.M)
+_ENTRY = re.compile(r"^( *+)([\w-]++):[ \t]++([^\s#].*+(?>\n(?> *+\n)*+\1 ++\S.*+)*+)", re.M)
 _PROSE_KEYS = ("description", "display_name", "instructions", "owner")
 _INDENTED_KEY = re.compile(rf"\n +(?:{'|'.join(parser.KEYS)}):")
 

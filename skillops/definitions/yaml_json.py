@@ -19,6 +19,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions.skill_yaml_rules import (
     LITERALS,
     NUMBER,
+    ODD_SPACES,
     Unquoted,
     is_null,
     resolve,
@@ -212,6 +213,7 @@ class _Dumper(yaml.CSafeDumper):
 
     def text(self, value: str) -> yaml.ScalarNode:
         needs_quotes = value.isdecimal() or NUMBER.fullmatch(value) or value.lower() in LITERALS
+        needs_quotes = needs_quotes or any(space in value for space in ODD_SPACES)
         style = "|" if "\n" in value else "'" if needs_quotes else None
         return self.represent_scalar(f"{_TAG}str", value, style)
 

@@ -8,7 +8,7 @@ import math
 
 import msgspec
 
-from ingest.process.repeated_model_calls import reporter_key, response_key, usage_key
+from ingest.process import repeated_model_calls
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.telemetry.pricing.price_book import PriceBook, qualified_name
 from skillops.telemetry.rows import Call, ModelCall
@@ -49,8 +49,7 @@ def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
         model_call.user_id, model_call.session_id, model_call.channel = node.caller[:3]
         model_call.environment, model_call.agent = node.caller[3:]
         model_call.model, (model_call.cost_usd, model_call.uncertain) = model, prices.cost(span, model)
-        model_call.response_key, model_call.usage_key = response_key(span), usage_key(span)
-        model_call.reporter_key = reporter_key(span.resource)
+        repeated_model_calls.set_keys(model_call, span)
         model_call.input_tokens, model_call.output_tokens = span.input_tokens, span.output_tokens
         model_call.cached_input_tokens = span.cached_input_tokens
         if enclosing_call := node.call or (node.enclosing_call and node.enclosing_call.call):

@@ -1,8 +1,8 @@
 """What the values in a skill.yaml mean. The SDK and the server both use this one file.
 
 The server's `skillops/definitions/skill_yaml_rules.py` is a symlink to this file, and each wheel gets a copy,
-so neither package needs the other installed. This file may therefore import only the standard library. It
-raises no errors, because the server translates its messages and the SDK cannot.
+so neither package needs the other installed. This file may therefore import only PyYAML and the standard
+library. It raises no errors, because the server translates its messages and the SDK cannot.
 
 A `word` is a value that the caller has stripped, put in lower case and normalised with NFKC.
 """
@@ -11,6 +11,8 @@ import json
 import re
 from decimal import Decimal
 from typing import Any
+
+import yaml
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 LITERALS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -36,9 +38,9 @@ _UNITS_MS = {
 }
 
 # No-break, typographic and full-width spaces, which come with text from a web page or an input method.
-_ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
-_TO_PLAIN_SPACES = dict.fromkeys(map(ord, _ODD_SPACES), " ")
-_LINE_START = re.compile(r"""(\s*+(?:-\s++)*+)((?:[\w$.-]++|"[^"]*+"|'[^']*+')\s*+:(?:\s++|$))?""")
+ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
+_TO_PLAIN_SPACES = dict.fromkeys(map(ord, ODD_SPACES), " ")
+_LINE_START = re.compile(r"""(\s*+(?>-\s++)*+)((?:[\w$.-]++|"[^"]*+"|'[^']*+')\s*+:(?:\s++|$))?""")
 _QUOTED_OR_SPACES = re.compile(r"""("[^"]*+"|'[^']*+')|(?<=[,:\[{])\s++|(?<!\s)\s++(?=[\]}]|#\s|$)""")
 _QUOTED_OR_LINE_END = re.compile(r"""^("[^"]*+"|'[^']*+')|(?<!\s)\s++(?=#\s|$)""")
 
@@ -50,9 +52,28 @@ class Unquoted(str):
     """
 
 
+def _count_odd_spaces(text: str) -> int:
+    return sum(map(text.count, ODD_SPACES))
+
+
+def _quoted_text(text: str) -> str:
+    """Return the quoted and block values of valid YAML, whose spaces are certainly meant. Else return ""."""
+    values, depth = [], 0
+    try:
+        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > 200:  # the file will be refused, and the parser slows down with each level
+                return ""
+            if isinstance(event, yaml.ScalarEvent) and event.style:
+                values.append(event.value)
+    except yaml.YAMLError:
+        return ""
+    return "".join(values)
+
+
 def with_plain_spaces(text: str) -> str:
     """Replace odd spaces where YAML needs plain ones, as in indents and after `key:`. Values keep theirs."""
-    if not any(space in text for space in _ODD_SPACES):
+    if not (count := _count_odd_spaces(text)) or count <= _count_odd_spaces(_quoted_text(text)):
         return text
     lines, text_indent = [], None  # lines that are indented further than `text_indent` continue a text
     for line in text.split("\n"):

@@ -129,7 +129,7 @@ def sharing_model_calls(
     project_id: int, keys: Collection[int], start_us: int, end_us: int, max_traces: int
 ) -> set[str]:
     """Return the traces that have one of these `ModelCall` keys in common with a few other traces."""
-    # Without FINAL, which is slower. A row that has been replaced only gives one trace too many.
+    # Deleted rows count too: a repeat has only such a row, and its trace must still be found.
     sql = """
         SELECT arrayJoin(groupUniqArray(trace_id))
         FROM charges ARRAY JOIN [response_key, usage_key] AS key

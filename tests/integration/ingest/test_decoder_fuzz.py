@@ -273,7 +273,9 @@ def test_imported_files(fuzzing_admin):
             case files.Format.CONVERSATION:
                 return senders.event_spans(location, converter.events(chat_logs.read(record)))
             case files.Format.OTLP:
-                assert all(item.body.encode() for item in senders.OtlpSender.items(location, from_tempo(record)))
+                assert all(
+                    item.body.encode() for item in senders.OtlpSender.items(location, from_tempo(record))
+                )
         return []
 
     @unshrunk(count=30)

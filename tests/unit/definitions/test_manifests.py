@@ -222,7 +222,8 @@ def test_mcp_takes_a_tool_to_be_destructive_unless_it_says_otherwise(hints, leve
 
 
 TRICKY_TEXT = (
-    st.sampled_from(["no", "08", "1.10", "1e3", "~", "", "<<", "a\n---\nb", " a\n", "NULL"]) | st.text()
+    st.sampled_from(["no", "08", "1.10", "1e3", "~", "", "<<", "a\n---\nb", " a\n", "NULL", "\u3000a:\xa0"])
+    | st.text()
 )
 SCALARS = (
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TRICKY_TEXT
