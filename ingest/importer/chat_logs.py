@@ -14,7 +14,6 @@ T = TypeVar("T")
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 TIME_KEYS = ("timestamp", "created_at", "created", "start_time")
-_TOOL_BLOCKS = ("tool_use", "tool_result")
 
 
 @dataclass
@@ -134,17 +133,18 @@ def _message(message: Any, logged_time: Any, usage: Any, model: str) -> Message:
             usage or message.get("usage"), first_value(message, ("model",), values.short_text) or model
         ),
         reasoning=_text(message.get("reasoning_content"), role),
+        failed=role == "tool" and (message.get("status") == "error" or message.get("is_error") is True),
     )
 
 
 def _split_blocks(message: Message, logged: dict[str, Any]) -> list[Message]:
-    """Read Anthropic's blocks. Each result in a user's message becomes a tool's message, as in OpenAI's."""
-    if message.role not in ("user", "assistant") or not isinstance(blocks := logged.get("content"), list):
+    """Read the blocks of Anthropic, Bedrock and the AI SDK. Each result becomes a message, as in OpenAI's."""
+    if message.role == "system" or not isinstance(blocks := logged.get("content"), list):
         return [message]
     blocks = [block for block in blocks if isinstance(block, dict)]
     thoughts = (str(block.get("thinking") or "") for block in blocks if block.get("type") == "thinking")
     message.reasoning = message.reasoning or "\n".join(thoughts)
-    if not (tool_blocks := [block for block in blocks if block.get("type") in _TOOL_BLOCKS]):
+    if not (tool_blocks := [block for block in blocks if _is_tool_block(block)]):
         return [message]
     parsed = message_formats.read_message({"role": "user", "content": tool_blocks})
     if len(parsed.calls) + len(parsed.results) < len(tool_blocks):
@@ -158,7 +158,12 @@ def _split_blocks(message: Message, logged: dict[str, Any]) -> list[Message]:
     ]
     if message.role == "assistant":
         return [message, *results]
-    return [*results, message] if message.text else results
+    return [*results, message] if message.text and message.role == "user" else results
+
+
+def _is_tool_block(block: dict[str, Any]) -> bool:
+    is_typed = block.get("type") in (*message_formats.CALL_PARTS, *message_formats.RESULT_PARTS)
+    return is_typed or any(key in block for key in (*message_formats.CALL_KEYS, *message_formats.RESULT_KEYS))
 
 
 def result_text(content: Any) -> str:
@@ -203,7 +208,7 @@ def _text(content: Any, role: str) -> str:
         return content or ""
     if isinstance(content, list) and content and all(isinstance(part, dict) for part in content):
         if role not in ("tool", "function"):
-            return "\n".join(_part_text(part) for part in content if part.get("type") not in _TOOL_BLOCKS)
+            return "\n".join(_part_text(part) for part in content if not _is_tool_block(part))
         # Only join text parts: a tool's result may be a list of records that have a `type` too.
         if all(part.get("type") == "text" and isinstance(part.get("text"), str) for part in content):
             return "\n".join(part["text"] for part in content)

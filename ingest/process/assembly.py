@@ -1,7 +1,8 @@
 """Assembly: a pure function from a trace's spans to its calls, model calls, findings and summary."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 from typing import TypeVar
 
@@ -24,10 +25,12 @@ from ingest.process.trace.decisions import final_reply
 from ingest.process.trace.tree import TraceTree
 from skillops.accounts.models import Project
 from skillops.core.escaped_json import readable
-from skillops.core.times import HOUR
+from skillops.core.times import DAY, HOUR, now_us
 from skillops.telemetry.failures import ErrorClassifier
 from skillops.telemetry.pricing.price_book import PriceBook
+from skillops.telemetry.queries import metrics
 from skillops.telemetry.rows import Call, DerivedRow, FindingRow, ModelCall, TraceRows, TraceSummary
+from skillops.telemetry.scope import Scope
 from skillops.telemetry.spans import STAND_IN_SOURCE, Span
 
 MAX_SUMMARY_TEXT_LENGTH = 2000
@@ -46,6 +49,7 @@ class AssemblyRules:
     prices: PriceBook = field(default_factory=PriceBook)
     classifier: ErrorClassifier = field(default_factory=ErrorClassifier)
     check_settings: CheckSettings = field(default_factory=CheckSettings)
+    traced_skills: Callable[[], set[str]] = set  # whose calls have spans; few traces need it, so it is lazy
 
     @classmethod
     def load(cls, project_id: int) -> "AssemblyRules":
@@ -57,7 +61,15 @@ class AssemblyRules:
             PriceBook(project.prices.all()),
             ErrorClassifier(project.error_rules.all()),
             CheckSettings.load(project),
+            cache(partial(_traced_skills, project_id)),
         )
+
+
+def _traced_skills(project_id: int) -> set[str]:
+    """Return the skills that have lately had calls with a duration, which a stand-in never has."""
+    scope = Scope(project_id, (now := now_us()) - 30 * DAY, now + DAY)
+    groups = metrics.grouped(scope, ["skill"], counts=["timed"], percentiles=False)
+    return {skill for (skill,), stats in groups.items() if stats.timed}
 
 
 def retract_earlier_rows(rows: TraceRows, spans: Iterable[Span]) -> None:
@@ -88,13 +100,17 @@ def assemble_all(
     # Found after reconciling, or each step could drop a different report of one model call.
     repeats = repeated_model_calls.find(reconciled)
     rows, remaining = TraceRows(), zip(traces, reconciled, strict=True)
+    traced_here = {span.name for spans in traces for span in spans if span.kind == "skill"}
+
+    def tree_of(copies: Sequence[Span], spans: Sequence[Span]) -> TraceTree:
+        its_repeats = repeats.get(copies[0].trace_id, ())
+        return TraceTree(corrections.corrected_tree(spans, its_repeats, is_traced), rules.classifier)
+
+    def is_traced(skill: str) -> bool:
+        return skill in traced_here or skill in rules.traced_skills()
+
     while chunk := list(islice(remaining, CHUNK_TRACES)):
-        trees = [
-            TraceTree(
-                corrections.corrected_tree(spans, repeats.get(copies[0].trace_id, {})), rules.classifier
-            )
-            for copies, spans in chunk
-        ]
+        trees = [tree_of(*pair) for pair in chunk]
         for tree in trees:
             decisions.link(tree)
             offers.fill_candidates(tree)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from typing import NamedTuple
 
 from skillops.core.times import MINUTE, SECOND
 from skillops.telemetry.queries import traces
@@ -20,6 +21,11 @@ MAX_START_GAP_US = 2 * MINUTE  # how far apart two reports of a model call may s
 MAX_REPORTS = 8  # how many reports with one key are compared
 
 SpanKey = tuple[str, str]  # trace id and span id
+
+
+class Repeat(NamedTuple):
+    span: Span
+    original: Span  # which counts in its place
 
 
 def set_keys(row: ModelCall, span: Span) -> None:
@@ -54,15 +60,16 @@ def _digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())
 
 
-def find(spans_by_trace: Sequence[Sequence[Span]]) -> dict[str, dict[str, Span]]:
-    """Return the repeats by trace id and span id, each with the span that counts in its place."""
+def find(spans_by_trace: Sequence[Sequence[Span]]) -> dict[str, list[Repeat]]:
+    """Return the repeats by trace id. Each is listed for its own trace, and for that of its original."""
     groups: dict[object, dict[SpanKey, Span]] = defaultdict(dict)
     for spans in spans_by_trace:
         for span in spans:
             if span.kind == "llm":
                 for key in filter(None, (span.response_id, _usage_key(span))):
                     groups[key][span.trace_id, span.span_id] = span
-    repeats: dict[str, dict[str, Span]] = defaultdict(dict)
+    repeats: dict[str, list[Repeat]] = defaultdict(list)
+    silenced: set[SpanKey] = set()
     reporters: dict[SpanKey, set[str]] = defaultdict(set)  # of the repeats of each span that counts
     for key, group in groups.items():
         if len(group) < 2 or (isinstance(key, str) and len(group) > MAX_REPORTS):  # a mock's constant id
@@ -71,12 +78,14 @@ def find(spans_by_trace: Sequence[Sequence[Span]]) -> dict[str, dict[str, Span]]
         for index, later in enumerate(reports):
             for earlier in reversed(reports[max(0, index - MAX_REPORTS) : index]):
                 kept, repeat = sorted((earlier, later), key=_preference)
-                if any(span.span_id in repeats.get(span.trace_id, ()) for span in (kept, repeat)):
+                if any((span.trace_id, span.span_id) in silenced for span in (kept, repeat)):
                     continue
                 known = reporters[kept.trace_id, kept.span_id]
                 if repeat.resource not in known and _same_request(earlier, later):
                     known.add(repeat.resource)
-                    repeats[repeat.trace_id][repeat.span_id] = kept
+                    silenced.add((repeat.trace_id, repeat.span_id))
+                    for trace_id in {repeat.trace_id, kept.trace_id}:
+                        repeats[trace_id].append(Repeat(repeat, kept))
     return repeats
 
 

@@ -8,7 +8,7 @@ from skillops.core import times
 from skillops.registry import observed
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.spans import is_handoff
+from skillops.telemetry.spans import is_transfer
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class UnusedSkill:
 def find(project: Project, scope: Scope) -> list[UnusedSkill]:
     """The unused skills by name, those that models were offered first."""
     offered = {name: times.to_datetime(at_us) for name, at_us in observed.offered_skills(scope).items()}
-    if any(name.startswith("transfer_") for name in offered):
+    if any("_to_" in name for name in offered):
         agents = metrics.calls_by(scope, "agent")
-        offered = {name: at for name, at in offered.items() if not is_handoff(name, agents)}
+        offered = {name: at for name, at in offered.items() if not is_transfer(name, agents)}
     registered = set(project.skills.values_list("name", flat=True))
     # A built-in tool that is hidden was used all the same.
     called = metrics.calls_by(scope.replace(hide_built_in=False), "skill")

@@ -1,7 +1,8 @@
 """A span, which is one record as it was received, and the tree that a trace's spans form."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from functools import lru_cache
 
 import msgspec
 
@@ -119,19 +120,35 @@ class AnsweredCall(msgspec.Struct, array_like=True, gc=False):
     error_message: str = ""
 
 
-_HANDOFF = re.compile(r"hand_?off(?:_to_agent| to .+)?|transfer_to_agent")
-_TRANSFER = re.compile(r"transfer_(?:back_)?to_(.+)")
+_HANDOFF = re.compile(r"hand_?off(?:_to_agent| to .+)?|transfer_to_agent|Handoff-transfer_to_.+")
+_TRANSFER = re.compile(r"(?:transfer|hand_?off)_(?:back_)?to_(.+)")
+# The stored results of the hand-offs of LangGraph, AutoGen, Microsoft's Agent Framework and openai-agents.
+_TRANSFERRED = re.compile(
+    r'"(?:Successfully transferred (?:back )?to |Transferred to .{1,99}, adopting|Handoff to )|{"assistant":'
+)
 
 
-def is_handoff(tool: str, agents: Collection[str] = ()) -> bool:
-    """Whether a tool passes the conversation to another agent.
+def is_handoff(tool: str, params: str = "", result: str = "") -> bool:
+    """Whether a tool is a framework's own for passing the conversation to another agent.
 
-    `transfer_to_billing` does so only if one of `agents` is named billing. `transfer_to_savings` is a skill.
+    It takes nothing but an agent's name, which tells it from a call centre's or a bank's skill of that name.
     """
     if _HANDOFF.fullmatch(tool):
-        return True
-    target = _TRANSFER.fullmatch(tool.lower())
-    return target is not None and any(re.sub(r"[^a-z0-9]", "_", name.lower()) == target[1] for name in agents)
+        return params[:2] != '{"' or "agent" in params
+    return params in ("", "{}") and bool(_TRANSFER.fullmatch(tool) and _TRANSFERRED.match(result))
+
+
+def is_transfer(tool: str, agents: Iterable[str]) -> bool:
+    """`transfer_to_billing` is a hand-off if an agent is named billing. `transfer_to_savings` is a skill."""
+    return (match := _TRANSFER.fullmatch(tool)) is not None and plain_name(match[1]) in map(
+        plain_name, agents
+    )
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """Frameworks rewrite names for the model, so that "Search the web" becomes `search_the_web`."""
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def start_order(span: Span) -> tuple[int, float, str]:

@@ -3,12 +3,13 @@
 Stored spans never change. Each step returns changed copies, from which the trace's tree is then built.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ingest.process.repeated_model_calls import Repeat
 from ingest.process.trace import costs, transcript
-from skillops.telemetry.spans import Span, SpanTree, is_handoff
+from skillops.telemetry.spans import Span, SpanTree, is_transfer
 
 Changes = Iterator[Span]
 
@@ -20,15 +21,16 @@ _MESSAGE_FIELDS = (
 _NO_USAGE = {"input_tokens": None, "output_tokens": None, "cost_usd": None}
 
 
-def corrected_tree(copies: Sequence[Span], repeats: Mapping[str, Span]) -> SpanTree:
-    """`repeats` gives, by span id, the span that counts in place of a model call's second report."""
+def corrected_tree(
+    copies: Sequence[Span], repeats: Sequence[Repeat], is_traced: Callable[[str], bool]
+) -> SpanTree:
     tree = SpanTree(copies)
     if repeats:
-        tree = _changed(tree, _silence_repeats(tree, repeats))
-    if any(span.role in _CHECKED_ROLES or span.name.startswith("transfer_") for span in copies):
+        tree = _changed(tree, _merge_repeats(tree, repeats))
+    if any(span.role in _CHECKED_ROLES or "_to_" in span.name for span in copies):
         for step in (_adopt_logged_messages, _drop_false_inferences, _mark_mcp_servers, _mark_handoffs):
             tree = _changed(tree, step(tree))
-    return _changed(tree, transcript.complete(tree))
+    return _changed(tree, transcript.complete(tree, is_traced))
 
 
 def _changed(tree: SpanTree, changes: Changes) -> SpanTree:
@@ -36,22 +38,22 @@ def _changed(tree: SpanTree, changes: Changes) -> SpanTree:
     return SpanTree((tree.by_id | by_id).values()) if by_id else tree
 
 
-def _silence_repeats(tree: SpanTree, repeats: Mapping[str, Span]) -> Changes:
+def _merge_repeats(tree: SpanTree, repeats: Sequence[Repeat]) -> Changes:
+    """Silence this trace's repeats, and give its originals what their repeats know."""
+    trace_id = tree.top_down[0].trace_id
     originals: dict[str, Span] = {}
-    for span_id, original in repeats.items():
-        if (span := tree.by_id.get(span_id)) is None:
-            continue
-        if original.trace_id != span.trace_id or original.span_id not in tree.by_id:
-            yield replace(span, role="repeat", tool_results="", **_NO_USAGE)
-            continue
-        yield replace(span, kind="other", **_NO_USAGE)
-        original = originals.get(original.span_id, tree.by_id[original.span_id])
-        # The inner report is nearer to the provider, so its counts lead.
-        usage = costs.fill_usage(span, original)
-        fields = {name: getattr(usage, name) for name in costs.USAGE_FIELDS}
-        originals[original.span_id] = replace(
-            _with_messages(original, span), model=original.model or span.model, **fields
-        )
+    for repeat, original in repeats:
+        is_same_trace = repeat.trace_id == original.trace_id
+        if repeat.trace_id == trace_id:
+            changes = {"kind": "other"} if is_same_trace else {"role": "repeat", "tool_results": ""}
+            yield replace(tree.by_id.get(repeat.span_id, repeat), **changes, **_NO_USAGE)
+        if original.trace_id == trace_id:
+            span = originals.get(original.span_id) or tree.by_id.get(original.span_id, original)
+            # The repeat is the inner report, and nearer to the provider, so its counts lead.
+            usage = costs.fill_usage(repeat, span)
+            fields = {name: getattr(usage, name) for name in costs.USAGE_FIELDS}
+            span = _with_messages(span, repeat) if is_same_trace else span
+            originals[span.span_id] = replace(span, model=span.model or repeat.model, **fields)
     yield from originals.values()
 
 
@@ -73,10 +75,18 @@ def _drop_false_inferences(tree: SpanTree) -> Changes:
     """A span that was recognised by its evidence may only repeat what other spans record."""
     above_model_calls: set[str] = set()
     for span in reversed(tree.top_down):
-        if span.kind == "llm" or span.input_tokens is not None or span.span_id in above_model_calls:
+        has_tokens = span.role != "embedding" and (span.kind == "llm" or span.input_tokens is not None)
+        if has_tokens or span.span_id in above_model_calls:
             above_model_calls.add(span.parent_span_id)
-    declared = [span for span in tree.in_start_order if span.role != "inferred"]
-    has_model_calls = any(span.kind == "llm" for span in declared)
+    below_agents: set[str] = set()
+    for span in tree.top_down:
+        if (parent := tree.parents.get(span.span_id)) and (
+            parent.kind == "agent" or parent.span_id in below_agents
+        ):
+            below_agents.add(span.span_id)
+    declared = [span for span in tree.in_start_order if span.role not in ("inferred", "embedding")]
+    # A model call below no agent may be part of any agent's total.
+    has_model_calls = any(span.kind == "llm" and span.span_id not in below_agents for span in declared)
     calls = {(span.name, span.call_id) for span in declared if span.kind == "skill" and span.call_id}
     for span in tree.top_down:
         if span.role != "inferred":
@@ -99,5 +109,5 @@ def _mark_handoffs(tree: SpanTree) -> Changes:
     agents = transcript.agent_names(tree)
     for span in tree.top_down:
         # An event's sender has said what it is.
-        if span.kind == "skill" and span.source != "event" and is_handoff(span.name, agents):
+        if span.kind == "skill" and span.source != "event" and is_transfer(span.name, agents):
             yield replace(span, kind="other", role="not_a_call")

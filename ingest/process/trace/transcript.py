@@ -5,10 +5,9 @@ has no span at all, and gets a stand-in.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -17,10 +16,20 @@ from msgspec.structs import replace
 from ingest.common import notes, payloads, schemas, tools
 from skillops.core.times import MINUTE
 from skillops.masking.masks import MASK
-from skillops.telemetry.spans import STAND_IN_SOURCE, AnsweredCall, Span, SpanTree, is_handoff
+from skillops.telemetry.spans import (
+    STAND_IN_SOURCE,
+    AnsweredCall,
+    Span,
+    SpanTree,
+    is_handoff,
+    is_transfer,
+    plain_name,
+)
 
 # Only this many of the latest requests are compared with a call, so that assembly takes linear time.
 MAX_REQUESTS_TRIED = 32
+MAX_AGENT_NAMES = 200
+OUTPUT_TOOLS = ("final_result", "set_model_response")  # by which pydantic-ai and ADK take a structured reply
 
 _decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode
 _decode_params = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -42,28 +51,36 @@ class Request:
     span: Span | None = None  # the tool's own
 
 
-def complete(tree: SpanTree) -> Iterator[Span]:
-    """Yield each call that the messages correct, and a stand-in for each call that only they show."""
+def complete(tree: SpanTree, is_traced: Callable[[str], bool]) -> Iterator[Span]:
+    """Yield each call that the messages correct, and a stand-in for each call that only they show.
+
+    `is_traced` says whether a skill's calls have spans of their own, in this trace or in others.
+    """
     if not _may_add_anything(tree):
         return
     requests, unmatched_calls = _match(tree)
     has_tool_spans = any(span.kind == "skill" for span in tree.top_down)
-    # If a call of another name failed too, it may be the same call: frameworks rewrite names for the model.
+    # A call of another name may be the same call, since frameworks rewrite names for the model.
     unmatched_errors = [span.error_message for span in unmatched_calls if span.status == "failed"][:8]
     agents = agent_names(tree)
     for request in requests:
         if request.span:
             if request.span.kind == "skill" and (corrected := _corrected(request.span, request)):
                 yield corrected
-        elif (stand_in := _stand_in(tree, request)) and not is_handoff(request.name, agents):
-            if stand_in.status == "success" and _offer_rules_out(request, checks_params=has_tool_spans):
-                text = payloads.parse(stand_in.result)
-                stand_in.status, stand_in.error_class = "failed", "param"
-                stand_in.error_message = text if isinstance(text, str) else stand_in.result
-            # Where tools have spans, a success without one is the framework's own, such as an output tool.
-            is_wanted = stand_in.status == "failed" or not has_tool_spans
-            if is_wanted and not any(error and error in stand_in.error_message for error in unmatched_errors):
-                yield stand_in
+            continue
+        if request.name in OUTPUT_TOOLS or not (call := _stand_in(tree, request)):
+            continue
+        if is_handoff(call.name, call.params, call.result) or is_transfer(call.name, agents):
+            continue
+        if call.status == "success" and _offer_rules_out(request, checks_params=has_tool_spans):
+            text = payloads.parse(call.result)
+            call.status, call.error_class = "failed", "param"
+            call.error_message = text if isinstance(text, str) else call.result
+        if call.error_class == "param":  # it was rejected, and so never ran
+            if not any(error and error in call.error_message for error in unmatched_errors):
+                yield call
+        elif not unmatched_calls and not is_traced(call.name):  # or its span is in an unlinked trace
+            yield call
 
 
 def _offer_rules_out(request: Request, *, checks_params: bool) -> bool:
@@ -84,8 +101,10 @@ def stand_in_keys(span: Span) -> Iterator[tuple[str, int]]:
         yield _request_id(span, index), _just_after(span)
 
 
-def agent_names(tree: SpanTree) -> set[str]:
-    return {span.agent or (span.name if span.kind == "agent" else "") for span in tree.top_down}
+def agent_names(tree: SpanTree) -> list[str]:
+    """Return the names that an agent of the trace may have. In a graph, an agent is only a named node."""
+    names = {name: 0 for span in tree.top_down if span.kind != "skill" for name in (span.agent, span.name)}
+    return list(names)[:MAX_AGENT_NAMES]
 
 
 def _may_add_anything(tree: SpanTree) -> bool:
@@ -113,14 +132,14 @@ def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:
 
     def add(request: Request) -> Request:
         requests.append(request)
-        by_name[_plain(request.name)].append(request)
+        by_name[plain_name(request.name)].append(request)
         by_id[request.call_id] = request
         return request
 
     for span in tree.in_start_order:
         if span.kind == "skill" or span.role == "not_a_call":
             request = by_id.get(span.call_id) if span.call_id else None
-            request = request or _request_by_params(by_name[_plain(span.name)], span)
+            request = request or _request_by_params(by_name[plain_name(span.name)], span)
             if request is None and span.call_id:  # a run that resumes: it was asked for in an earlier trace
                 request = add(Request(span.call_id, span.name, ""))
             if request is None:
@@ -131,7 +150,7 @@ def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:
             for index, answer in enumerate(_answers(span)):
                 params = _text(answer.params)
                 request = by_id.get(answer.call_id) if answer.call_id else None
-                request = request or _request_by_order(by_name[_plain(answer.name)], params)
+                request = request or _request_by_order(by_name[plain_name(answer.name)], params)
                 request = request or add(Request(answer.call_id, answer.name, params))
                 if request.answer is None:
                     request.answer, request.answered_in = answer, span
@@ -142,12 +161,6 @@ def _match(tree: SpanTree) -> tuple[list[Request], list[Span]]:
                 if not (earlier and earlier.name == name and earlier.answer is None and earlier.span is None):
                     add(Request(call_id, name, params, span, stand_in_id=_request_id(span, index)))
     return requests, unmatched_calls
-
-
-@lru_cache(maxsize=1024)
-def _plain(name: str) -> str:
-    """CrewAI offers a tool named "Search the web" to the model as `search_the_web`."""
-    return "".join(filter(str.isalnum, name.lower()))
 
 
 def _request_by_params(same_name: list[Request], call: Span) -> Request | None:
@@ -186,7 +199,7 @@ def _corrected(call: Span, request: Request) -> Span | None:
         call.params[:1] != "{" or _same_params(*map(payloads.parse, (call.params, request.params)))
     ):
         changes |= {"params": request.params, "attributes": _without_params_note(call.attributes)}
-    if " " in call.name and _plain(call.name) == _plain(request.name):
+    if " " in call.name and plain_name(call.name) == plain_name(request.name):
         changes["name"] = request.name  # the name that its definition has, and its rejected calls
     if request.call_id and not call.call_id:
         changes["call_id"] = request.call_id

@@ -7,10 +7,12 @@ readers of messages, usage and results.
 
 import re
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from ingest.common import json_text
 from ingest.receive.formats import coding_agents, genai, identity, messages, usage, vendors
-from ingest.receive.formats.builder import SpanBuilder
+from ingest.receive.formats.builder import SpanBuilder, dig
 from skillops.telemetry.pricing import price_book
 from skillops.telemetry.spans import is_handoff
 
@@ -33,9 +35,12 @@ MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
     ("traceloop.span.kind", vendors.read_openllmetry),
     ("llm.request.type", vendors.read_old_openllmetry),
     ("spring.ai.kind", vendors.read_spring_ai),
+    *((key, partial(vendors.read_typed_span, key)) for key in vendors.TYPED_SPANS),
+    ("logfire.msg_template", vendors.read_logfire),
     ("mcp.method.name", genai.read_mcp),
     (genai.OPERATION, genai.read),
-    (f"{vendors.ADK}.llm_request", vendors.read_adk),
+    (f"{vendors.ADK}.tool_call_args", vendors.read_adk_tool),
+    (f"{vendors.ADK}.llm_request", vendors.read_adk_model_call),
 ]
 
 TOOL_NAME_KEYS = ("gen_ai.tool.name", "tool.name", "tool_name", "ai.toolCall.name", "mcp.tool.name")
@@ -66,6 +71,10 @@ _AI_KEY = re.compile(
 
 def apply(builder: SpanBuilder) -> None:
     span, attributes = builder.span, builder.attributes
+    if builder.otel.name.startswith(("claude_code.", "gemini_cli.")) or (
+        attributes.get(genai.OPERATION) == "tool_call"
+    ):
+        coding_agents.read(builder)
     for key, read in MAPPINGS:
         if key in attributes:
             read(builder)
@@ -73,7 +82,7 @@ def apply(builder: SpanBuilder) -> None:
         _recognise(builder)
     if span.kind == "skill":
         genai.read_tool(builder)
-        if span.name in BOOKKEEPING_TOOLS or is_handoff(span.name):
+        if span.name in BOOKKEEPING_TOOLS or is_handoff(span.name, span.params, span.result):
             span.kind, span.role = "other", "not_a_call"
     elif span.kind != "other":
         genai.read_messages(builder)
@@ -96,9 +105,14 @@ def _recognise(builder: SpanBuilder) -> None:
         "gen_ai.request.model" in attributes and _MODEL_OPERATION.search(operation)
     ):
         span.kind, span.role = "llm", "embedding" if "embed" in operation else "inferred"
-    elif span.source in ("otel", "genai") and _AI_KEY.search(" ".join(attributes) + " "):
+    elif span.source in ("otel", "genai") and _looks_like_ai(attributes):
         # LiteLLM repeats each model call's raw request in a child span.
         span.role = "" if builder.otel.name == "raw_gen_ai_request" else "unrecognised"
+
+
+def _looks_like_ai(attributes: dict[str, Any]) -> bool:
+    has_ai_type = any(value in ("TOOL", "LLM", "tool", "llm") for value in attributes.values())
+    return has_ai_type or bool(_AI_KEY.search(" ".join(attributes) + " "))
 
 
 def _has_model_and_tokens(builder: SpanBuilder) -> bool:
@@ -131,7 +145,8 @@ def _provider(builder: SpanBuilder) -> str:
     attributes = builder.attributes
     endpoint = messages.first(attributes, ENDPOINT_KEYS)
     if not endpoint and "base_url" in builder.string("llm.invocation_parameters"):
-        parameters = builder.parsed("llm.invocation_parameters")
-        endpoint = parameters.get("base_url") if isinstance(parameters, dict) else None
+        endpoint = dig(builder.parsed("llm.invocation_parameters"), "base_url")
     name, port = messages.first(attributes, PROVIDER_KEYS), attributes.get("server.port")
+    if not name and "ls_provider" in builder.string("metadata"):  # LangChain's, through OpenInference
+        name = dig(builder.parsed("metadata"), "ls_provider")
     return price_book.provider_id(str(name or "")[:100], str(endpoint or "")[:200], str(port or "")[:5])

@@ -9,7 +9,13 @@ from ingest.receive.formats.builder import SpanBuilder
 from ingest.receive.otel import SERVER, OtelEvent
 
 OPERATION = "gen_ai.operation.name"
-INPUT_MESSAGES, OUTPUT_MESSAGES = "gen_ai.input.messages", "gen_ai.output.messages"
+# Where a prompt and its answer may be.
+_MESSAGE_KEYS = (
+    ("gen_ai.input.messages", "gen_ai.output.messages"),
+    ("gen_ai.prompt", "gen_ai.completion"),
+    ("gen_ai.request.messages", "gen_ai.response.text"),  # Sentry
+    ("request_data", "response_data"),  # Logfire
+)
 KIND_BY_OPERATION = {
     "execute_tool": "skill",
     "chat": "llm",
@@ -32,8 +38,8 @@ def read_tool(builder: SpanBuilder) -> None:
     builder.take_short_text("name", "gen_ai.tool.name")
     builder.span.name = builder.span.name or builder.otel.name.removeprefix("execute_tool ")[:256]
     builder.take_short_text("call_id", "gen_ai.tool.call.id", "tool_use_id")
-    builder.take_params("gen_ai.tool.call.arguments", "tool_arguments")  # the second is pydantic-ai's
-    builder.take_result("gen_ai.tool.call.result", "tool_response")
+    builder.take_params("gen_ai.tool.call.arguments", "gen_ai.tool.input", "tool_arguments")
+    builder.take_result("gen_ai.tool.call.result", "gen_ai.tool.output", "tool_response")
     if builder.attributes.get("gen_ai.tool.status") == "error":
         builder.fail()
     if (otel := builder.otel).events:  # where Strands Agents puts the content
@@ -45,16 +51,21 @@ def read_tool(builder: SpanBuilder) -> None:
 def read_messages(builder: SpanBuilder) -> None:
     """Read a model's or agent's messages from wherever a version of the conventions has put them."""
     attributes, events = builder.attributes, builder.otel.events
-    builder.set_conversation(builder.parsed(INPUT_MESSAGES), builder.parsed(OUTPUT_MESSAGES))
-    if "gen_ai.prompt" in attributes or "gen_ai.completion" in attributes:
-        builder.set_conversation(builder.parsed("gen_ai.prompt"), builder.parsed("gen_ai.completion"))
+    for prompt_key, answer_key in _MESSAGE_KEYS:
+        if prompt_key in attributes or answer_key in attributes:
+            builder.set_conversation(builder.parsed(prompt_key), builder.parsed(answer_key))
+    if "gen_ai.response.tool_calls" in attributes:
+        builder.set_conversation(None, {"tool_calls": builder.parsed("gen_ai.response.tool_calls")})
+    if isinstance(listed := builder.parsed("events"), list):  # pydantic-ai's first format
+        choices = [event for event in listed if isinstance(event, dict) and "message" in event]
+        builder.set_conversation(listed[: len(listed) - len(choices)], choices)
     if "gen_ai.prompt.0.role" in attributes:
         builder.set_flat_conversation("gen_ai.prompt", "gen_ai.completion")
     if not events:
         return
     builder.set_conversation(_prompt_in(events), _choice_in(builder.otel.event("gen_ai.choice")))
     merged = {key: value for event in events for key, value in event.attributes.items()}
-    for keys in ((INPUT_MESSAGES, OUTPUT_MESSAGES), ("gen_ai.prompt", "gen_ai.completion")):
+    for keys in _MESSAGE_KEYS:
         builder.set_conversation(*(json_text.parse_if_json(merged.get(key)) for key in keys))
 
 
@@ -87,6 +98,9 @@ def _event_fields(attributes: dict[str, Any]) -> dict[str, Any]:
 def read_logged_messages(builder: SpanBuilder) -> None:
     """Read messages that came as log records. Assembly gives them to their parent, the model call."""
     builder.span.role, builder.span.source = "messages", "genai"
+    for event in builder.otel.events:
+        if "gen_ai.tool.definitions" in event.attributes:
+            builder.attributes["gen_ai.tool.definitions"] = event.attributes.pop("gen_ai.tool.definitions")
     read_messages(builder)
 
 

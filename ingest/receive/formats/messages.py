@@ -88,6 +88,8 @@ def read_prompt(value: Any) -> Prompt:
         message = read_message(item)
         if message.role == "user" and not request:
             request = _own_words(message.text)
+            if request and not (results or message.results):  # a new turn, and so earlier results are history
+                break
         if in_last_step:
             if calls and (message.role != "assistant" or message.results):
                 in_last_step = False

@@ -24,7 +24,11 @@ _REJECTED = re.compile(
     r"|Unknown tool(?: name)?: |MCP error -3260[12]:"  # MCP, pydantic-ai and Strands
     r"|Input validation (?:error:|failed for tool) "
     r"|\d+ validation errors?:\n"
-    r"|(?:Error: )?(?:Tool|Function) (?:\S{1,256} )?not found\b"  # LlamaIndex, CrewAI and ADK
+    r"|(?:Error: )?Tool (?:\S{1,256} )?not found\b"  # LlamaIndex, CrewAI and ADK
+    r"|Invoking `\S{1,256}` failed as the following mandatory"  # ADK
+    r"|Error: (?:Requested f|F)unction \S{1,256} not found|Error: Argument parsing failed"  # Microsoft's
+    r"|Tool (?:input )?validation failed for "  # Mastra
+    r"|tool parameters validation error: |there is not a tool named "  # Dify
     r"|Error: The requested tool does not exist"  # Agno
     r"|The tool call (?:with name `|arguments are malformed)"  # Semantic Kernel
     r"|Missing required argument\(s\): "
@@ -36,41 +40,22 @@ _RAISED = re.compile(
     r"An error occurred while (?:running the tool|invoking the function)"  # openai-agents, Semantic Kernel
     r"|Error (?:calling|executing) tool\b|MCP error -?\d+:"
     r"|I encountered an error while trying to use the tool"  # CrewAI
-    r"|Error: Exception while invoking function|AI_\w+Error:|<tool_use_error>"
+    r"|tool invoke error: |There was an error: \""  # Dify and n8n
+    r"|Error: Function failed\.|Error: Exception while invoking function|AI_\w+Error:|<tool_use_error>"
 )
 _RAISED_ENDINGS = (
-    "\n Please fix your mistakes.",
-    "\n\nFix the errors and try again.",
-)  # LangChain, pydantic-ai
+    "\n Please fix your mistakes.",  # LangChain
+    "\n\nFix the errors and try again.",  # pydantic-ai
+    *(" isError=True", " isError=True)"),  # an MCP result, as Python prints it
+)
 
-_MESSAGE_KEYS = (
-    "error_message",
-    "errorMessage",
-    "error_msg",
-    "errmsg",
-    "message",
-    "msg",
-    "error",
-    "user_message",
-)
-_ERROR_KEYS = (
-    "error",
-    "errors",
-    "error_message",
-    "errorMessage",
-    "error_msg",
-    "errmsg",
-    "error_code",
-    "errorCode",
-)
+# These are as `_plain_key` spells them.
+_ERROR_KEYS = ("errormessage", "errormsg", "errmsg", "error", "errors", "errorcode")
+_MESSAGE_KEYS = ("errormessage", "errormsg", "errmsg", "message", "msg", "error", "usermessage")
+_FLAG_KEYS = frozenset(("success", "ok", "status", "result", "iserror", "error"))
 # An object with only these keys holds no business record.
-_ENVELOPE_KEYS = frozenset(
-    (*_MESSAGE_KEYS, *_ERROR_KEYS, "success", "ok", "status", "code", "data", "result")
-)
-# A result without any of these cannot report a failure. Most have none.
-_TELLING_KEYS = frozenset(
-    ("success", "ok", "status", "result", "isError", "is_error", "content", "text", "error")
-)
+_ENVELOPE_KEYS = _FLAG_KEYS | {*_ERROR_KEYS, *_MESSAGE_KEYS, "code", "data", "errorclass", "retryable"}
+_ENVELOPE_KEYS |= {"requestid", "traceid", "timestamp", "meta", "reason", "detail", "details"}
 MAX_WRAPPERS = 4
 
 
@@ -133,12 +118,14 @@ def _unwrap(verdict: Verdict) -> bool:
 def _read(verdict: Verdict, result: Any, depth: int) -> None:
     if isinstance(result, str):
         _read_text(verdict, result, depth)
-    elif isinstance(result, dict) and (verdict.failed or not _TELLING_KEYS.isdisjoint(result)):
-        verdict.failed = verdict.failed or _reports_failure(result)
+    elif isinstance(result, dict):
+        fields = {_plain_key(key): value for key, value in result.items()}
+        verdict.failed = verdict.failed or (not _FLAG_KEYS.isdisjoint(fields) and _reports_failure(fields))
         if depth and (text := messages.text_of(result.get("content", result))):  # MCP's content blocks
+            verdict.failed = verdict.failed or "error" in (result.get("state"), result.get("status"))
             _read(verdict, json_text.parse_if_structured(text), depth - 1)
         elif verdict.failed:
-            verdict.details = _details(result)
+            verdict.details = _details(fields)
     elif isinstance(result, list) and depth and (text := messages.text_of(result)):
         _read(verdict, json_text.parse_if_structured(text), depth - 1)
 
@@ -148,41 +135,50 @@ def _read_text(verdict: Verdict, text: str, depth: int) -> None:
     if ("False" in text or "rror" in text) and isinstance(record := json_text.parse_python(text), dict):
         _read(verdict, record, depth)
         return
+    text = text.lstrip()
     is_rejected = _REJECTED.match(text) is not None
     if verdict.failed or is_rejected or _RAISED.match(text) or text.endswith(_RAISED_ENDINGS):
         verdict.failed = True
         verdict.details = {"error_message": text, "error_class": "param" if is_rejected else ""}
 
 
-def _reports_failure(result: dict[str, Any]) -> bool:
-    if result.get("isError") is True or result.get("is_error") is True:
-        return True
-    if _word(result, "result") == "failed":
-        return True
-    # Beside content blocks, these describe the call and no record.
-    if "error" in (result.get("state"), result.get("status")) and messages.text_of(result.get("content")):
-        return True
-    is_envelope = result.keys() <= _ENVELOPE_KEYS
-    if _word(result, "status") in ("error", "failed") and "data" in result:
-        return True
-    if _word(result, "success") in ("false", "0") or _word(result, "ok") in ("false", "0"):
-        return any(map(result.get, (*_ERROR_KEYS, *_MESSAGE_KEYS) if is_envelope else _ERROR_KEYS))
-    return False
+def _plain_key(key: str) -> str:
+    """`error_message`, `errorMessage` and `ErrorMessage` are one key."""
+    return key.lower().replace("_", "")
 
 
-def _word(result: dict[str, Any], key: str) -> str:
-    return str(value)[:10].lower() if isinstance(value := result.get(key), str | int) else ""
+def _reports_failure(fields: dict[str, Any]) -> bool:
+    if isinstance(error := fields.get("error"), str) and _REJECTED.match(error):
+        return True
+    is_envelope, has_error = fields.keys() <= _ENVELOPE_KEYS, any(map(fields.get, _ERROR_KEYS))
+    if fields.get("iserror") is True:
+        return is_envelope or has_error or "content" in fields or "structuredcontent" in fields
+    has_message = any(map(fields.get, _MESSAGE_KEYS))
+    if _word(fields, "success") in ("false", "0") or _word(fields, "ok") in ("false", "0"):
+        return has_error or (is_envelope and has_message)
+    if error is True:
+        return "message" in fields
+    if _word(fields, "result") == "failed":
+        return is_envelope or has_error or has_message
+    if (status := _word(fields, "status")) in ("error", "failed") and "data" in fields:
+        return is_envelope or has_error or not fields["data"]
+    return status == "error" and is_envelope and has_error
 
 
-def _details(result: dict[str, Any]) -> dict[str, Any]:
-    error = result.get("error") or result.get("errors")
+def _word(fields: dict[str, Any], key: str) -> str:
+    return str(value)[:10].lower() if isinstance(value := fields.get(key), str | int) else ""
+
+
+def _details(fields: dict[str, Any]) -> dict[str, Any]:
+    error = fields.get("error") or fields.get("errors")
     error = error[0] if error and isinstance(error, list) else error
-    fields = result | (error if isinstance(error, dict) else {"error": error})
+    inner = {_plain_key(key): value for key, value in error.items()} if isinstance(error, dict) else {}
+    fields = fields | {"error": error} | inner
     texts = (fields.get(key) for key in _MESSAGE_KEYS)
     message = next((text for text in texts if text and isinstance(text, str)), "")
     return {
-        "error_code": fields.get("error_code") or fields.get("errorCode") or fields.get("code"),
+        "error_code": fields.get("errorcode") or fields.get("code"),
         "error_message": message,
-        "error_class": fields.get("error_class") or ("param" if _REJECTED.match(message) else ""),
+        "error_class": fields.get("errorclass") or ("param" if _REJECTED.match(message) else ""),
         "retryable": fields.get("retryable"),
     }

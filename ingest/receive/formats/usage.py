@@ -15,13 +15,13 @@ import msgspec
 
 from ingest.common import values
 from ingest.common.errors import InvalidInput
-from skillops.telemetry.pricing.price_book import STANDARD_TIERS, UsageDetails
+from skillops.telemetry.pricing.price_book import SELF_HOSTED, STANDARD_TIERS, UsageDetails
 from skillops.telemetry.spans import Span
 
 Counts = dict[str, Any]  # by a value of `_MEANINGS`
 
 # After these, and after any vendor's `NAME.usage.`, a key names a count.
-_NAMESPACE = re.compile(r"\w+\.usage\.|llm\.token_count\.|(?:llm|gen_ai)\.(?=cost\.)")
+_NAMESPACE = re.compile(r"\w+\.usage\.|llm\.token_count\.|(?:llm|gen_ai)\.(?=cost\.)|gen_ai\.response\.")
 _FILLER = {"token", "tokens", "count", "details", "ephemeral", "content", "usd"}
 _SYNONYMS = {
     **{"prompt": "input", "completion": "output", "candidates": "output"},
@@ -43,7 +43,11 @@ _MEANINGS = {
         "audio_output": ["audio output"],
         "cached_audio": ["audio cache", "audio cache input"],
         "tool_input": ["tool use input"],  # Gemini counts what its own tools read apart from the prompt
+        "web_searches": ["server tool use web search requests"],
         "cost": ["cost", "total cost"],
+        "input_cost": ["cost input"],
+        "output_cost": ["cost output"],
+        "upstream_cost": ["cost upstream inference"],  # OpenRouter's, for a call with the user's own key
     }.items()
     for words in spellings
 }
@@ -107,11 +111,13 @@ def read(span: Span, attributes: dict[str, Any], objects: Iterable[Any] = (), ti
     for key in keys:
         if (meaning := _meaning(key)) in _FIELDS and attributes[key] == counts.get(meaning):
             del attributes[key]
+    span.provider = span.provider or counts.get("provider", "")
     details = UsageDetails(
         counts.get("cache_write_1h", 0),
         counts.get("audio_input", 0),
         counts.get("audio_output", 0),
         counts.get("cached_audio", 0),
+        counts.get("web_searches", 0),
         unaccounted,
         _tier(tier or counts.get("tier")),
         _number("cost", attributes.get("operation.cost")),  # pydantic-ai's, from the same table as ours
@@ -147,9 +153,15 @@ def _counts(usage: dict[str, Any]) -> Counts:
     for key, value in usage.items():
         if not (meaning := _meaning(key)) or (number := _number(meaning, value)) is None:
             continue
-        # LiteLLM states a cost of zero for a model that it has no price for.
-        if number or not key.startswith("gen_ai.cost."):
+        # LiteLLM, OpenLIT and others state a cost of zero for a model that they have no price for.
+        if number or not (key.startswith("gen_ai.") and meaning.endswith("cost")):
             counts[meaning] = max(number, counts.get(meaning, 0))  # one count may have two names
+    if "cost" not in counts and "input_cost" in counts:
+        counts["cost"] = counts["input_cost"] + counts.get("output_cost", 0)
+    if "upstream_cost" in counts and (usage.get("is_byok") or not counts.get("cost")):
+        counts["cost"] = counts.get("cost", 0) + counts["upstream_cost"]
+    if "eval_count" in usage:
+        counts["provider"] = SELF_HOSTED
     if "input" in usage or "output" in usage:  # Langfuse's own format counts each kind of token apart
         counts["apart"] = counts["cache_beside"] = True
     elif "prompt_tokens" not in usage and not _CACHE_BESIDE_KEYS.isdisjoint(usage):
@@ -164,7 +176,11 @@ def _counts(usage: dict[str, Any]) -> Counts:
 def _number(meaning: str, value: Any) -> Any:
     if value is not None:
         with suppress(InvalidInput):
-            return values.number(value, maximum=MAX_COST_USD) if meaning == "cost" else values.count(value)
+            return (
+                values.number(value, maximum=MAX_COST_USD)
+                if meaning.endswith("cost")
+                else values.count(value)
+            )
     return None
 
 

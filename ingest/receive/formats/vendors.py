@@ -13,23 +13,30 @@ LANGSMITH_KINDS = {"tool": "skill", "llm": "llm", "embedding": "llm"}
 OPENINFERENCE_KINDS = {"TOOL": "skill", "LLM": "llm", "EMBEDDING": "llm", "AGENT": "agent"}
 OPENLLMETRY_KINDS = {"tool": "skill", "workflow": "agent", "agent": "agent"}
 SPRING_AI_KINDS = {"tool_call": "skill", "chat_client": "agent"}
+_DECORATOR_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}  # the last is smolagents'
+# Formats that differ only in their names: the attribute with a span's type, and those with its content.
+TYPED_SPANS = {
+    "mlflow.spanType": ("mlflow.spanInputs", "mlflow.spanOutputs"),
+    "lmnr.span.type": ("lmnr.span.input", "lmnr.span.output"),
+    "gen_ai.span.kind": ("input.value", "output.value"),  # Alibaba Cloud's, which Dify sends too
+}
+TYPED_KINDS = OPENINFERENCE_KINDS | {"CHAT_MODEL": "llm"}
 ADK = "gcp.vertex.agent"
 
 
-def read_adk(builder: SpanBuilder) -> None:
-    """Read Google's Agent Development Kit, which gives every span all four of its content attributes."""
-    if f"{ADK}.tool_call_args" in builder.attributes or builder.span.kind == "skill":
-        builder.set_kind("skill", "adk")
-        builder.take_params(f"{ADK}.tool_call_args")
-        builder.take_result(f"{ADK}.tool_response")
-        # A tool reports an error by returning it, in one of two ways that ADK's and Gemini's docs prescribe.
-        result = builder.verdict and builder.verdict.result
-        if isinstance(result, dict) and (
-            (result.keys() == {"error"} and result["error"])
-            or (result.get("status") == "error" and "error_message" in result)
-        ):
-            builder.verdict = results.judge(result, failed=True)
-    elif builder.set_kind("llm", "adk") == "llm":
+def read_adk_tool(builder: SpanBuilder) -> None:
+    """Read a call in Google's Agent Development Kit."""
+    builder.set_kind("skill", "adk")
+    builder.take_params(f"{ADK}.tool_call_args")
+    builder.take_result(f"{ADK}.tool_response")
+    # This is how Gemini's docs tell a tool to report an error.
+    result = builder.verdict and builder.verdict.result
+    if isinstance(result, dict) and result.keys() == {"error"} and result["error"]:
+        builder.verdict = results.judge(result, failed=True)
+
+
+def read_adk_model_call(builder: SpanBuilder) -> None:
+    if builder.set_kind("llm", "adk") == "llm":  # a tool's span has an empty model request too
         builder.set_conversation(builder.parsed(f"{ADK}.llm_request"), builder.parsed(f"{ADK}.llm_response"))
         builder.set_short_text("session_id", builder.attributes.get(f"{ADK}.session_id"))
 
@@ -50,11 +57,47 @@ def read_ai_sdk(builder: SpanBuilder) -> None:
         if isinstance(by_provider := builder.parsed("ai.response.providerMetadata"), dict):
             for metadata in by_provider.values():
                 builder.usage_objects += [dig(metadata, "usage"), dig(metadata, "usageMetadata"), metadata]
+        if builder.string("ai.model.provider").startswith(("anthropic", "amazon-bedrock")):
+            builder.usage_objects.append(_ai_sdk_5_usage(builder.attributes))
         text, calls = builder.string("ai.response.text"), builder.parsed("ai.response.toolCalls")
         builder.set_conversation(builder.parsed("ai.prompt.messages"), {"content": text, "tool_calls": calls})
     elif builder.set_kind("agent" if operation in AI_SDK_AGENT_OPERATIONS else None, "ai-sdk") == "agent":
         prompt = builder.parsed("ai.prompt")
         builder.set_conversation(dig(prompt, "prompt") or prompt, builder.string("ai.response.text"))
+
+
+def _ai_sdk_5_usage(attributes: dict[str, Any]) -> dict[str, Any] | None:
+    """Before version 6, which added the details, the input count and the total left out Anthropic's cache."""
+    if any(key.startswith("ai.usage.inputTokenDetails") for key in attributes):
+        return None
+    keys = {"input_tokens": "inputTokens", "cache_read_input_tokens": "cachedInputTokens"}
+    return {name: attributes.get(f"ai.usage.{key}") for name, key in keys.items()}
+
+
+def read_typed_span(type_key: str, builder: SpanBuilder) -> None:
+    """Read one of TYPED_SPANS. MLflow writes every value as JSON."""
+    input_key, output_key = TYPED_SPANS[type_key]
+    kind = builder.set_kind(
+        TYPED_KINDS.get(str(builder.parsed(type_key)).upper()), type_key.partition(".")[0]
+    )
+    if kind == "skill":
+        builder.take_short_text("name", "tool.name")
+        builder.set_params(_unwrapped_arguments(builder.parsed(input_key)))
+        builder.take_result(output_key)
+    elif kind != "other":
+        builder.set_conversation(builder.parsed(input_key), builder.parsed(output_key))
+    if kind == "llm":
+        builder.set_short_text("model", builder.parsed("mlflow.llm.model"))
+        builder.usage_objects.append(builder.parsed("mlflow.chat.tokenUsage"))
+
+
+def read_logfire(builder: SpanBuilder) -> None:
+    """Read Logfire's spans of openai-agents' tools. Its model calls have the GenAI keys."""
+    if builder.string("logfire.msg_template") == "Function: {name}":
+        builder.set_kind("skill", "logfire")
+        builder.take_short_text("name", "name")
+        builder.take_params("input")
+        builder.take_result("output")
 
 
 def read_langfuse(builder: SpanBuilder) -> None:
@@ -82,7 +125,7 @@ def read_langfuse(builder: SpanBuilder) -> None:
 
 def _unwrapped_arguments(value: Any) -> Any:
     """Unwrap `{args, kwargs}`, which is how decorators record a function's arguments."""
-    if isinstance(value, dict) and "kwargs" in value and value.keys() <= {"args", "kwargs"}:
+    if isinstance(value, dict) and "kwargs" in value and value.keys() <= _DECORATOR_KEYS:
         if not (args := value.get("args")):
             return value["kwargs"]
         if not value["kwargs"] and isinstance(args, list) and len(args) == 1:

@@ -39,6 +39,7 @@ class UsageDetails(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     audio_input_tokens: int = 0
     audio_output_tokens: int = 0
     cached_audio_tokens: int = 0
+    web_searches: int = 0  # that the provider ran
     unaccounted_tokens: int = 0  # in the sender's total, and in none of its counts
     service_tier: str = ""  # empty for the standard one
     estimated_cost_usd: float | None = None  # from the framework's list of prices; a project's own price wins
@@ -57,6 +58,7 @@ class Rates(NamedTuple):
     audio_input: float | None = None
     audio_output: float | None = None
     cached_audio: float | None = None
+    web_search: float = 0  # dollars for each
     uncertain: str = ""  # see `ModelCall.uncertain`
 
 
@@ -120,7 +122,7 @@ def _cost(span: Span, details: UsageDetails, rates: Rates) -> float:
         ):
             if rate is not None:
                 per_million += min(part, whole) * (rate - paid)
-    return per_million / 1e6 + rates.call
+    return per_million / 1e6 + rates.call + details.web_searches * rates.web_search
 
 
 def _project_rates(price: Price) -> Rates:
@@ -133,8 +135,8 @@ def _project_rates(price: Price) -> Rates:
 @lru_cache(maxsize=4096)
 def lookup_names(model: str) -> tuple[str, ...]:
     """The model's name with and without the providers that go in front of it, as in `openai/gpt-4o`."""
-    name = model.lower()
-    return name, name.partition("/")[2] or name, name.rpartition("/")[2]
+    name = re.sub(r"^([a-z-]+):(?=[a-z]+-)", r"\1/", model.lower())  # as in `openai:gpt-4o`
+    return model.lower(), name.partition("/")[2] or name, name.rpartition("/")[2]
 
 
 @lru_cache(maxsize=4096)
@@ -225,5 +227,6 @@ def _built_in_rates(
         rate("input_audio_mtok"),
         rate("output_audio_mtok"),
         rate("cache_audio_read_mtok"),
+        (rate("web_searches_kcount") or 0) / 1000,
         uncertain,
     )

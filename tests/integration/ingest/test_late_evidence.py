@@ -44,6 +44,12 @@ def test_a_call_that_only_messages_show_gives_way_to_its_span(admin, project):
     assert PHONE not in msgspec.json.encode(stored).decode()
 
 
+def test_messages_add_no_call_of_a_skill_whose_spans_come_in_other_traces(admin):
+    send(admin, tool("notify", traceId="ab" * 16))
+    send(admin, ASKS, IS_TOLD)
+    assert counts(admin) == {"notify": (1, 0)}
+
+
 @pytest.mark.parametrize("order", [list, reversed])
 def test_a_model_call_in_two_traces_counts_once_in_either_order(admin, order):
     response = {"gen_ai.response.id": "chatcmpl-7"}

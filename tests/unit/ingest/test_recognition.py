@@ -91,9 +91,60 @@ def test_ai_traffic_that_is_not_understood_is_marked(attributes, role):
 
 def test_a_hand_off_is_no_call_unless_no_agent_has_that_name():
     billing = span({OPERATION: "invoke_agent", "gen_ai.agent.name": "Billing Agent"}, id=9)
-    names = ["transfer_to_billing_agent", "transfer_to_agent", "transfer_to_savings"]
+    names = [
+        "transfer_to_billing_agent",
+        "handoff_to_billing_agent",
+        "transfer_to_agent",
+        "transfer_to_savings",
+    ]
     found = calls(billing, *(tool(name, id=n) for n, name in enumerate(names, 1)))
     assert [call.skill for call in found] == ["transfer_to_savings"]
+
+
+@pytest.mark.parametrize(("params", "count"), [("{}", 0), ('{"amount": 5}', 1)])
+def test_a_frameworks_own_words_show_a_hand_off(params, count):
+    content = {
+        "gen_ai.tool.call.arguments": params,
+        "gen_ai.tool.call.result": "Successfully transferred to x",
+    }
+    assert len(calls(tool("transfer_to_x", content))) == count
+
+
+def test_a_call_centres_transfer_is_a_skill():
+    assert len(calls(tool("transfer_to_agent", {"gen_ai.tool.call.arguments": '{"queue": "vip"}'}))) == 1
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"mlflow.spanType": '"TOOL"', "mlflow.spanInputs": '{"a":1}', "mlflow.spanOutputs": '"rain"'},
+        {"lmnr.span.type": "TOOL", "lmnr.span.input": '{"a":1}', "lmnr.span.output": "rain"},
+        {"logfire.msg_template": "Function: {name}", "name": "work", "input": '{"a":1}', "output": "rain"},
+        {"gen_ai.tool.name": "work", "gen_ai.tool.input": '{"a":1}', "gen_ai.tool.output": "rain"},
+    ],
+    ids=["mlflow", "laminar", "logfire", "sentry"],
+)
+def test_other_vendors_calls(attributes):
+    assert [(call.skill, call.params, call.result) for call in calls(span(attributes))] == [
+        ("work", '{"a":1}', '"rain"')
+    ]
+
+
+def test_an_agents_total_counts_if_none_of_its_own_model_calls_was_sent():
+    agent = {OPERATION: "invoke_agent"}
+    spans = convert(
+        span(agent | USAGE),
+        chat(1, 0, {OPERATION: "embeddings"}, id=2, parent=1),
+        span(agent | USAGE, id=3),
+        chat(7, id=4, parent=3),
+    )
+    assert sorted(row.input_tokens for row in assemble(spans)[1]) == [1, 7, 10]
+
+
+def test_a_repeat_gives_its_stated_cost_to_the_report_that_counts():
+    agent = convert(span(), chat(10, 1, {"gen_ai.response.id": "r"}, id=2, parent=1))
+    gateway = convert(chat(10, 1, {"gen_ai.response.id": "r", "gen_ai.usage.cost": 0.5}, traceId=OTHER_TRACE))
+    assert [(row.span_id, row.cost_usd) for row in assemble(agent + gateway)[1]] == [(agent[1].span_id, 0.5)]
 
 
 def test_parallel_calls_get_back_the_params_that_their_spans_lost():

@@ -31,6 +31,15 @@ FAILURES = {  # the result, and the class of its error
     "success": ({"success": False, "error": {"code": "OUT_OF_STOCK"}}, "business"),
     "success is 0": ({"success": 0, "errors": [{"message": "Connection refused"}], "rows": []}, "system"),
     "no errors listed": ({"success": False, "errors": [], "message": TIMEOUT}, "system"),
+    ".NET's keys": ({"Success": False, "ErrorMessage": TIMEOUT}, "system"),
+    "a status in an envelope": ({"status": "error", "error_message": TIMEOUT}, "system"),
+    "Mastra": (
+        {"error": True, "message": "Tool validation failed for pay.", "validationErrors": {}},
+        "param",
+    ),
+    "ADK": ({"error": "Invoking `pay()` failed as the following mandatory input parameters"}, "param"),
+    "after a line break": ("\nI encountered an error while trying to use the tool.", "unknown"),
+    "Dify": ("tool invoke error: connection refused", "system"),
     "ok": ({"ok": False, "error": "rate limited"}, "system"),
     "success beside a message": ({"success": False, "msg": "请求超时", "data": None}, "system"),
     "as Python prints it": (str({"ok": False, "error": TIMEOUT}), "system"),
@@ -46,6 +55,10 @@ FAILURES = {  # the result, and the class of its error
 }
 SUCCESSES = {
     "a record's status": {"order": 7, "status": "failed", "error": "card declined"},
+    "a record with data": {"job": 7, "status": "failed", "data": {"to": "a"}},
+    "a row of a log": {"id": 7, "message": "disk full", "isError": True, "host": "a"},
+    "a record's result": {"inspection": 7, "result": "failed"},
+    "a code search": "Function parse not found in src",
     "a record's state": {"job": 7, "state": "error", "content": "a build log"},
     "false without an error": {"ok": False, "error": None, "matches": []},
     "a record with a message": {"payment": 7, "success": False, "message": "declined"},

@@ -83,10 +83,37 @@ def test_cache_writes_cost_by_their_lifetime():
 
 @pytest.mark.parametrize(
     "stated",
-    [{"gen_ai.usage.cost": 0.5}, {"llm.cost.total": "0.5", "llm.cost.prompt": 0.1}, {"cost_usd": 0.5}],
+    [
+        {"gen_ai.usage.cost": 0.5},
+        {"llm.cost.total": "0.5", "llm.cost.prompt": 0.1},
+        {"cost_usd": 0.5},
+        {"llm.cost.prompt": 0.25, "llm.cost.completion": 0.25},
+    ],
 )
 def test_a_stated_cost_wins(stated):
     assert priced(from_otlp(chat(1000, 0, stated))) == (500_000, "")
+
+
+def test_a_zero_that_stands_for_no_price_is_not_a_cost():
+    assert priced(from_otlp(chat(1000, 0, {"gen_ai.usage.cost": 0.0}))) == (150, "")
+    own_key = {"cost": 0, "cost_details": {"upstream_inference_cost": 0.5}}
+    assert priced(from_event(model="m", prompt_tokens=1, **own_key)) == (500_000, "")
+    assert priced(from_event(model="gpt-4o", input_tokens=1000, cost_usd=0, total_tokens=1000)) == (0, "")
+
+
+def test_a_providers_web_searches_cost_a_cent_each():
+    stored = from_event(
+        model="claude-sonnet-4-5", input_tokens=10, server_tool_use={"web_search_requests": 5}
+    )
+    assert priced(stored) == (30 + 50_000, "")
+
+
+def test_ai_sdk_5_counts_anthropics_cache_beside_the_input_and_the_total():
+    counts = {"inputTokens": 5000, "outputTokens": 10, "totalTokens": 5010, "cachedInputTokens": 2000}
+    attributes = {"ai.operationId": "ai.streamText.doStream", "ai.model.provider": "anthropic.messages"}
+    assert (
+        from_otlp(span(attributes | {f"ai.usage.{key}": n for key, n in counts.items()})).input_tokens == 7000
+    )
 
 
 def test_a_frameworks_estimate_gives_way_to_the_projects_own_price():
@@ -118,6 +145,7 @@ def test_tiers_and_doubts(attributes, cost, uncertain):
     "attributes",
     [
         {"gen_ai.system": "ollama"},
+        {"metadata": '{"ls_provider": "ollama"}'},
         {"gen_ai.system": "openai", "server.address": "localhost", "server.port": 11434},
         {"llm.invocation_parameters": '{"base_url": "http://gpu-box:11434/v1"}'},
         {"gen_ai.request.model": "ollama_chat/deepseek-r1"},
