@@ -5,8 +5,9 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from copy import copy
+from itertools import chain
 from operator import attrgetter
 
 from ingest.common import json_text
@@ -16,24 +17,121 @@ from skillops.telemetry.spans import BUILT_IN_SERVER, Span, SpanTree
 SOURCES = frozenset(SOURCE_BY_PREFIX.values())
 # An activation is logged while its tool runs, or up to this long before or after.
 ACTIVATION_SLACK_US = 50_000
-MAX_TOOLS_TRIED = 8  # on each side of an activation, so that assembly takes linear time
+REPORT_SLACK_US = 1_000_000  # how far a log record may lie from the span of the same work
+MAX_TRIED = 8  # on each side of a span whose match is sought, so that assembly takes linear time
 
+_JOINED = "joined"  # the role of a span and a log record that report the same work in two traces
 _HIDDEN_NAMES = (*SKILL_TOOLS, HIDDEN_MCP_TOOL, "custom_skill")
 _ERROR_FIELDS = ("error_class", "error_code", "error_message")
 _source, _start_us = attrgetter("source"), attrgetter("start_us")
 
 
 def reconcile_all(traces: Sequence[Sequence[Span]]) -> list[Sequence[Span]]:
-    """Reconcile each trace, and then the calls that two of them hold.
+    """Reconcile each trace, and then those of one session with each other.
 
-    Log records without a trace id form a trace apart from the agent's spans. `repeated_model_calls` has the
-    two assembled together, since they share model calls too.
+    Log records without a trace id form a trace apart from the agent's spans. The logs count, since they hold
+    more, and `counterpart_keys` has the two traces assembled together.
     """
     results = [reconcile(copies) for copies in traces]
-    indexes = [index for index, spans in enumerate(results) if spans is not traces[index]]
-    if len(indexes) > 1:
-        _merge_repeats([span for index in indexes for span in results[index] if span.kind == "skill"])
+    sessions: dict[str, dict[str, list[Sequence[Span]]]] = defaultdict(lambda: defaultdict(list))
+    for copies, spans in zip(traces, results, strict=True):
+        if signal := signal_of(copies):
+            sessions[_session_id(copies)][signal].append(spans)
+    for by_signal in sessions.values():
+        _join_to_logs(by_signal["spans"], by_signal["logs"])
     return results
+
+
+def signal_of(copies: Sequence[Span]) -> str:
+    """Return "logs" or "spans" if a coding agent's trace has only those, so another may hold the rest."""
+    if SOURCES.isdisjoint(map(_source, copies)) or any(span.role == MARKER for span in copies):
+        return ""
+    signals = {"logs" if span.role in ("logged", "activation") else "spans" for span in _counting(copies)}
+    return signals.pop() if len(signals) == 1 and _session_id(copies) else ""
+
+
+def counterpart_keys(spans: Iterable[Span]) -> list[tuple[str, str, str, int, int]]:
+    """Return each trace's id, with the session, signal, start and end of one that may report its work too."""
+    traces = defaultdict(list)
+    for span in spans:
+        if span.source in SOURCES:
+            traces[span.trace_id].append(span)
+    return [
+        (
+            trace_id,
+            _session_id(copies),
+            other_signal,
+            min(map(_start_us, copies)) - REPORT_SLACK_US,
+            max(span.end_us for span in copies) + REPORT_SLACK_US,
+        )
+        for trace_id, copies in traces.items()
+        if (other_signal := {"logs": "spans", "spans": "logs"}.get(signal_of(copies)))
+    ]
+
+
+def joined_count(spans: Sequence[Span]) -> int:
+    """Return how many of a reconciled trace's spans another trace reports too."""
+    return 0 if SOURCES.isdisjoint(map(_source, spans)) else sum(span.role == _JOINED for span in spans)
+
+
+def is_repeat(spans: Sequence[Span]) -> bool:
+    """Whether all that a reconciled trace reports is counted in the trace of the agent's logs."""
+    if SOURCES.isdisjoint(map(_source, spans)):
+        return False
+    return any(span.role in (MARKER, _JOINED) for span in spans) and not _counting(spans)
+
+
+def _counting(spans: Iterable[Span]) -> list[Span]:
+    return [span for span in spans if span.kind in ("agent", "llm", "skill")]
+
+
+def _session_id(spans: Sequence[Span]) -> str:
+    return min((span.session_id for span in spans if span.session_id), default="")
+
+
+def _join_to_logs(traced: list[Sequence[Span]], logged: list[Sequence[Span]]) -> None:
+    """Stop counting each span that has a log record, and give the record what only the span has."""
+    records: dict[tuple[str, str], list[Span]] = defaultdict(list)  # by kind, with and without the id
+    for record in sorted(_counting(chain.from_iterable(logged)), key=_start_us):
+        for call_id in {"", record.call_id}:
+            records[record.kind, call_id].append(record)
+    for spans in traced:
+        for span in _counting(spans):
+            alike = records.get((span.kind, span.call_id)) or records[span.kind, ""]
+            if fitting := [r for r in _nearby(alike, span) if r.role != _JOINED and _is_same(span, r)]:
+                record = min(fitting, key=lambda record: abs(record.start_us - span.start_us))
+                for name in ("params", "result", "context"):
+                    setattr(record, name, getattr(record, name) or getattr(span, name))
+                if record.name in _HIDDEN_NAMES and span.name not in _HIDDEN_NAMES:
+                    record.name, record.server = span.name, span.server
+                _stop_counting(span)
+                span.role = record.role = _JOINED
+        # A prompt that is left without its calls would pass for one that was answered without a skill.
+        if joined_count(spans) and all(span.kind == "agent" for span in _counting(spans)):
+            for span in _counting(spans):
+                _stop_counting(span)
+
+
+def _is_same(span: Span, record: Span) -> bool:
+    if span.call_id and record.call_id:
+        return span.call_id == record.call_id
+    if span.source != record.source or _distance_us(span, record) > REPORT_SLACK_US:
+        return False
+    if span.kind == "llm":
+        return span.output_tokens in (None, record.output_tokens)
+    if span.kind == "agent":
+        return abs(span.start_us - record.start_us) <= REPORT_SLACK_US
+    if span.name in SKILL_TOOLS:
+        return bool(record.trigger)
+    # Gemini CLI's span does not name the server, so its prefix is still on the tool's name.
+    return span.name == record.name or (
+        span.name.startswith("mcp_") and span.name.endswith(f"_{record.name}")
+    )
+
+
+def _nearby(in_start_order: list[Span], span: Span) -> list[Span]:
+    index = bisect_right(in_start_order, span.start_us, key=_start_us)
+    return in_start_order[max(0, index - MAX_TRIED) : index + MAX_TRIED]
 
 
 def reconcile(copies: Sequence[Span]) -> Sequence[Span]:
@@ -116,8 +214,7 @@ def _join_activations(spans: list[Span]) -> None:
     ]
     taken = set()
     for activation in (span for span in spans if span.role == "activation"):
-        index = bisect_right(tools, activation.start_us, key=_start_us)
-        nearby = tools[max(0, index - MAX_TOOLS_TRIED) : index + MAX_TOOLS_TRIED]
+        nearby = _nearby(tools, activation)
         if fitting := [
             (tool.name != activation.name, distance, position)
             for position, tool in enumerate(nearby)
@@ -136,8 +233,8 @@ def _join_activations(spans: list[Span]) -> None:
                     _take_failure(tool, activation)
 
 
-def _distance_us(tool: Span, activation: Span) -> int:
-    return max(0, tool.start_us - activation.start_us, activation.start_us - tool.end_us)
+def _distance_us(one: Span, other: Span) -> int:
+    return max(0, one.start_us - other.end_us, other.start_us - one.end_us)
 
 
 def _complete_from_relatives(tree: SpanTree) -> None:

@@ -33,6 +33,12 @@ MARKER = "counted_in_logs"
 SKILL_TOOLS = ("Skill", "activate_skill")  # the tools that activate a SKILL.md
 HIDDEN_MCP_TOOL = "mcp_tool"  # Claude Code's name for every MCP tool, unless it may log details
 
+# A span of Gemini CLI does not name its server, so only these are known to be the agent's own tools.
+_GEMINI_TOOLS = (
+    *("read_file", "read_many_files", "write_file", "replace", "list_directory", "glob", "grep_search"),
+    *("search_file_content", "run_shell_command", "web_fetch", "google_web_search", "save_memory"),
+    *("write_todos", "ask_user", "enter_plan_mode", "exit_plan_mode", "activate_skill"),
+)
 _REDACTED = ("<REDACTED>", "[REDACTED]")
 _MODEL_TRIGGERS = ("", "claude-proactive", "implicit")  # any other was set by the user or a skill's author
 _DENIALS = ("reject", "denied", "abort")
@@ -70,7 +76,7 @@ def read(builder: SpanBuilder) -> None:
         span.source, reader = "claude-code", _read_claude_span
     elif builder.string("target").startswith("codex_"):
         span.source, reader = "codex", _read_codex_span
-    elif builder.string("gen_ai.agent.name") == "gemini-cli":
+    elif _is_gemini_span(builder):
         span.source, reader = "gemini-cli", _read_gemini_span
     else:
         return
@@ -192,7 +198,7 @@ def _read_output(builder: SpanBuilder) -> int:
 
 def _read_claude_span(builder: SpanBuilder) -> None:
     span, attributes = builder.span, builder.attributes
-    match builder.string("span.type"):
+    match builder.string("span.type") or builder.otel.name.removeprefix("claude_code."):
         case "interaction":
             _read_prompt(builder)
         case "llm_request":
@@ -226,12 +232,19 @@ def _read_codex_span(builder: SpanBuilder) -> None:
         builder.set_short_text("model", builder.attributes.get("model"))  # for the model calls below it
 
 
+def _is_gemini_span(builder: SpanBuilder) -> bool:
+    names = builder.string("gen_ai.agent.name"), builder.span.service
+    return "gemini-cli" in names or builder.otel.name.startswith("gemini_cli.")
+
+
 def _read_gemini_span(builder: SpanBuilder) -> None:
-    operation = builder.string("gen_ai.operation.name")
+    operation = builder.string("gen_ai.operation.name") or builder.otel.name.removeprefix("gemini_cli.")
     if operation == "tool_call":
         request = _as_dict(builder.parsed("gen_ai.input.messages"))
         builder.set_params(request.get("args"))
         _read_call(builder)
+        if builder.span.server == BUILT_IN_SERVER and builder.span.name not in _GEMINI_TOOLS:
+            builder.span.server = ""
     elif operation == "llm_call":
         _read_model_call(builder)
 

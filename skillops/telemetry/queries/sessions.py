@@ -51,7 +51,7 @@ def _from_summaries(field: Field, hour_sql: str = "") -> str:
         FROM turns FINAL
         PREWHERE project = %(project)s AND (hour, trace_id) IN
             (SELECT hour, trace_id FROM turns WHERE project = %(project)s AND {field} = %(id)s {hour_sql})
-        WHERE {field} = %(id)s AND NOT deleted
+        WHERE {field} = %(id)s AND NOT deleted AND NOT is_repeat
     """
 
 

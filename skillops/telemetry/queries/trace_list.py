@@ -26,6 +26,7 @@ SEARCHED_COLUMNS = (
 # These must match exactly. They are searched in spans too, as a summary has only the first user and session.
 ID_COLUMNS = ("user_id", "session_id", "span_id")
 
+MAX_PROMPT_HOURS = 24  # how long a coding agent is taken to work on one prompt
 FIRST_CHUNK_HOURS = 6
 CHUNK_GROWTH = 4
 # The chunks of hours stop growing while reading one takes longer than this.
@@ -153,6 +154,7 @@ def _read(
         return f"{having_call(status)} OR {outside_calls}"
 
     conditions = ["NOT deleted", f"start_us >= {scope.start_us} AND start_us < {scope.end_us}", *equalities]
+    conditions.append("NOT is_repeat")
     call_scope = scope.replace(skill=None, version=None, environment=None, channel=None)
     bindings.update(call_scope.filters)
     if scope.server is not None:
@@ -181,6 +183,25 @@ def _read(
         ORDER BY start_us {direction}, trace_id {direction} LIMIT {limit}
     """
     return [TraceSummary(*row) for row in client.select(scope.project_id, sql, bindings)]
+
+
+def counterparts(project_id: int, keys: Sequence[tuple[str, str, str, int, int]]) -> set[str]:
+    """Return the traces that have a key's session, `signal` and times, and the key's own trace with them."""
+    if not keys:
+        return set()
+    *_, starts, ends = zip(*keys, strict=True)
+    sql = f"""
+        SELECT DISTINCT arrayJoin([trace_id, own_id]) FROM (
+            SELECT trace_id, session_id, signal, start_us, duration_ms FROM turns FINAL
+            WHERE project = %(project)s AND NOT deleted AND session_id IN (SELECT session_id FROM wanted)
+                AND hour BETWEEN {min(starts) // HOUR - MAX_PROMPT_HOURS} AND {max(ends) // HOUR}
+        ) AS stored JOIN wanted USING (session_id, signal)
+        WHERE start_us <= last_us AND start_us + ifNull(duration_ms, 0) * 1000 >= first_us
+    """
+    columns = [(name, "String") for name in ("own_id", "session_id", "signal")]
+    columns += [("first_us", "Int64"), ("last_us", "Int64")]
+    wanted = client.ExternalTable("wanted", columns, keys)
+    return {trace_id for (trace_id,) in client.select(project_id, sql, tables=[wanted])}
 
 
 def search_hits(project_id: int, summaries: Sequence[TraceSummary], search: Search) -> dict[str, Hit]:

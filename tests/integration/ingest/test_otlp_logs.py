@@ -41,6 +41,7 @@ def post(member, body, content_type=JSON, path="/v1/logs", **headers):
     return member.api.post(path, data, content_type=content_type, headers=headers)
 
 
+@pytest.mark.slow
 def test_a_session_counts_once_in_any_order(admin):
     paths = sorted((CAPTURES / "coding-agents" / "claude-code-spans").iterdir())
     for some_paths in (paths[1::2], paths[::2], paths):
@@ -59,6 +60,7 @@ def test_a_session_counts_once_in_any_order(admin):
     assert (total["model_calls"], total["input_tokens"]) == (8, 8000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 3, 0, 1), (2, 0, 1, 3)])
 def test_logs_that_name_no_trace_count_once_beside_the_spans(admin, order):
     usage = {"session.id": "s", "model": "m", "input_tokens": 9, "output_tokens": 2, "request_id": "r"}

@@ -171,7 +171,41 @@ def test_logs_without_a_trace_id_count_once_beside_the_spans():
     (call,), model_calls, _ = assembled(sent(traced) + sent(logged))
 
     assert outline([call]) == [("log", "git", "", "failed")]
-    assert (call.trace_id, call.params, call.user_id, len(model_calls)) == (TRACE, '{"n":1}', "ann", 1)
+    assert (call.params, call.user_id) == ('{"n":1}', "ann")
+    assert [row.trace_id for row in model_calls] == [call.trace_id] != [TRACE]
+
+
+def test_claude_codes_spans_are_known_by_their_names():
+    traced = request(
+        span({"user_prompt": "List"}, name="claude_code.interaction", ms=3000),
+        span({"tool_name": "Bash"}, name="claude_code.tool", id=2, parent=1, ms=900),
+        span({"success": False}, name="claude_code.tool.execution", id=3, parent=2, ms=40),
+    )
+
+    (call,), _, _ = assembled(sent(traced))
+
+    assert (call.server, call.status, call.duration_ms, call.context) == ("built-in", "failed", 40, "List")
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "session", "count"),
+    [
+        ("search", 1, "s", 1),
+        ("mcp_crm_search", 1, "s", 1),
+        ("web_search", 1, "s", 2),
+        ("search", 5, "s", 2),
+        ("search", 1, "other", 2),
+    ],
+)
+def test_without_ids_a_span_and_a_record_are_matched_by_session_name_and_time(name, at, session, count):
+    traced = {"gen_ai.operation.name": "tool_call", "gen_ai.tool.name": name, "session.id": session}
+    logged = {"session.id": "s", "function_name": "search", "mcp_server_name": "crm", "duration_ms": 100}
+    spans = sent(logs_request(record("gemini_cli.tool_call", logged, at=1.1)))
+    spans += sent(request(span(traced, name="tool_call", at=at), resource={"service.name": "gemini-cli"}))
+
+    calls, _, _ = assembled(spans)
+
+    assert sorted(call.server for call in calls) == ["", "crm"][-count:]
 
 
 def test_activations_are_paired_with_their_own_tool_calls():

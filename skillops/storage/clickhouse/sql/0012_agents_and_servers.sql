@@ -46,3 +46,8 @@ ALTER TABLE answering_cost_minutes
     ADD COLUMN IF NOT EXISTS `cell.agent` Array(LowCardinality(String)),
     ADD COLUMN IF NOT EXISTS `cell.uncertain_reason` Array(LowCardinality(String)),
     ADD COLUMN IF NOT EXISTS `cell.uncertain` Array(Float64);
+
+-- `telemetry.rows` explains these columns.
+ALTER TABLE turns
+    ADD COLUMN IF NOT EXISTS signal LowCardinality(String),
+    ADD COLUMN IF NOT EXISTS is_repeat Bool;
