@@ -66,6 +66,7 @@ def overview_page(ctx: PageContext) -> HttpResponse:
     previous = metrics.combine(overview.previous.values())
     figure = tiles.metric_chart(ctx, overview.timeline, buckets, metric)
     markers = release_markers.for_timeline(ctx.project, overview.timeline)
+    missing_fields = coverage.missing_important_fields(ctx.scope, current)
     return ctx.render(
         "overview/page.html",
         filters=filters_future.result(),
@@ -77,7 +78,7 @@ def overview_page(ctx: PageContext) -> HttpResponse:
         columns=[(name, tiles.COLUMNS[name][0]) for name in COLUMNS],
         sort=sort,
         rows=_rows(ctx, overview, shown_skills),
-        missing_fields=[labels.OPTIONAL_FIELD[field] for field in coverage.missing_important_fields(current)],
+        missing_fields=[labels.OPTIONAL_FIELD[field] for field in missing_fields],
         skill_count=len(ranked_skills),
     )
 

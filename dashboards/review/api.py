@@ -15,6 +15,7 @@ from rest_framework.response import Response
 from dashboards.cases.api import JSONTextField
 from dashboards.common.api_views import EditorView, Rows, endpoint, list_endpoint
 from dashboards.registry.serializers import DiffSerializer
+from dashboards.suspects.api import SuspectFilters, suspect_filters
 from skillops.api.fields import (
     InstantField,
     NullIfEmptyField,
@@ -35,6 +36,10 @@ from skillops.quality.suspects.weeks import Week
 class ReviewView(EditorView):
     def week(self, query: dict[str, Any]) -> Week:
         return Week.named(query["week"], self.project.zone)
+
+    def requested_queue(self) -> queue.ReviewQueue:
+        query = self.query
+        return queue.build(self.actor, self.week(query), query["groups"], suspect_filters(query))
 
 
 class WeekQuery(serializers.Serializer):
@@ -170,7 +175,7 @@ class VerdictCase(ReviewView):
         return Response(_batch_fields(verdicts.get_batch(self.project, batch)) | {"case_id": case.pk})
 
 
-class QueueQuery(WeekQuery):
+class QueueQuery(WeekQuery, SuspectFilters):
     groups = IntegerField(
         min_value=1,
         max_value=queue.MAX_GROUPS,
@@ -253,15 +258,18 @@ class ReviewLeaseSerializer(serializers.Serializer):
 class Queue(ReviewView):
     @endpoint(ReviewQueueSerializer, query=QueueQuery, operation_id="review_queue")
     def get(self) -> object:
-        """The week's groups of suspects, its random sample and the failing cases, in reading order."""
-        return queue.build(self.actor, self.week(self.query), self.query["groups"])
+        """The week's groups of suspects, its random sample and the failing cases, in reading order.
+
+        With `agent` or `server`, it holds only suspects.
+        """
+        return self.requested_queue()
 
 
 class QueueItem(ReviewView):
     @endpoint(ItemDetailsSerializer, query=QueueQuery)
     def get(self, key: str) -> object:
         """Everything that a reviewer needs to judge one item."""
-        item = queue.build(self.actor, self.week(self.query), self.query["groups"]).item(key)
+        item = self.requested_queue().item(key)
         return queue.item_details(self.project, item)
 
 
@@ -270,4 +278,5 @@ class Lease(ReviewView):
     def post(self) -> object:
         """Reserve the next free item for three minutes, and release your previous item."""
         week, groups, start = self.week(self.body), self.body["groups"], self.body["start"]
-        return {"item": queue.lease(actor=self.actor, week=week, groups=groups, start=start)}
+        filters = suspect_filters(self.body)
+        return {"item": queue.lease(actor=self.actor, week=week, groups=groups, filters=filters, start=start)}

@@ -5,17 +5,18 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
-from rest_framework import serializers
 
+from dashboards.common import filter_bar
 from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import Text
 from dashboards.review.api import QueueQuery
+from dashboards.suspects.api import SuspectFilters, suspect_filters
 from skillops import clock
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import cases
 from skillops.quality.review import queue, verdicts
 from skillops.quality.review.models import Verdict
-from skillops.quality.suspects.models import Scan
+from skillops.quality.suspects.models import FILTERS, Scan
 from skillops.quality.suspects.weeks import Week
 
 UNDO_WITHIN = timedelta(hours=1)  # how long a reviewer's last verdict stays on the page, with its Undo
@@ -24,7 +25,7 @@ FEW_CALLS, EARLY_IN_WEEK = 200, timedelta(days=2)
 CAUSE_SHORTCUTS = "drl"  # the keyboard shortcut of each `Verdict.Cause`, in order
 
 
-class ReviewPageQuery(serializers.Serializer):
+class ReviewPageQuery(SuspectFilters):
     week = Text()
     item = Text("The key of the item to show.")
 
@@ -44,13 +45,24 @@ def week_picker(week: Week) -> dict[str, Any]:
     }
 
 
+def _selects(ctx: PageContext, scan: Scan | None) -> list[filter_bar.Select]:
+    """A control for each filter that is set, or in which the week's suspects differ."""
+    query, selects = ctx.query(ReviewPageQuery), []
+    for name in FILTERS:
+        values = set(scan.suspects.exclude(rank=None).values_list(name, flat=True)) if scan else set()
+        if query[name] or len(values) > 1:
+            selects.append(filter_bar.select(name, values, query[name]))
+    return selects
+
+
 @page("review")
 def review(ctx: PageContext) -> HttpResponse:
     project, week, query = ctx.project, requested_week(ctx), QueueQuery(data=ctx.request.GET)
+    filters = suspect_filters(ctx.query(ReviewPageQuery))
     if not query.is_valid():
         raise InvalidRequest(_("A queue holds 1 to %(most)d groups.") % {"most": queue.MAX_GROUPS})
     group_count, item_key = query.validated_data["groups"], ctx.query(ReviewPageQuery)["item"]
-    review_queue = queue.build(ctx.actor, week, group_count)
+    review_queue = queue.build(ctx.actor, week, group_count, filters)
     item_keys = [item.key for item in review_queue.items]
     item = review_queue.item(item_key) if item_key in item_keys else review_queue.next_free()
     position = item_keys.index(item.key) if item else 0
@@ -62,6 +74,8 @@ def review(ctx: PageContext) -> HttpResponse:
         "review/queue.html",
         **week_picker(week),
         queue=review_queue,
+        is_filtered=bool(filters),
+        selects=_selects(ctx, review_queue.scan),
         group_count=group_count,
         larger_group_count=larger_count if review_queue.more and larger_count > group_count else 0,
         item=item,

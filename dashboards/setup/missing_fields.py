@@ -13,6 +13,7 @@ class Advice:
     in_opentelemetry: Any
     opentelemetry_example: str = ""
     in_sdk: str = ""  # empty if the SDK always sends the field
+    in_coding_agents: Any = ""  # set if the advice for OpenTelemetry does not hold for them
 
 
 _ENABLE_CAPTURE = _("Switch on content capture, as shown below.")
@@ -32,6 +33,10 @@ ADVICE = {
         _("Results cannot be read or searched, and an error inside a result counts as a success."),
         '"result": {"rain": true}',
         _ENABLE_CAPTURE,
+        in_coding_agents=_(
+            "The logs of Claude Code and Gemini CLI have no results, and no setting adds them. "
+            "They still report each failure."
+        ),
     ),
     "duration": Advice(
         _("There are no latency percentiles, no breakdown of time, and no warning when a skill slows down."),

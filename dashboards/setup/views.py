@@ -14,6 +14,7 @@ from skillops.telemetry.queries import coverage, traces, unrecognised
 from skillops.telemetry.scope import Scope
 
 MAX_ROWS = 50  # in each table of what was not read; the API has more
+APPROVAL_EVENTS = ("claude_code.tool_decision", "codex.tool_decision")  # discarded unless they are denials
 
 
 @page("settings")
@@ -21,6 +22,7 @@ def setup(ctx: PageContext) -> HttpResponse:
     values: dict[str, Any] = {
         "server_url": addresses.base_url_for(ctx.request),
         "discards": counters.recent_discards(ctx.project.id)[:MAX_ROWS],
+        "approval_events": APPROVAL_EVENTS,
     }
     latest_hour = traces.latest_hour(ctx.project.id)  # in hours since the epoch
     if latest_hour is None:

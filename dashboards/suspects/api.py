@@ -7,6 +7,7 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
 from dashboards.common.api_views import EditorView, FeatureView, endpoint
+from dashboards.common.parameters import NONE, Text
 from dashboards.common.serializers import OPTIONAL, JobPeriodSerializer
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
@@ -15,7 +16,7 @@ from skillops.api.paging import Paging, keyset_page
 from skillops.core import cursors, ids
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.quality.suspects import feedback, reasons, scans
-from skillops.quality.suspects.models import Scan, Suspect
+from skillops.quality.suspects.models import FILTERS, Scan, Suspect
 from skillops.quality.suspects.weeks import Week
 from skillops.retention import ingest_filter
 from skillops.telemetry import periods
@@ -41,7 +42,17 @@ class ScanPeriodSerializer(JobPeriodSerializer):
     week = CharField(help_text="Any date in the week, like 2026-12-21.", **OPTIONAL)
 
 
-class SuspectQuery(ScanPeriodSerializer, Paging):
+class SuspectFilters(serializers.Serializer):
+    agent = Text(f"Only this agent's suspects. `{NONE}` matches those with no agent.")
+    server = Text(f"Only this server's suspects. `{NONE}` matches those with no server.")
+
+
+def suspect_filters(query: dict[str, Any]) -> dict[str, str]:
+    """The stored values that the fields of `SuspectFilters` ask for."""
+    return {name: "" if query[name] == NONE else query[name] for name in FILTERS if query[name]}
+
+
+class SuspectQuery(ScanPeriodSerializer, SuspectFilters, Paging):
     scan = IntegerField(required=False, help_text="A scan's id.")
     skill = CharField(required=False, allow_blank=True, help_text="The skill chosen.")
 
@@ -66,6 +77,8 @@ class SuspectSerializer(serializers.Serializer):
     start_time = InstantField(source="start_us")
     session_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
+    agent = NullIfEmptyField()
+    server = NullIfEmptyField()
     request = NullIfEmptyField()
     skill = NullIfEmptyField(help_text="Null where no skill was called.")
     version = NullIfEmptyField()
@@ -135,7 +148,7 @@ class Suspects(FeatureView):
     def get(self) -> object:
         """A scan's suspects, the most likely mis-routes first. The default scan is the last requested.
 
-        `week` or `scan` picks another scan. `from`, `to`, `period` and `skill` filter the list.
+        `week` or `scan` picks another scan. `from`, `to`, `period`, `skill`, `agent` and `server` filter it.
         """
         fields = self.query
         period_us = _period_us(self.project, fields)
@@ -152,6 +165,7 @@ class Suspects(FeatureView):
         else:
             scan = scans.latest_requested(self.project)
         rows = scan.suspects.exclude(rank=None) if scan else Suspect.objects.none()
+        rows = rows.filter(**suspect_filters(fields))
         if any(fields.get(name) for name in ("start", "end", "period")):
             rows = rows.filter(start_us__gte=period_us[0], start_us__lt=period_us[1])
         if fields.get("skill"):

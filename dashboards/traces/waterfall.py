@@ -104,7 +104,7 @@ class Waterfall:
         if node.is_duplicate:
             badges.append(_badge("", _("same call")))
         elif node.is_stand_in:
-            badges.append(_badge("", _("no span")))
+            badges.append(format_html('<i class="kind">{}</i>', _("no span")))
         elif node.span.kind not in ("skill", "other") and (node.span.name or node.span.model):
             badges.append(self._kind_labels[node.span.kind])
         if node.failed and record.error_class:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -76,11 +77,19 @@ class ReviewQueue:
         return next((item for item in ordered if not item.done and not item.held_by), None)
 
 
-def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue:
-    """The week's queue. Judged items keep their places, so that a reviewer can get to its end."""
+def build(
+    actor: Actor, week: Week, groups: int = DEFAULT_GROUPS, filters: Mapping[str, str] | None = None
+) -> ReviewQueue:
+    """The week's queue. Judged items keep their places, so that a reviewer can get to its end.
+
+    With `filters`, it holds only the suspects that have those values. Judging one agent's part of the random
+    sample would bias the week's rate, and a case belongs to no agent or server.
+    """
     project = actor.project
     scan = scans.latest(project, week.start_us, week.end_us)
-    suspects = list(scan.suspects.defer("history", "params", "candidates", "reasons")) if scan else []
+    rows = scan.suspects.all() if scan else Suspect.objects.none()
+    rows = rows.filter(**filters).exclude(rank=None) if filters else rows
+    suspects = list(rows.defer("history", "params", "candidates", "reasons"))
     active = verdicts.active(project, week).defer("history", "params", "candidates").select_related("by")
     by_call = {verdict.call_id: verdict for verdict in active}
 
@@ -94,12 +103,12 @@ def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue
     # A sampled call is in no group: it is judged alone, with no suggestion to bias the mis-route rate.
     grouped: dict[str, list[Suspect]] = defaultdict(list)
     for suspect in suspects:
-        if not suspect.sampled:
+        if filters or not suspect.sampled:
             grouped[suspect.group].append(suspect)
     ranked = [item("suspect", name, members) for name, members in list(grouped.items())[:groups]]
     suspects.sort(key=lambda call: sample_key(*call.call_id))
     sample = [item("sample", " ".join(call.call_id), [call]) for call in suspects if call.sampled]
-    items = _interleave(ranked, sample, _failing_case_items(project))
+    items = ranked if filters else _interleave(ranked, sample, _failing_case_items(project))
     _mark_leased(actor, items)
     return ReviewQueue(week, scan, items, len(grouped) - len(ranked))
 
@@ -131,10 +140,17 @@ def _mark_leased(actor: Actor, items: list[ReviewItem]) -> None:
         item.held_by = "" if item.done else holder_by_item.get(item.key, "")
 
 
-def lease(*, actor: Actor, week: Week, groups: int = DEFAULT_GROUPS, start: str = "") -> ReviewItem | None:
+def lease(
+    *,
+    actor: Actor,
+    week: Week,
+    groups: int = DEFAULT_GROUPS,
+    filters: Mapping[str, str] | None = None,
+    start: str = "",
+) -> ReviewItem | None:
     """Lease the next free item, and end the actor's previous lease. Leasing the same item renews it."""
     actor.require(Right.EDIT)
-    queue = build(actor, week, groups)
+    queue = build(actor, week, groups, filters)
     with transaction.atomic():
         leases = projects.lock(actor.project).review_leases
         # Someone may have taken an item since the queue was read.

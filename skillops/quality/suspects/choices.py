@@ -9,7 +9,7 @@ from skillops.accounts.models import Project
 from skillops.core import ids
 from skillops.core.errors import NotFound
 from skillops.quality.suspects import queries
-from skillops.quality.suspects.models import CallId
+from skillops.quality.suspects.models import FILTERS, CallId
 
 
 def get(project: Project, trace_id: str, span_id: str) -> dict[str, Any]:
@@ -26,6 +26,12 @@ def sample(project: Project, start_us: int, end_us: int, size: int, skill: str =
 
 def find(project: Project, call_ids: Sequence[CallId]) -> list[dict[str, Any]]:
     """The choices with these ids, in the same order. An id that is not stored is skipped."""
+    rows = find_with_filters(project, call_ids)
+    return [{name: value for name, value in row.items() if name not in FILTERS} for row in rows]
+
+
+def find_with_filters(project: Project, call_ids: Sequence[CallId]) -> list[dict[str, Any]]:
+    """Like `find`, with the agent and server that a suspect also stores."""
     rows_by_id = {(row["trace_id"], row["span_id"]): row for row in queries.find(project.id, call_ids)}
     rows = [rows_by_id[call_id] for call_id in call_ids if call_id in rows_by_id]
     turns = [(row["start_us"], row["trace_id"], row["session_id"]) for row in rows]

@@ -7,6 +7,7 @@ from skillops.accounts.models import Project, User
 from skillops.core.jobs import RetriedJob
 
 CallId = tuple[str, str]  # trace id and span id
+FILTERS = ("agent", "server")  # the fields by which suspects are narrowed
 
 
 def sample_key(trace_id: str, span_id: str) -> str:
@@ -82,6 +83,8 @@ class Suspect(Choice):
     """A routing choice that a scan picked for review, because it looks wrong or at random."""
 
     scan = models.ForeignKey(Scan, models.CASCADE, related_name="suspects")
+    agent = models.TextField(blank=True, default="")
+    server = models.TextField(blank=True, default="")
     rank = models.PositiveIntegerField(null=True)  # from 1; null where it is only in the random sample
     sampled = models.BooleanField(default=False)  # whether it is in the random sample
     score = models.FloatField()  # the chance that the choice is wrong, from 0 to 1

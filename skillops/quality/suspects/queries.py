@@ -40,8 +40,8 @@ _IS_ROUTED = (
 )
 _HAS_NO_CALL = "NOT deleted AND calls = 0 AND request != ''"
 _REQUEST = f"leftUTF8(context, {MAX_REQUEST_LENGTH})"
-_TURN_COLUMNS = ("trace_id", "span_id", "start_us", "session_id", "user_id")
-_CALL_COLUMNS = (*_TURN_COLUMNS, "skill", "version", "params")
+_TURN_COLUMNS = ("trace_id", "span_id", "start_us", "session_id", "user_id", "agent")
+_CALL_COLUMNS = (*_TURN_COLUMNS, "skill", "version", "params", "server")
 
 Turn = tuple[int, str, str]  # start, trace id and session id
 
@@ -180,7 +180,7 @@ def _choices_without_a_call(project_id: int, selection: Selection) -> list[Routi
 
 
 def find(project_id: int, keys: Sequence[CallId]) -> list[dict[str, Any]]:
-    """Read the choices that exist, each with the fields of the `Choice` model except `history`."""
+    """Read the choices that exist, each with the fields of `Choice` but `history`, and the `FILTERS`."""
     if not keys or not (stored := stored_spans.trace_hours(project_id, {trace_id for trace_id, _ in keys})):
         return []
     hours = sorted({hour for _, hour in stored})
@@ -189,7 +189,7 @@ def find(project_id: int, keys: Sequence[CallId]) -> list[dict[str, Any]]:
         PREWHERE {_WINDOW} AND intDiv(start_us, {HOUR}) IN %(hours)s AND (trace_id, span_id) IN wanted
         WHERE NOT deleted
         UNION ALL
-        SELECT request, '', {", ".join(_TURN_COLUMNS)}, '', '', '' FROM turns FINAL
+        SELECT request, '', {", ".join(_TURN_COLUMNS)}, '', '', '', '' FROM turns FINAL
         PREWHERE project = %(project)s AND hour IN %(hours)s AND trace_id IN (SELECT trace_id FROM wanted)
         WHERE NOT deleted AND calls = 0 AND (trace_id, span_id) IN wanted
     """
@@ -226,7 +226,7 @@ def histories(project_id: int, turns: Collection[Turn]) -> dict[str, list[dict[s
                 ROWS BETWEEN {HISTORY_TURNS} PRECEDING AND 1 PRECEDING
             ) AS earlier
             FROM turns FINAL
-            WHERE project = %(project)s AND {_HOURS} AND NOT deleted
+            WHERE project = %(project)s AND {_HOURS} AND NOT deleted AND NOT is_repeat
                 AND session_id IN (SELECT session_id FROM wanted)
         ) WHERE trace_id IN (SELECT trace_id FROM wanted)
     """

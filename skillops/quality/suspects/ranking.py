@@ -114,7 +114,7 @@ def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Su
     reasons = dict(zip(scored, scorer.explain(list(scored.values())), strict=True))
 
     suspects, ranked = [], []
-    for fields in choices.find(scan.project, list(scored)):
+    for fields in choices.find_with_filters(scan.project, list(scored)):
         key = fields["trace_id"], fields["span_id"]
         suspect = Suspect(scan=scan, **fields, sampled=key in sampled, score=float(expit(scored[key].odds)))
         if is_ranked := key in suspicious:

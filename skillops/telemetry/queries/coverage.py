@@ -12,6 +12,7 @@ MIN_PARTIAL_SHARE = 0.5
 STATES = ("present", "partial", "missing", "unknown")
 # A call that lacks these fields cannot be debugged.
 IMPORTANT_FIELDS = ("params", "context", "result", "duration")
+AGENTS_WITHOUT_RESULTS = ("claude-code", "gemini-cli")  # no setting puts results in their logs
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,19 @@ def _call_fields(stats: Stats) -> list[Coverage]:
     ]
 
 
-def missing_important_fields(stats: Stats) -> list[str]:
-    missing_fields = [item.field for item in _call_fields(stats) if item.state == "missing"]
-    return [name for name in missing_fields if name in IMPORTANT_FIELDS]
+def _missing_fields(stats: Stats) -> list[str]:
+    return [item.field for item in _call_fields(stats) if item.state == "missing"]
+
+
+def missing_important_fields(scope: Scope, stats: Stats) -> list[str]:
+    """Return the fields that most calls lack and could have. `stats` are the totals of `scope`."""
+    names = [name for name in _missing_fields(stats) if name in IMPORTANT_FIELDS]
+    if "result" in names:
+        by_agent = metrics.grouped(scope, ["agent"], percentiles=False)
+        others = [its for (agent,), its in by_agent.items() if agent not in AGENTS_WITHOUT_RESULTS]
+        if "result" not in _missing_fields(metrics.combine(others)):
+            names.remove("result")
+    return names
 
 
 def measure(scope: Scope) -> list[Coverage]:

@@ -25,6 +25,14 @@ def coverage_by_field(admin):
     }
 
 
+def test_the_overview_asks_for_results_only_of_agents_that_can_send_them(admin):
+    fields = {"duration_ms": 1, "params": {"n": 1}, "context": "Go"}
+    admin.send(event("a", agent="claude-code", **fields), event("b", agent="shop", **fields))
+
+    assert "calls lack: Result" in admin.page()
+    assert "calls lack" not in admin.page("?agent=claude-code")
+
+
 def test_missing_fields_are_counted_and_the_overview_mentions_them_until_they_are_sent(admin):
     admin.send(
         event("a", duration_ms=1, result="ok", version="1"),

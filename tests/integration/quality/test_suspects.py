@@ -93,10 +93,11 @@ def test_wrong_choices_rank_first_whether_or_not_they_are_training_examples(
     monkeypatch.setattr(queries, "PAGE_ROWS", 20)
     editor.send(
         *correct_calls(),
-        call("en", "flights", "will it rain in Rome"),
+        call("en", "flights", "will it rain in Rome", agent="travel", server="air"),
         call("zh", "weather", "鼠标坏了我要退款"),
     )
     suspects = run_scan(editor)
+    assert (suspects["en"]["agent"], suspects["en"]["server"]) == ("travel", "air")
     assert {(key, suspects[key]["suggested_skill"]) for key in list(suspects)[:2]} == {
         ("en", "weather"),
         ("zh", "refund"),

@@ -38,6 +38,26 @@ def active_verdicts(reviewer, **query):
     return {row["trace_id"]: row for row in reviewer.member.get("verdicts", **query)["results"]}
 
 
+def test_a_filtered_queue_holds_only_the_suspects_of_that_agent_or_server(bob):
+    sales = {"agent": "sales", "group": "a"}
+    bob.scan(
+        {"trace_id": "old", "group": "a"},
+        {"trace_id": "crm", "server": "crm", **sales},
+        {"trace_id": "also-sampled", "agent": "sales", "sampled": True},
+        {"trace_id": "only-sampled", "agent": "sales", "sampled": True, "rank": None},
+    )
+
+    def queued(**query):
+        return [[call["trace_id"] for call in item["calls"]] for item in bob.queue(**query)["results"]]
+
+    assert queued(agent="sales") == [["crm"], ["also-sampled"]]
+    assert queued(agent="sales", server="crm") == [["crm"]] and queued(agent="(none)") == [["old"]]
+    assert [row["trace_id"] for row in bob.member.get("suspects", server="crm")["results"]] == ["crm"]
+    assert bob.lease(agent="sales") == "crm"
+    page = bob.member.page(f"review?week={bob.week}&agent=sales")
+    assert "0 of 2 judged" in page and "cover all agents and servers" in page
+
+
 def test_each_kind_records_what_was_expected(ann):
     ann.judge("a1", "correct")
     ann.wrong("a2", cause="description", note="太宽泛")

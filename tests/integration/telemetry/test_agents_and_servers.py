@@ -46,6 +46,7 @@ def values(member, route, field, **query):
     return sorted(row[field] for row in member.get(route, **query)["results"])
 
 
+@pytest.mark.slow
 def test_each_route_narrows_to_the_same_calls(admin):
     admin.send(*traffic())
     cases = [  # the filters, then the skills, failed skills, traces and cost that they leave

@@ -50,8 +50,8 @@ function scrollLists() {
 
 // Reserves (leases) the first free item at or after `start`, so that other reviewers skip it. Returns its key.
 async function leaseItem(start) {
-  const { leaseUrl, week, groups } = reviewRoot().dataset;
-  return (await callApi(leaseUrl, "POST", { week, groups, start })).answer.item?.key;
+  const { leaseUrl, week, groups, agent, server } = reviewRoot().dataset;
+  return (await callApi(leaseUrl, "POST", { week, groups, agent, server, start })).answer.item?.key;
 }
 
 function renewLease() {
