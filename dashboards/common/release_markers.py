@@ -92,6 +92,8 @@ def _marker(
 
 
 def _describe(definition: ObservedDefinition) -> str:
+    if definition.is_return:
+        return _("Models were shown an earlier definition again")
     if definition.changes_description:
         return _("Models were shown a new description")
     return _("Models were shown new parameters")

@@ -25,10 +25,12 @@ class DriftSerializer(serializers.Serializer):
     diff = DiffSerializer(
         allow_null=True, help_text="For a changed definition, how it differs from `version`."
     )
-    calls = IntegerField()
-    succeeded = IntegerField(help_text="How many of the calls succeeded.")
-    since = DateTimeField(allow_null=True, help_text="If set, only calls from this time on are counted.")
-    until = DateTimeField(allow_null=True, help_text="If set, only calls before this time are counted.")
+    calls = IntegerField(allow_null=True, help_text="Null for a changed definition.")
+    succeeded = IntegerField(allow_null=True, help_text="How many of the calls succeeded.")
+    since = DateTimeField(
+        allow_null=True, help_text="If set, when the drift began. Earlier calls are not counted."
+    )
+    until = DateTimeField(allow_null=True, help_text="For a changed definition, when it was last seen.")
     obstacle = NullIfEmptyField(help_text="Why an unregistered skill or version cannot be adopted, or null.")
 
 

@@ -142,10 +142,10 @@ class ObservedQuery(serializers.Serializer):
 class Observed(FeatureView):
     @list_endpoint(ObservedDefinitionSerializer, query=ObservedQuery, key=attrgetter("digest"))
     def get(self, name: str) -> Rows:
-        """The definitions that models were shown, newest first. The skill need not be registered."""
+        """The definitions that models were shown, the last seen first. The skill may be unregistered."""
         history = observed.history(self.project.pk, name, self.query["environment"] or None)
         observed.match_versions(history, skills.find(self.project, name))
-        return history[::-1]
+        return history
 
 
 class Export(FeatureView):

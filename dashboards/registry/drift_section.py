@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from dashboards.common.pages import PageContext
 from skillops.core import times
-from skillops.registry import drift
+from skillops.registry import drift, observed
 from skillops.registry.drift import Drift, Kind
 
 MAX_ROWS_PER_KIND = 200
@@ -56,7 +56,9 @@ def _calls_link(ctx: PageContext, item: Drift) -> str:
     if item.version and item.kind not in (Kind.UNREGISTERED, Kind.CHANGED_DEFINITION):
         query["version"] = item.version
     start_us = max(ctx.scope.start_us, times.to_us(item.since)) if item.since else ctx.scope.start_us
-    end_us = min(ctx.scope.end_us, times.to_us(item.until)) if item.until else ctx.scope.end_us
+    end_us = ctx.scope.end_us
+    if item.until:
+        end_us = min(end_us, times.to_us(item.until + observed.CALL_DELAY))
     if (start_us, end_us) != (ctx.scope.start_us, ctx.scope.end_us):
         query |= ctx.during(start_us, end_us)
     return ctx.scoped("calls", **query)

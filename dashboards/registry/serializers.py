@@ -197,4 +197,8 @@ class ObservedDefinitionSerializer(serializers.Serializer):
     parameters = serializers.JSONField(source="content.parameters", allow_null=True, help_text="JSON Schema.")
     first_seen = DateTimeField()
     last_seen = DateTimeField()
+    returned_at = DateTimeField(allow_null=True, help_text="When it last came back after being replaced.")
+    current = serializers.BooleanField(
+        source="is_current", help_text="It is the last seen, or in use beside that."
+    )
     version = NullIfEmptyField(help_text="The registered version that matches, or null.")

@@ -25,6 +25,7 @@ from skillops.quality.evals import runs
 from skillops.quality.evals.models import Run
 from skillops.registry import drift, exposure, observed, skills, unused
 from skillops.registry.models import Skill
+from skillops.registry.owners import Owners
 from skillops.registry.release import State
 from skillops.rollouts import lookups, skill_list
 from skillops.rollouts.skill_list import SkillEntry
@@ -207,7 +208,7 @@ def _health_context(ctx: PageContext, name: str) -> dict[str, Any]:
 
 def _observed_context(ctx: PageContext, name: str, skill: Skill | None = None) -> dict[str, Any]:
     history = observed.history(ctx.project.pk, name, ctx.scope.environment)
-    newest = history[::-1][:MAX_OBSERVED_ROWS]
+    newest = history[:MAX_OBSERVED_ROWS]
     observed.match_versions(newest, skill)
     changed = drift.changed_definitions(ctx.scope.replace(skill=name), [skill] if skill else [])
     from_release = {each.digest: drift.diff_from_release(owner, each) for owner, each in changed}
@@ -235,7 +236,7 @@ def _unregistered_page(ctx: PageContext, name: str) -> HttpResponse:
         stats_by_version = {}
     names_by_casefold = {n.casefold(): n for n in ctx.project.skills.values_list("name", flat=True)}
     close_matches = difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), names_by_casefold)
-    was_shown = names.is_valid(name) and ctx.project.sightings.filter(skill=name).exists()
+    was_shown = bool(Owners(ctx.project.pk).names_of([name]))
     return ctx.render(
         "registry/unregistered.html",
         **(_observed_context(ctx, name) if was_shown else {}),

@@ -43,15 +43,16 @@ class Kind(models.TextChoices):
 class Drift:
     kind: Kind
     skill: str
-    calls: int
-    succeeded: int
+    # None for a changed definition, since a call does not record which definition its model was shown.
+    calls: int | None
+    succeeded: int | None
     version: str = ""  # for an unregistered skill, its most called version
     depends_on: str = ""  # for an undeclared dependency, the skill that was called
     since: datetime | None = None  # only calls from then on count
     adoptable: bool = False  # the skill, or this version of it, is not registered
-    # For a changed definition: its digest, its end, and how it differs from the released `version`.
+    # For a changed definition: its digest, its last sighting, and how it differs from the released `version`.
     digest: str = ""
-    until: datetime | None = None  # only calls before then count
+    until: datetime | None = None
     diff: Diff | None = None
 
     @property
@@ -89,13 +90,15 @@ def find(project: Project, scope: Scope) -> list[Drift]:
     filters_calls = bool(scope.filters.keys() - {"skill", "environment"})
     for skill, definition in changed_definitions(scope, skills_by_name.values()):
         if skill.name in traffic or not filters_calls:
-            drifts.append(_definition_drift(skill, scope, definition))
+            drifts.append(_definition_drift(skill, definition))
     for edge in edges.result():
         caller = skills_by_name.get(edge.source)
         if caller and edge.target != edge.source and edge.target not in declared_dependencies(caller):
             counts = edge.calls, edge.calls - edge.failed
             drifts.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
-    return sorted(drifts, key=lambda row: (list(Kind).index(row.kind), -row.calls, row.skill, row.version))
+    return sorted(
+        drifts, key=lambda row: (list(Kind).index(row.kind), -(row.calls or 0), row.skill, row.version)
+    )
 
 
 def changed_definitions(
@@ -143,15 +146,10 @@ def diff_from_release(skill: Skill, definition: ObservedDefinition) -> tuple[str
     return min(diffs, key=lambda pair: len(pair[1].fields) + len(pair[1].parameters))
 
 
-def _definition_drift(skill: Skill, scope: Scope, definition: ObservedDefinition) -> Drift:
-    since, until = definition.first_seen, definition.last_seen + observed.CALL_DELAY
-    start_us, end_us = max(scope.start_us, times.to_us(since)), min(scope.end_us, times.to_us(until))
-    stats = metrics.total(
-        scope.replace(skill=skill.name, start_us=start_us, end_us=end_us), ["calls", "succeeded"]
-    )
+def _definition_drift(skill: Skill, definition: ObservedDefinition) -> Drift:
     label, difference = diff_from_release(skill, definition)
-    drift = Drift(Kind.CHANGED_DEFINITION, skill.name, stats.calls, stats.succeeded, label, since=since)
-    return replace(drift, until=until, digest=definition.digest, diff=difference)
+    drift = Drift(Kind.CHANGED_DEFINITION, skill.name, None, None, label, since=definition.first_seen)
+    return replace(drift, until=definition.last_seen, digest=definition.digest, diff=difference)
 
 
 def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:

@@ -15,6 +15,7 @@ from skillops.registry.observed import ObservedDefinition
 from skillops.telemetry.scope import Scope
 
 RECENT_US = times.DAY  # an older sighting, as from an import, is not news
+MAX_REMEMBERED = 200  # announcements for a skill, which is more definitions than it keeps
 
 
 def announce_new() -> None:
@@ -22,23 +23,22 @@ def announce_new() -> None:
     now_us = times.now_us()
     for project in Project.objects.filter(pk__in=subscribed):
         scope = Scope(project.pk, now_us - RECENT_US, now_us + times.HOUR, production_only=True)
-        shown = project.sightings.filter(last_us__gte=scope.start_us).values("skill")
-        registered = project.skills.filter(name__in=shown).prefetch_related("versions", "events")
-        newest: dict[Skill, ObservedDefinition] = {}
-        for skill, definition in drift.changed_definitions(scope, registered):
-            newest.setdefault(skill, definition)
-        for skill, definition in newest.items():
+        for skill, definition in drift.changed_definitions(
+            scope, project.skills.prefetch_related("versions", "events")
+        ):
             # A text that varies by itself is announced once for each release.
             key = " ".join(
                 ["varies" if definition.varies else definition.digest, *sorted(skill.release.live)]
             )
-            if key != skill.reported_drift:
+            if key not in skill.reported_drift.split("\n"):
                 _announce(project, skill, definition, key)
 
 
 @transaction.atomic
 def _announce(project: Project, skill: Skill, definition: ObservedDefinition, key: str) -> None:
-    if Skill.objects.filter(pk=skill.pk, reported_drift=skill.reported_drift).update(reported_drift=key):
+    reported = "\n".join([key, *skill.reported_drift.split("\n")][:MAX_REMEMBERED])
+    if Skill.objects.filter(pk=skill.pk, reported_drift=skill.reported_drift).update(reported_drift=reported):
+        skill.reported_drift = reported
         outbox.notify(
             project,
             lazy(_title, str)(skill),
@@ -57,7 +57,8 @@ def _body(project: Project, skill: Skill, definition: ObservedDefinition) -> str
     """The message quotes nothing, since a description may hold an end user's name."""
     label, difference = drift.diff_from_release(skill, definition)
     parts = [change.label for change in difference.fields] + [_("Parameters")] * bool(difference.parameters)
-    return _("First seen at %(time)s. It differs from version %(version)s in: %(parts)s") % {
+    return _("%(digest)s was first seen at %(time)s. It differs from version %(version)s in: %(parts)s") % {
+        "digest": definition.digest,
         "time": f"{definition.first_seen.astimezone(project.zone):%Y-%m-%d %H:%M}",
         "version": label,
         "parts": ", ".join(parts),

@@ -38,7 +38,7 @@ class Skill(models.Model):
     revision = models.PositiveIntegerField(default=0)  # raised by each change to the release
     # Who turned each switch off, and so may undo that without approval: {switch: {"user": id, "at": time}}.
     restorable = models.JSONField(default=dict)
-    reported_drift = models.TextField(blank=True)  # identifies the last definition drift that was announced
+    reported_drift = models.TextField(blank=True)  # a line for each definition drift that was announced
 
     class Meta:
         ordering = ["name"]
@@ -113,10 +113,12 @@ class Version(models.Model):
 
 
 class Sighting(models.Model):
-    """One definition of a skill as spans showed it in one environment. `observed` merges these."""
+    """One definition of a tool as spans showed it in one environment. `owners` finds its skill."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="sightings")
-    skill = models.TextField()  # its name, since it need not be registered
+    tool = models.TextField()  # the name that models saw
+    # A definition has a row with no server, and one for each server that ran a call chosen from it.
+    server = models.TextField(blank=True)
     environment = models.TextField(blank=True)
     digest = models.CharField(max_length=64)  # see `ToolDefinition`
     offered = models.BooleanField()  # from a list of tools; otherwise from the span of the tool itself
@@ -125,22 +127,20 @@ class Sighting(models.Model):
     parameters = models.TextField(null=True)  # noqa: DJ001 (JSON text, which keeps the order of its keys)
     first_us = models.BigIntegerField()  # when the first and the latest span that showed it started
     last_us = models.BigIntegerField()
+    periods = models.TextField()  # when it was shown between those times; see `periods`
     # Hashes of the ids of two traces that showed it, for erasure.
     first_trace = models.CharField(max_length=64)
     last_trace = models.CharField(max_length=64)
-    # The name that models call it by, once a call has shown which MCP server this definition belongs to.
-    server_tool = models.TextField(blank=True)
 
     class Meta:
-        indexes = [models.Index(fields=["project", "server_tool", "digest"])]
         constraints = [
             models.UniqueConstraint(
-                fields=["project", "skill", "environment", "digest", "offered"], name="one_sighting"
+                fields=["project", "tool", "server", "environment", "digest", "offered"], name="one_sighting"
             )
         ]
 
     def __str__(self) -> str:
-        return f"{self.skill} {self.digest}"
+        return f"{self.tool} {self.digest}"
 
 
 class RegistryAudit(AuditActions):

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from functools import partial
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from django.utils.translation import gettext as _
@@ -38,14 +39,22 @@ def name_tools(
         registered_by_file[source].add(name)
 
     for tool, namesakes in by_tool.items():
-        is_shared = len({_server(manifest) for manifest in namesakes if not manifest.declared_version}) > 1
+        is_shared = any(
+            _server(one) != _server(other)
+            and (
+                not _may_be_versions(one, other)
+                or _are_unrelated(tools_by_file[one.source], tools_by_file[other.source])
+            )
+            for one, other in pairwise(sorted(namesakes, key=lambda each: each.declared_version))
+        )
         if version := current.get(tool):
             # The skill stays with the server that it came from, whichever file sorts first.
             namesakes.sort(key=partial(_is_unlike, version))
-            first, holder = namesakes[0], _server_of_file(version.source)
+            first, holder = namesakes[0], server_of_file(version.source)
             if (
                 formats.is_tool_list(version.source)
-                and not (first.declared_version or stored.skills(tool, _server(first)))
+                and first.declared_version in ("", version.label)
+                and not stored.skills(tool, _server(first))
                 and all(_is_unlike(version, first))
                 and _are_unrelated(tools_by_file[first.source], registered_by_file[version.source])
             ):
@@ -68,9 +77,16 @@ def name_tools(
     return [replace(entry, name=names.get((entry.source, entry.name), entry.name)) for entry in manifests]
 
 
+def _may_be_versions(one: Manifest, other: Manifest) -> bool:
+    """Whether the versions that two tools declare let them be one skill's."""
+    if one.declared_version != other.declared_version:
+        return True
+    return bool(one.declared_version) and one.behaviour.digest == other.behaviour.digest
+
+
 def _is_unlike(version: Version, manifest: Manifest) -> tuple[bool, bool]:
     """Whether the definitions differ, and whether their servers' names do."""
-    return manifest.behaviour.digest != version.digest, _server(manifest) != _server_of_file(version.source)
+    return manifest.behaviour.digest != version.digest, _server(manifest) != server_of_file(version.source)
 
 
 def _are_unrelated(tools: set[str], others: set[str]) -> bool:
@@ -79,10 +95,10 @@ def _are_unrelated(tools: set[str], others: set[str]) -> bool:
 
 
 def _server(manifest: Manifest) -> str:
-    return manifest.server or _server_of_file(manifest.source)
+    return manifest.server or server_of_file(manifest.source)
 
 
-def _server_of_file(path: str) -> str:
+def server_of_file(path: str) -> str:
     """Return `crm` for `crm.json`, `crm-v2.json` and `crm/v2/tools.json`."""
     file = PurePosixPath(path)
     words = (_VERSION_SUFFIX.sub("", part[:200]) for part in (file.stem, *reversed(file.parent.parts)))

@@ -6,22 +6,26 @@ from hashlib import blake2b
 from typing import NamedTuple, TypeVar
 
 from django.db import connection, transaction
-from django.db.models import Count, F
+from django.db.models import Count, F, QuerySet
+from django.db.models.functions import Length
 
 from skillops.accounts.models import Project
+from skillops.registry import periods
 from skillops.registry.models import Sighting
 from skillops.storage.relational import query_batches
 
-# Some descriptions hold a date or a user's name, and differ in every request. So a skill keeps its latest
+# Some descriptions hold a date or a user's name, and differ in every request. So a tool keeps its latest
 # sightings and those that lasted longest, which such a flood cannot push out.
 KEEP_LATEST, KEEP_LONGEST = 40, 60
 MAX_PER_PROJECT = 20_000
+MAX_PERIODS_LENGTH = 100 * periods.MAX_PERIODS  # characters, or about three times what shortening leaves
 
 
 class NewSighting(NamedTuple):
-    """The columns of a `Sighting`. The first four identify it."""
+    """The columns of a `Sighting`. The first five identify it."""
 
-    skill: str
+    tool: str
+    server: str
     environment: str
     digest: str
     offered: bool
@@ -31,7 +35,7 @@ class NewSighting(NamedTuple):
     last_us: int
     first_trace: str
     last_trace: str
-    server_tool: str
+    periods: str
 
 
 Row = TypeVar("Row", Sighting, NewSighting)
@@ -40,7 +44,7 @@ Row = TypeVar("Row", Sighting, NewSighting)
 _UPSERT = f"""
     INSERT INTO {Sighting._meta.db_table} AS stored (project_id, {", ".join(NewSighting._fields)})
     VALUES (%s{", %s" * len(NewSighting._fields)})
-    ON CONFLICT (project_id, skill, environment, digest, offered) DO UPDATE SET
+    ON CONFLICT (project_id, tool, server, environment, digest, offered) DO UPDATE SET
         first_us = CASE WHEN excluded.first_us < stored.first_us
             THEN excluded.first_us ELSE stored.first_us END,
         first_trace = CASE WHEN excluded.first_us < stored.first_us
@@ -48,9 +52,7 @@ _UPSERT = f"""
         last_us = CASE WHEN excluded.last_us > stored.last_us THEN excluded.last_us ELSE stored.last_us END,
         last_trace = CASE WHEN excluded.last_us > stored.last_us
             THEN excluded.last_trace ELSE stored.last_trace END,
-        server_tool = CASE WHEN stored.server_tool = '' THEN excluded.server_tool ELSE stored.server_tool END
-    WHERE excluded.first_us < stored.first_us OR excluded.last_us > stored.last_us
-        OR (stored.server_tool = '' AND excluded.server_tool <> '')
+        periods = stored.periods || excluded.periods
 """
 
 
@@ -60,25 +62,39 @@ def trace_hash(trace_id: str) -> str:
 
 def store(project_id: int, sightings: Iterable[NewSighting]) -> None:
     """Add or widen these sightings. Safe to repeat, and to run in several workers."""
-    by_skill = defaultdict(list)
+    by_tool = defaultdict(list)
     for sighting in sightings:
-        by_skill[sighting.skill].append(sighting)
-    kept = [row for rows in by_skill.values() for row in _worth_keeping(rows)][:MAX_PER_PROJECT]
+        by_tool[sighting.tool, sighting.server].append(sighting)
+    if not (kept := [row for rows in by_tool.values() for row in _worth_keeping(rows)][:MAX_PER_PROJECT]):
+        return
     with transaction.atomic(), connection.cursor() as cursor:
         # Every worker locks rows in the same order, so that none deadlock.
-        cursor.executemany(_UPSERT, [(project_id, *row) for row in sorted(kept, key=lambda row: row[:4])])
-    _trim(project_id)
-
-
-def _trim(project_id: int) -> None:
+        cursor.executemany(_UPSERT, [(project_id, *row) for row in sorted(kept, key=lambda row: row[:5])])
     rows = Sighting.objects.filter(project=project_id)
-    counts = dict(rows.values_list("skill").annotate(Count("id")))
-    for skill, count in counts.items():
+    _trim(rows)
+    _shorten_periods(rows, since_us=min(row.last_us for row in kept))
+
+
+def _trim(rows: QuerySet[Sighting]) -> None:
+    counts = rows.values_list("tool", "server").annotate(Count("id"))
+    for tool, server, count in counts:
         if count > KEEP_LATEST + KEEP_LONGEST:
-            of_skill = list(rows.filter(skill=skill).only("first_us", "last_us"))
-            _delete({row.pk for row in of_skill} - {row.pk for row in _worth_keeping(of_skill)})
-    if sum(counts.values()) > MAX_PER_PROJECT:
+            of_tool = list(rows.filter(tool=tool, server=server).only("first_us", "last_us"))
+            _delete({row.pk for row in of_tool} - {row.pk for row in _worth_keeping(of_tool)})
+    if sum(count for _, _, count in counts) > MAX_PER_PROJECT:
         _delete(list(rows.order_by("-last_us").values_list("pk", flat=True)[MAX_PER_PROJECT:]))
+
+
+def _shorten_periods(rows: QuerySet[Sighting], since_us: int) -> None:
+    too_long = rows.alias(length=Length("periods")).filter(
+        last_us__gte=since_us, length__gt=MAX_PERIODS_LENGTH
+    )
+    for row in too_long.only("tool", "environment", "digest", "periods"):
+        rivals = rows.filter(tool=row.tool, environment=row.environment).exclude(digest=row.digest)
+        texts = rivals.values_list("periods", flat=True)
+        turns = [turn for text in texts for turn in periods.turns(periods.from_text(text))]
+        shorter = periods.to_text(periods.shortened(periods.from_text(row.periods), turns))
+        rows.filter(pk=row.pk, periods=row.periods).update(periods=shorter)  # unless a worker has added some
 
 
 def _worth_keeping(rows: Sequence[Row]) -> list[Row]:

@@ -27,10 +27,7 @@ def find(project: Project, scope: Scope) -> list[UnusedSkill]:
     registered = set(project.skills.values_list("name", flat=True))
     # A built-in tool that is hidden was used all the same.
     called = metrics.calls_by(scope.replace(hide_built_in=False), "skill")
-    # Coding agents offer a server's tool as `mcp__server__tool`, and its calls have only the last part.
-    names = (
-        registered | {name for name in offered if name.rpartition("__")[2] not in called}
-    ) - called.keys()
+    names = (registered | offered.keys()) - called.keys()
     unused = [
         UnusedSkill(name, name in registered, offered.get(name))
         for name in names

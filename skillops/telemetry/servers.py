@@ -1,5 +1,6 @@
 """Which skill a server's tool is. The first server with a tool keeps its name, and others get SERVER__TOOL.
 
+A coding agent's built-in tool has the name only while no server does.
 Each answer is stored, so it never depends on what else is in a batch, and reprocessing gives it again.
 """
 
@@ -16,6 +17,7 @@ from skillops.accounts.models import Project
 from skillops.core.errors import NotFound
 from skillops.telemetry import reprocessing
 from skillops.telemetry.models import ServerTool, TelemetryAudit
+from skillops.telemetry.spans import BUILT_IN_SERVER
 
 MAX_ROWS = 10_000  # for a project, since a sender could name a new server in every call
 MAX_NAME_LENGTH = 64  # OpenAI's limit for the name of a tool
@@ -38,7 +40,7 @@ class ServerTools:
         self._project_id = project_id
         self._unsaved: list[ServerTool] = []
         # By tool and server: the skill in each environment, the earliest first.
-        self._skills = defaultdict[tuple[str, str], dict[str, str]](dict)
+        self._skills = defaultdict[str, dict[str, dict[str, str]]](dict)
         self._taken: set[tuple[str, str]] = set()  # (tool, environment) where a server has the plain name
         rows = ServerTool.objects.filter(project_id=project_id)
         if tools is not None and len(tools) < 500:  # SQLite limits a query's parameters
@@ -47,30 +49,45 @@ class ServerTools:
             self._remember(*row)
 
     def _remember(self, tool: str, server: str, environment: str, skill: str) -> None:
-        self._skills[tool, server][environment] = skill
-        if skill == tool:
+        self._skills[tool].setdefault(server, {})[environment] = skill
+        if skill == tool and server != BUILT_IN_SERVER:
             self._taken.add((tool, environment))
+
+    def servers(self, tool: str) -> dict[str, dict[str, str]]:
+        """The servers that have the tool, each with its `skills`."""
+        return self._skills.get(tool, {})
 
     def skills(self, tool: str, server: str) -> dict[str, str]:
         """The tool's skill in each environment that it was seen in."""
-        return self._skills.get((tool, server), {})
+        return self.servers(tool).get(server, {})
 
     def is_taken(self, tool: str, environment: str) -> bool:
         return (tool, environment) in self._taken
 
-    def choose(self, tool: str, server: str, environment: str, *, is_same_skill: bool = False) -> str:
-        """The skill for a tool. `is_same_skill` lets a new server share the plain name with another."""
+    def choose(
+        self, tool: str, server: str, environment: str, *, is_same_skill: bool = False, default: str = ""
+    ) -> str:
+        """The skill for a tool. `is_same_skill` lets a new server share the plain name with another.
+
+        A new server gets `default`, if one is given, in place of the plain name.
+        """
         known = self.skills(tool, server)
         if environment in known:
             return known[environment]
         # Environments are kept apart because staging's servers often have names of their own.
-        skill = next(iter(known.values()), tool)
+        skill = next(iter(known.values()), default or tool)
         is_free = is_same_skill or not self.is_taken(tool, environment)
+        if server == BUILT_IN_SERVER:
+            is_free = not any(
+                tool in known.values() for name, known in self.servers(tool).items() if name != server
+            )
         return skill if skill != tool or is_free else qualified_name(server, tool)
 
-    def claim(self, tool: str, server: str, environment: str, *, is_same_skill: bool = False) -> str:
+    def claim(
+        self, tool: str, server: str, environment: str, *, is_same_skill: bool = False, default: str = ""
+    ) -> str:
         """Like `choose`, but the answer holds from now on."""
-        skill = self.choose(tool, server, environment, is_same_skill=is_same_skill)
+        skill = self.choose(tool, server, environment, is_same_skill=is_same_skill, default=default)
         if environment not in self.skills(tool, server):
             self._remember(tool, server, environment, skill)
             fields = {"tool": tool, "server": server, "environment": environment, "skill": skill}
@@ -80,7 +97,20 @@ class ServerTools:
     def save(self) -> bool:
         """Store the claims. Return whether there was room for all."""
         unsaved, self._unsaved = self._unsaved, []
-        return len(ServerTool.objects.bulk_create(unsaved[: room_left(self._project_id)])) == len(unsaved)
+        saved = ServerTool.objects.bulk_create(unsaved[: room_left(self._project_id)])
+        self._move_built_ins(
+            {row.tool for row in saved if row.skill == row.tool and row.server != BUILT_IN_SERVER}
+        )
+        return len(saved) == len(unsaved)
+
+    def _move_built_ins(self, claimed_tools: set[str]) -> None:
+        """Take these names from built-in tools, in past calls too, so that arrival order does not matter."""
+        rows = ServerTool.objects.filter(project_id=self._project_id, server=BUILT_IN_SERVER)
+        moved = [tool for tool in claimed_tools if tool in self.skills(tool, BUILT_IN_SERVER).values()]
+        for tool in moved:
+            rows.filter(tool=tool, skill=tool).update(skill=qualified_name(BUILT_IN_SERVER, tool))
+        if moved:
+            reprocessing.request(project=Project.objects.get(pk=self._project_id), by=audit.SERVER)
 
 
 def room_left(project_id: int) -> int:

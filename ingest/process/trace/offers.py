@@ -1,5 +1,7 @@
 """Finding the tools that were on offer when a call was chosen."""
 
+from functools import cached_property
+
 import msgspec
 
 from ingest.common import tools
@@ -7,18 +9,38 @@ from ingest.common.tools import NO_TOOLS, Tools
 from ingest.process.trace.tree import Node, TraceTree
 
 
+class Offers:
+    """The tools that each of a trace's deciders was offered."""
+
+    def __init__(self, tree: TraceTree) -> None:
+        self._tree = tree
+        self._found: dict[Node | None, Tools] = {None: NO_TOOLS}
+
+    def to(self, chooser: Node | None) -> Tools:
+        if chooser and chooser not in self._found:
+            self._found[chooser] = _own_offer(chooser) or self._inner.get(chooser) or _outer_offer(chooser)
+        return self._found[chooser]
+
+    @cached_property
+    def _inner(self) -> dict[Node | None, Tools]:
+        """Offers by the span around them: that of a client library's model call, or of its log records."""
+        return {
+            node.parent: offer
+            for node in self._tree.top_down
+            if node.parent
+            and node.parent.span.kind in ("llm", "route")
+            and (node.span.kind == "llm" or node.span.role == "messages")
+            and (offer := _own_offer(node))
+        }
+
+
 def fill_candidates(tree: TraceTree) -> None:
     """Give each call without candidates the names of the tools that its chooser was offered."""
-    offers: dict[Node, Tools] = {}
-    inner_offers: dict[Node | None, Tools] | None = None
+    offers = Offers(tree)
     for node, call in tree.calls:
         if call.candidates or not (chooser := node.chosen_by):
             continue
-        if (offer := offers.get(chooser)) is None:
-            if not (offer := _own_offer(chooser)):
-                inner_offers = _inner_offers(tree) if inner_offers is None else inner_offers
-                offer = inner_offers.get(chooser) or _outer_offer(chooser)
-            offers[chooser] = offer
+        offer = offers.to(chooser)
         # A call that is not in the list either is invented, or has a name on its span that models never see.
         if offer and (node.span.name in offer or (call.status == "failed" and _asked_for(chooser, node))):
             call.candidates = offer.names_json
@@ -27,12 +49,6 @@ def fill_candidates(tree: TraceTree) -> None:
 def _own_offer(node: Node) -> Tools:
     defined = tools.defined_by(node.span)
     return defined if defined.is_complete else NO_TOOLS
-
-
-def _inner_offers(tree: TraceTree) -> dict[Node | None, Tools]:
-    """Return offers by the span around them: a framework's model call may wrap the client library's."""
-    nested = (node for node in tree.top_down if node.parent and node.parent.span.kind in ("llm", "route"))
-    return {node.parent: offer for node in nested if node.span.kind == "llm" and (offer := _own_offer(node))}
 
 
 def _outer_offer(chooser: Node) -> Tools:

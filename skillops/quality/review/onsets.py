@@ -206,7 +206,7 @@ def _description_changes(project: Project, name: str) -> list[DescriptionChange]
 
 def _observed_changes(project: Project, name: str) -> Iterator[DescriptionChange]:
     definitions = observed.production_history(project.pk, name)
-    for new in definitions:
+    for new in observed.with_returns(definitions):
         if (old := new.previous) and new.changes_description:
             texts = old.content.description or "", new.content.description or ""
             # The new text ended only if another was shown after it.

@@ -23,7 +23,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("skill", models.TextField()),
+                ("tool", models.TextField()),
+                ("server", models.TextField(blank=True)),
                 ("environment", models.TextField(blank=True)),
                 ("digest", models.CharField(max_length=64)),
                 ("offered", models.BooleanField()),
@@ -31,9 +32,9 @@ class Migration(migrations.Migration):
                 ("parameters", models.TextField(null=True)),
                 ("first_us", models.BigIntegerField()),
                 ("last_us", models.BigIntegerField()),
+                ("periods", models.TextField()),
                 ("first_trace", models.CharField(max_length=64)),
                 ("last_trace", models.CharField(max_length=64)),
-                ("server_tool", models.TextField(blank=True)),
                 (
                     "project",
                     models.ForeignKey(
@@ -44,14 +45,10 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
-                "indexes": [
-                    models.Index(
-                        fields=["project", "server_tool", "digest"], name="registry_si_project_822493_idx"
-                    )
-                ],
                 "constraints": [
                     models.UniqueConstraint(
-                        fields=("project", "skill", "environment", "digest", "offered"), name="one_sighting"
+                        fields=("project", "tool", "server", "environment", "digest", "offered"),
+                        name="one_sighting",
                     )
                 ],
             },

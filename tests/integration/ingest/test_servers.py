@@ -3,12 +3,15 @@
 import json
 import re
 
+import msgspec
 import pytest
 from django.core.management import call_command
 
-from ingest.process import reprocessing, servers
+from ingest.process import pipeline, reprocessing, servers
+from skillops.core.times import SECOND, to_us
 from skillops.telemetry import servers as server_tools
-from tests.support.members import event, model_call
+from skillops.telemetry.spans import AnsweredCall, Span
+from tests.support.members import T0, consume, event, model_call
 
 
 def search(span_id, server, **fields):
@@ -22,6 +25,10 @@ def calls_by_skill(member):
 def tool_list(*names, description, **head):
     tools = [{"name": name, "description": description, "inputSchema": {"type": "object"}} for name in names]
     return json.dumps({**head, "tools": tools})
+
+
+def versioned(tools, version):
+    return tools.replace('"inputSchema"', f'"version": "{version}", "inputSchema"')
 
 
 def push(member, files, **options):
@@ -97,6 +104,9 @@ CRM, WIKI = tool_list("search", "call", description="CRM"), tool_list("search", 
     "pushes",
     [
         [{"crm.json": CRM, "wiki.json": WIKI}],
+        [{"crm.json": versioned(CRM, "1.0"), "wiki.json": versioned(WIKI, "1.0")}],
+        [{"crm.json": versioned(CRM, "1.0"), "wiki.json": versioned(WIKI, "2.0")}],
+        [{"crm.json": versioned(CRM, "1.0")}, {"wiki.json": versioned(WIKI, "1.0")}],
         [{"crm/tools.json": CRM}, {"wiki/tools.json": WIKI}],
         [{"tools.json": CRM}, {"tools.json": WIKI.replace("{", '{"serverInfo": {"name": "wiki"}, ', 1)}],
     ],
@@ -106,7 +116,10 @@ def test_two_servers_tool_lists_register_two_skills_that_their_traffic_matches(a
         assert set(push(admin, files).values()) == {"new_skill"}
     descriptions = {skill.name: skill.versions.get().behaviour.description for skill in project.skills.all()}
     assert descriptions == {"search": "CRM", "call": "CRM", "wiki__search": "Wiki", "edit": "Wiki"}
-    assert push(admin, {"wiki.json": WIKI}) == {"wiki__search": "unchanged", "edit": "unchanged"}
+    assert push(admin, {"wiki.json": [*pushes[-1].values()][-1]}) == {
+        "wiki__search": "unchanged",
+        "edit": "unchanged",
+    }
     assert servers.skill_names(project.id, []).name_of("search", "wiki", "") == "wiki__search"
 
 
@@ -117,3 +130,71 @@ def test_a_skill_stays_with_its_server_when_files_are_renamed_or_added(admin):
     assert push(admin, {"crm.json": CRM, "pages.json": newer}, dry_run=True)["crm__search"] == "new_skill"
     assert push(admin, {"tools.json": newer}, server="wiki")["search"] == "unchanged"
     assert "mail__search" in push(admin, {"tools.json": newer}, server="mail")
+
+
+@pytest.mark.parametrize("order", [("built-in", "files"), ("files", "built-in")])
+def test_a_servers_tool_keeps_its_name_beside_a_built_in_one(admin, order):
+    for server in order:
+        admin.post("events", [search("a", server, trace_id=server)])
+        consume()
+    reprocessing.work()
+    assert [admin.calls(server)["a"]["skill"] for server in sorted(order)] == ["built-in__search", "search"]
+
+
+def test_a_long_name_is_its_servers_tool_unless_it_is_registered_or_unknown(admin):
+    push(admin, {"crm.json": CRM, "wiki.json": WIKI, "a/skill.yaml": "name: mcp__crm__call\nversion: 1.0.0"})
+    names = ["mcp__wiki__search", "mcp__wiki__edit", "mcp__crm__call", "mcp__mail__search"]
+    admin.send(*(event(name, name) for name in names))
+    calls = admin.calls()
+    assert [(calls[name]["skill"], calls[name]["server"]) for name in names] == [
+        ("wiki__search", "wiki"),
+        ("edit", "wiki"),
+        ("mcp__crm__call", None),
+        ("mcp__mail__search", None),
+    ]
+
+
+def model_span(trace_id, span_id, second, description="", **fields):
+    """A model call of the agent sales, which may be offered `search`."""
+    span = Span(trace_id, span_id, to_us(T0) + second * SECOND, kind="llm", agent="sales", **fields)
+    if description:
+        definitions = [{"name": "search", "description": description}]
+        span.attributes = json.dumps({"gen_ai.tool.definitions": definitions})
+    return span
+
+
+def test_a_rejected_call_gets_the_server_of_its_definition_or_its_agent(admin, project):
+    def rejected(trace_id, description):
+        answer = AnsweredCall(
+            True,
+            "c",
+            "search",
+            msgspec.Raw(b"{}"),
+            msgspec.Raw(b"null"),
+            error_class="param",
+            error_message="name is required",
+        )
+        asked = model_span(
+            trace_id, "m1", 10, description, requested='[["c","search"]]', requested_params="[{}]"
+        )
+        answered = model_span(trace_id, "m2", 12, tool_results=msgspec.json.encode([answer]).decode())
+        pipeline.store_spans(project.id, [asked, answered])
+        [call] = admin.calls(trace_id).values()
+        return call["skill"], call["server"]
+
+    push(admin, {"crm.json": CRM, "wiki.json": WIKI})
+    assert rejected("unknown", "") == ("search", None)
+    assert rejected("registered", "Wiki") == ("wiki__search", "wiki")
+    admin.send(search("a", "wiki", agent="sales"), search("b", "crm", agent="support"))
+    assert rejected("habit", "Edited") == ("wiki__search", "wiki")
+
+
+def test_a_list_in_a_log_record_is_its_model_calls_offer(admin, project):
+    logged = model_span("t1", "log", 0, "Wiki", parent_span_id="m", role="messages")
+    logged.kind = "other"
+    call = Span("t1", "s", logged.start_us + SECOND, kind="skill", name="search")
+    pipeline.store_spans(project.id, [model_span("t1", "m", 0), call])
+    pipeline.store_spans(project.id, [logged])
+
+    assert admin.calls()["s"]["candidates"] == ["search"]
+    assert [row["description"] for row in admin.get("skills/search/observed")["results"]] == ["Wiki"]

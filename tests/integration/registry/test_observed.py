@@ -1,5 +1,6 @@
 """The definitions that models were shown: their history, drift, alerts and erasure, and unused skills."""
 
+import json
 from datetime import datetime, timedelta
 
 from django.db import OperationalError
@@ -8,7 +9,7 @@ from dashboards.common import release_markers
 from skillops import clock
 from skillops.alerts.models import Delivery
 from skillops.core import times
-from skillops.registry import drift_alerts, sightings
+from skillops.registry import drift_alerts, observed, periods, sightings
 from skillops.retention import copies
 from skillops.telemetry.queries.timeline import Timeline
 from skillops.telemetry.scope import Scope
@@ -84,6 +85,73 @@ def test_two_servers_tools_of_one_name_have_their_own_histories(admin):
     assert [row[0] for row in history(admin, admin.calls("t20")["s1"]["skill"])] == ["Web"]
 
 
+def shared_name(member):
+    """Release `weather` of the server crm and `wiki__weather`, and subscribe to alerts."""
+    member.project.destinations.create(name="chat", url="http://127.0.0.1:9/hook", topics=["alerts"])
+    tool = {"name": "weather", "inputSchema": SCHEMA, "version": "1.0"}
+    files = [
+        {"path": f"{server}.json", "content": json.dumps({"tools": [tool | {"description": server}]})}
+        for server in ("crm", "wiki")
+    ]
+    assert (
+        member.post("registry/push", {"files": files, "baseline": True, "rate": ["*=low"]}).status_code == 200
+    )
+
+
+def changed(member):
+    return [row["skill"] for row in member.get("registry/drift")["results"] if row["diff"]]
+
+
+def test_a_shared_names_definition_needs_evidence_of_its_skill(admin):
+    shared_name(admin)
+    at = 2 * DAY - HOUR
+    admin.send(offer("wiki", at), offer("Edited", at + 10), offer("crm", at + 20, name="mcp__crm__weather"))
+    drift_alerts.announce_new()
+
+    assert [[row[0] for row in history(admin, name)] for name in ("weather", "wiki__weather")] == [
+        ["crm"],
+        ["wiki"],
+    ]
+    assert not changed(admin) and not Delivery.objects.filter(topic="alerts").exists()
+
+    admin.send(offer("Edited", at + 30), event(trace_id=f"t{at + 30}", at=at + 31, server="wiki"))
+    assert history(admin, "wiki__weather")[0] == ("Edited", at + 10, at + 30, None)
+    assert changed(admin) == ["wiki__weather"]
+
+
+def test_a_return_is_marked_and_a_canarys_alternations_are_not(admin):
+    admin.send(*(offer("A", at) for at in (0, 100, 2 * HOUR, 3 * HOUR)))
+    admin.send(offer("B", HOUR), offer("B", HOUR + 100))
+
+    rows = admin.get("skills/weather/observed")["results"]
+    assert [(row["description"], row["current"]) for row in rows] == [("A", True), ("B", False)]
+    assert marker_lines(admin.project) == [
+        "Models were shown a new description",
+        "Models were shown an earlier definition again",
+    ]
+    assert "Back since" in admin.page("registry/weather")
+
+    admin.send(*(offer("AB"[n % 2], 4 * HOUR + n * 1000) for n in range(9)))
+    assert marker_lines(admin.project) == ["Models were shown a new description"]
+    assert [row["current"] for row in admin.get("skills/weather/observed")["results"]] == [True, True]
+
+
+def test_shortening_periods_keeps_a_brief_turn_among_longer_gaps(project):
+    def store(digest, seconds):
+        moments = [at * times.SECOND for at in seconds]
+        text = periods.to_text((at, at) for at in moments)
+        fields = digest, True, digest, None, moments[0], moments[-1], "", "", text
+        sightings.store(project.pk, [sightings.NewSighting("weather", "", "", *fields)])
+
+    store("B", [HOUR + 10])
+    store("A", sorted([HOUR + 20, *range(0, 300 * HOUR, HOUR)]))
+
+    assert len(project.sightings.get(digest="A").periods.split()) == periods.MAX_PERIODS
+    assert observed.history(project.pk, "weather")[0].returned_at == times.to_datetime(
+        (HOUR + 20) * times.SECOND
+    )
+
+
 def test_a_definition_that_nobody_released_is_drift_and_alerts_once(admin):
     admin.project.destinations.create(name="chat", url="http://127.0.0.1:9/hook", topics=["alerts"])
     release(admin, "1", "First")
@@ -106,6 +174,12 @@ def test_a_definition_that_nobody_released_is_drift_and_alerts_once(admin):
     assert (change["before"], change["after"]) == ("Second", "Edited")
     assert "<del>Second</del><ins>Edited</ins>" in admin.page("registry")
     assert Delivery.objects.get(topic="alerts").body.endswith("It differs from version 2 in: Description")
+    assert (row["calls"], row["until"]) == (None, row["since"])
+
+    admin.send(offer("Other", recently + 3), offer("Third", recently + 4), offer("Edited", recently + 5))
+    drift_alerts.announce_new()
+    drift_alerts.announce_new()
+    assert Delivery.objects.filter(topic="alerts").count() == 3
 
 
 def test_an_adopted_version_stands_for_what_models_were_shown_then(admin):
