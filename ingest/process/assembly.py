@@ -122,11 +122,16 @@ def assemble_all(
             lineage.link(tree)
             lineage.find_failure_causes(tree)
         findings = [checks.find(tree, rules.check_settings) if tree.calls else [] for tree in trees]
-        for (copies, _), tree, its_model_calls, its_findings in zip(
+        for (copies, spans), tree, its_model_calls, its_findings in zip(
             chunk, trees, model_calls, findings, strict=True
         ):
-            revision = _revision(copies, len(repeats.get(copies[0].trace_id, ())), rules.generation)
-            _add_rows(tree, its_model_calls, its_findings, copies, revision, rows)
+            repeat_count = len(repeats.get(copies[0].trace_id, ())) + coding_agents.joined_count(spans)
+            revision, summary = _revision(copies, repeat_count, rules.generation), _summary(tree)
+            summary.signal, summary.is_repeat = (
+                coding_agents.signal_of(copies),
+                coding_agents.is_repeat(spans),
+            )
+            _add_rows(tree, summary, its_model_calls, its_findings, copies, revision, rows)
     return rows
 
 
@@ -139,6 +144,7 @@ def _revision(copies: Sequence[Span], repeat_count: int, generation: int) -> int
 
 def _add_rows(
     tree: TraceTree,
+    summary: TraceSummary,
     model_calls: list[ModelCall],
     findings: list[FindingRow],
     copies: Sequence[Span],
@@ -146,7 +152,7 @@ def _add_rows(
     rows: TraceRows,
 ) -> None:
     """Add a trace's rows, with the `revision` that makes them replace the rows of any earlier assembly."""
-    calls, summary = [call for _, call in tree.calls], _summary(tree)
+    calls = [call for _, call in tree.calls]
     for row in (*calls, *model_calls, *findings, summary):
         row.revision = revision
     rows.calls += calls

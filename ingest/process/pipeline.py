@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ingest.process import assembly, observed, remasking, repeated_model_calls, rereading, servers
+from ingest.process import assembly, observed, remasking, repeated_model_calls, rereading
 from ingest.process.assembly import AssemblyRules, assemble_all
+from ingest.process.servers import SkillNames
+from ingest.process.trace import coding_agents
 from skillops.accounts.models import Project
 from skillops.core.times import MINUTE
 from skillops.retention import ingest_filter
 from skillops.telemetry import stored_spans, writer
+from skillops.telemetry.queries import trace_list
 from skillops.telemetry.spans import Span
 
 # Lets ClickHouse write the spans while Python assembles their traces.
@@ -35,7 +38,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     pending_write = _writer_thread.submit(writer.write, project_id, spans)
     try:
         # Most traces arrive whole, and need not be read back.
-        skill_names = servers.skill_names(project_id, spans)
+        skill_names = SkillNames(project_id, spans)
         rows = assemble_all(traces.values(), rules, skill_names)
         observed.record(project_id, spans, skill_names)
     finally:
@@ -77,15 +80,16 @@ def _read_whole(project_id: int, trace_hours: Sequence[stored_spans.TraceHour]) 
     spans = ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, trace_hours))
     if newer_copies := rereading.newer_copies(spans):
         writer.write(project_id, newer_copies)
-        observed.record(project_id, newer_copies, servers.skill_names(project_id, newer_copies))
     return [*spans, *newer_copies]
 
 
 def _assemble_again(project_id: int, spans: Sequence[Span], rules: AssemblyRules) -> set[int]:
     if not spans:
         return set()
-    skill_names = servers.skill_names(project_id, spans)
-    rows = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules, skill_names)
+    skill_names = SkillNames(project_id, spans)
+    masked = remasking.mask_stored(project_id, spans)
+    rows = assemble_all(_by_trace(masked).values(), rules, skill_names)
+    observed.record(project_id, masked, skill_names)  # a late span may show whose definition it is
     assembly.retract_earlier_rows(rows, spans)
     writer.write_trace_rows(project_id, rows)
     if _is_outdated(project_id, rules):
@@ -94,7 +98,7 @@ def _assemble_again(project_id: int, spans: Sequence[Span], rules: AssemblyRules
 
 
 def _count_repeats_once(project_id: int, spans: Sequence[Span], rules: AssemblyRules) -> set[int]:
-    """Assemble together the traces that count the same model calls, so that only one of them does.
+    """Assemble together the traces that count the same calls or model calls, so that only one of them does.
 
     This comes after the write, so that if two workers each hold one such trace, at least one sees both.
     """
@@ -102,6 +106,7 @@ def _count_repeats_once(project_id: int, spans: Sequence[Span], rules: AssemblyR
     trace_ids: set[str] = set()
     while True:  # a trace that is assembled again may share another model call with a third
         found_ids = repeated_model_calls.stored_trace_ids(project_id, spans)
+        found_ids |= trace_list.counterparts(project_id, coding_agents.counterpart_keys(spans))
         if found_ids <= trace_ids | {span.trace_id for span in spans}:  # they have been assembled together
             return minutes
         trace_ids |= found_ids

@@ -195,7 +195,3 @@ def _rename_mentions(tree: TraceTree, renamed: set[str], offered_skill: Callable
             )
             renamed_candidates[call.candidates] = msgspec.json.encode(list(names)).decode()
         call.candidates = renamed_candidates[call.candidates]
-
-
-def skill_names(project_id: int, spans: Sequence[Span]) -> SkillNames:
-    return SkillNames(project_id, spans)

@@ -116,6 +116,9 @@ class TraceSummary(DerivedRow, gc=False):
     failed: int = 0  # failed calls
     request: str = ""
     reply: str = ""
+    # "logs" or "spans" if a coding agent's trace has only those, so that another trace may hold the rest.
+    signal: str = ""
+    is_repeat: bool = False  # all that it reports counts in the trace of the agent's logs, so lists omit it
 
 
 class FindingRow(DerivedRow, gc=False):

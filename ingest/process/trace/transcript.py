@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ingest.common import notes, payloads, schemas, tools
 from skillops.core.times import MINUTE
 from skillops.masking.masks import MASK
+from skillops.telemetry.failures import ErrorClassifier
 from skillops.telemetry.spans import (
     STAND_IN_SOURCE,
     AnsweredCall,
@@ -31,6 +32,7 @@ MAX_REQUESTS_TRIED = 32
 MAX_AGENT_NAMES = 200
 OUTPUT_TOOLS = ("final_result", "set_model_response")  # by which pydantic-ai and ADK take a structured reply
 
+_BUILT_IN_RULES = ErrorClassifier()
 _decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode
 _decode_params = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_answered = msgspec.json.Decoder(list[AnsweredCall]).decode
@@ -72,11 +74,12 @@ def complete(tree: SpanTree, is_traced: Callable[[str], bool]) -> Iterator[Span]
             continue
         if is_handoff(call.name, call.params, call.result) or is_transfer(call.name, agents):
             continue
-        if call.status == "success" and _offer_rules_out(request, checks_params=has_tool_spans):
+        if _offer_rules_out(request, checks_params=has_tool_spans or call.status == "failed"):
             text = payloads.parse(call.result)
             call.status, call.error_class = "failed", "param"
-            call.error_message = text if isinstance(text, str) else call.result
-        if call.error_class == "param":  # it was rejected, and so never ran
+            call.error_message = call.error_message or (text if isinstance(text, str) else call.result)
+        if "param" in (call.error_class, _BUILT_IN_RULES.classify(call.error_code, call.error_message)):
+            # It was rejected, and so never ran.
             if not any(error and error in call.error_message for error in unmatched_errors):
                 yield call
         elif not unmatched_calls and not is_traced(call.name):  # or its span is in an unlinked trace

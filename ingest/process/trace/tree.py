@@ -146,8 +146,9 @@ def _is_same_call(outer: Span, inner: Span) -> bool:
 
     An MCP server that calls another server starts a new call.
     """
-    if inner.name != outer.name:
-        return False
+    if inner.name != outer.name:  # a client may call a server's tool mcp__SERVER__TOOL
+        is_long_name = outer.name.startswith("mcp__") and outer.name.endswith(f"__{inner.name}")
+        return is_long_name and inner.role.startswith("mcp")
     if not inner.role.startswith("mcp"):
         # Two instrumentations of one tool, or two layers of one framework.
         if inner.fallback or (inner.call_id and outer.call_id):

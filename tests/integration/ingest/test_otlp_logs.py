@@ -179,3 +179,25 @@ def test_the_set_up_page_has_every_snippet_file(admin):
     assert sorted(snippet.code for snippet in snippets) == sorted(path.read_text().rstrip() for path in files)
     assert all(f'id="snippet-{snippet.key}"' in page for snippet in snippets)
     assert "pip install &#x27;pydantic-ai-slim[anthropic]&#x27; " in page
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_prompt_in_logs_and_spans_is_one_trace_even_without_a_model_call(admin, step):
+    session = {"session.id": "s"}
+    call = session | {"tool_name": "Read", "tool_use_id": "t"}
+    logged = logs_request(
+        record("claude_code.user_prompt", session | {"prompt": "Read it"}),
+        record("claude_code.tool_result", call | {"duration_ms": 5}, at=1),
+    )
+    traced = request(
+        span(session, name="claude_code.interaction", ms=2000),
+        span(call, name="claude_code.tool", id=2, parent=1, at=0.9),
+    )
+    for body, path in [(logged, "/v1/logs"), (traced, "/v1/traces")][::step] * 2:
+        post(admin, body, path=path)
+        admin.wait_until_stored()
+
+    assert admin.skills(**EVER)["Read"]["calls"] == 1
+    assert [row["request"] for row in admin.get("traces", **EVER)["results"]] == ["Read it"]
+    assert "these spans count in no figure" in admin.page(f"traces/{TRACE}")

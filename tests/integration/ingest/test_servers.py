@@ -66,7 +66,7 @@ def test_names_follow_the_environment_and_the_stated_version(admin, project, dja
     push(admin, {f"{v}/skill.yaml": f"name: search\nversion: {v}" for v in ("1.0.0", "1.4.0")})
 
     def name(*key):
-        return servers.skill_names(project.id, []).name_of("search", *key)
+        return servers.SkillNames(project.id, []).name_of("search", *key)
 
     assert [name("crm", "production"), name("wiki", "production")] == ["search", "wiki__search"]
     assert [name("wiki", "staging"), name("crm-staging", "staging")] == ["wiki__search", "search"]
@@ -79,7 +79,7 @@ def test_names_follow_the_environment_and_the_stated_version(admin, project, dja
 
 def test_two_workers_agree_and_the_table_is_bounded(project, monkeypatch):
     monkeypatch.setattr(server_tools, "MAX_ROWS", 3)
-    first, second = (servers.skill_names(project.id, []) for _ in range(2))
+    first, second = (servers.SkillNames(project.id, []) for _ in range(2))
     assert [first.name_of("fetch", "crm", ""), second.name_of("search", "wiki", "")] == ["fetch", "search"]
     assert [first.name_of("search", f"s{n}", "") for n in range(4)] == [f"s{n}__search" for n in range(4)]
     assert project.server_tools.count() == 3
@@ -120,7 +120,7 @@ def test_two_servers_tool_lists_register_two_skills_that_their_traffic_matches(a
         "wiki__search": "unchanged",
         "edit": "unchanged",
     }
-    assert servers.skill_names(project.id, []).name_of("search", "wiki", "") == "wiki__search"
+    assert servers.SkillNames(project.id, []).name_of("search", "wiki", "") == "wiki__search"
 
 
 def test_a_skill_stays_with_its_server_when_files_are_renamed_or_added(admin):
@@ -198,3 +198,10 @@ def test_a_list_in_a_log_record_is_its_model_calls_offer(admin, project):
 
     assert admin.calls()["s"]["candidates"] == ["search"]
     assert [row["description"] for row in admin.get("skills/search/observed")["results"]] == ["Wiki"]
+
+
+def test_a_long_name_and_its_servers_own_span_are_one_call(admin, project):
+    outer = Span("t1", "a", to_us(T0), kind="skill", name="mcp__wiki__search")
+    inner = Span("t1", "b", to_us(T0) + 1, "a", kind="skill", name="search", role="mcp_server", server="wiki")
+    pipeline.store_spans(project.id, [outer, inner])
+    assert [(call["skill"], call["server"]) for call in admin.calls().values()] == [("search", "wiki")]

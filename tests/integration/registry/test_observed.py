@@ -114,7 +114,8 @@ def test_a_shared_names_definition_needs_evidence_of_its_skill(admin):
     ]
     assert not changed(admin) and not Delivery.objects.filter(topic="alerts").exists()
 
-    admin.send(offer("Edited", at + 30), event(trace_id=f"t{at + 30}", at=at + 31, server="wiki"))
+    admin.send(offer("Edited", at + 30))
+    admin.send(event(trace_id=f"t{at + 30}", at=at + 31, server="wiki"))
     assert history(admin, "wiki__weather")[0] == ("Edited", at + 10, at + 30, None)
     assert changed(admin) == ["wiki__weather"]
 

@@ -210,6 +210,15 @@ def test_a_call_that_the_offer_rules_out_was_rejected_whatever_the_framework_say
     ]
 
 
+def test_a_rejected_call_counts_although_the_skills_other_calls_have_spans():
+    reply = asking(("c1", "pay", {}))
+    told = [USER, reply, answer("c1", "Error: 1 validation error for pay\n Please fix your mistakes.")]
+    found = calls(
+        tool("pay", traceId=OTHER_TRACE), model_call([USER], reply), model_call(told, DONE, id=2, at=1)
+    )
+    assert [(call.status, call.error_class) for call in found] == [("success", ""), ("failed", "param")]
+
+
 def test_a_run_that_ends_over_an_invented_tool_has_that_call():
     run = span({OPERATION: "invoke_agent"}, status={"code": 2, "message": "Tool invented not found in agent"})
     (call,) = calls(run, model_call([USER], asking(("c1", "invented", {})), id=2, parent=1))
