@@ -25,7 +25,7 @@ from ingest.process.trace.decisions import final_reply
 from ingest.process.trace.tree import TraceTree
 from skillops.accounts.models import Project
 from skillops.core.escaped_json import readable
-from skillops.core.times import DAY, HOUR, now_us
+from skillops.core.times import DAY, HOUR
 from skillops.telemetry.failures import ErrorClassifier
 from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.queries import metrics
@@ -49,7 +49,8 @@ class AssemblyRules:
     prices: PriceBook = field(default_factory=PriceBook)
     classifier: ErrorClassifier = field(default_factory=ErrorClassifier)
     check_settings: CheckSettings = field(default_factory=CheckSettings)
-    traced_skills: Callable[[], set[str]] = set  # whose calls have spans; few traces need it, so it is lazy
+    # By day, the skills whose calls have spans of their own. Few traces need this, so it is read on demand.
+    traced_skills: Callable[[int], set[str]] = lambda day: set()
 
     @classmethod
     def load(cls, project_id: int) -> "AssemblyRules":
@@ -65,9 +66,9 @@ class AssemblyRules:
         )
 
 
-def _traced_skills(project_id: int) -> set[str]:
-    """Return the skills that have lately had calls with a duration, which a stand-in never has."""
-    scope = Scope(project_id, (now := now_us()) - 30 * DAY, now + DAY)
+def _traced_skills(project_id: int, day: int) -> set[str]:
+    """Return the skills that had a call with a duration, which a stand-in never has, in the last 30 days."""
+    scope = Scope(project_id, (day - 30) * DAY, (day + 1) * DAY)
     groups = metrics.grouped(scope, ["skill"], counts=["timed"], percentiles=False)
     return {skill for (skill,), stats in groups.items() if stats.timed}
 
@@ -100,14 +101,15 @@ def assemble_all(
     # Found after reconciling, or each step could drop a different report of one model call.
     repeats = repeated_model_calls.find(reconciled)
     rows, remaining = TraceRows(), zip(traces, reconciled, strict=True)
-    traced_here = {span.name for spans in traces for span in spans if span.kind == "skill"}
+    traced_here = {(s.name, s.start_us // DAY) for spans in traces for s in spans if s.kind == "skill"}
 
     def tree_of(copies: Sequence[Span], spans: Sequence[Span]) -> TraceTree:
         its_repeats = repeats.get(copies[0].trace_id, ())
         return TraceTree(corrections.corrected_tree(spans, its_repeats, is_traced), rules.classifier)
 
-    def is_traced(skill: str) -> bool:
-        return skill in traced_here or skill in rules.traced_skills()
+    def is_traced(call: Span) -> bool:
+        day = call.start_us // DAY
+        return (call.name, day) in traced_here or call.name in rules.traced_skills(day)
 
     while chunk := list(islice(remaining, CHUNK_TRACES)):
         trees = [tree_of(*pair) for pair in chunk]

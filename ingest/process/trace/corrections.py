@@ -22,7 +22,7 @@ _NO_USAGE = {"input_tokens": None, "output_tokens": None, "cost_usd": None}
 
 
 def corrected_tree(
-    copies: Sequence[Span], repeats: Sequence[Repeat], is_traced: Callable[[str], bool]
+    copies: Sequence[Span], repeats: Sequence[Repeat], is_traced: Callable[[Span], bool]
 ) -> SpanTree:
     tree = SpanTree(copies)
     if repeats:

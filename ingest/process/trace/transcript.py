@@ -53,10 +53,10 @@ class Request:
     span: Span | None = None  # the tool's own
 
 
-def complete(tree: SpanTree, is_traced: Callable[[str], bool]) -> Iterator[Span]:
+def complete(tree: SpanTree, is_traced: Callable[[Span], bool]) -> Iterator[Span]:
     """Yield each call that the messages correct, and a stand-in for each call that only they show.
 
-    `is_traced` says whether a skill's calls have spans of their own, in this trace or in others.
+    `is_traced` says whether the calls of a stand-in's skill have spans of their own, in any trace.
     """
     if not _may_add_anything(tree):
         return
@@ -82,7 +82,7 @@ def complete(tree: SpanTree, is_traced: Callable[[str], bool]) -> Iterator[Span]
             # It was rejected, and so never ran.
             if not any(error and error in call.error_message for error in unmatched_errors):
                 yield call
-        elif not unmatched_calls and not is_traced(call.name):  # or its span is in an unlinked trace
+        elif not unmatched_calls and not is_traced(call):  # or its span is in an unlinked trace
             yield call
 
 

@@ -246,7 +246,8 @@ def test_otlp_from_real_frameworks(fuzzing_admin):
                     pair.value.int_value = random.choice([-1, 2**32 - 1, 2**32, 2**63 - 1])
                 else:
                     pair.value.double_value = float(random.choice(["nan", "-inf", "1e308", "0.5"]))
-        limits._check_counts(intact_body := export.SerializeToString())  # must accept all valid protobuf
+        intact_body = export.SerializeToString()
+        limits._check_counts(intact_body, limits._LAYOUTS[export.DESCRIPTOR.full_name])  # it is valid
         body = with_bad_bytes(intact_body, random)
         response = fuzzing_admin.api.post("/v1/traces", body, otel.PROTOBUF)
         assert response.status_code in ((200,) if body == intact_body else (200, 400))

@@ -50,6 +50,14 @@ def test_messages_add_no_call_of_a_skill_whose_spans_come_in_other_traces(admin)
     assert counts(admin) == {"notify": (1, 0)}
 
 
+def test_spans_that_a_skill_gains_later_take_away_none_of_its_past_calls(admin):
+    send(admin, ASKS, IS_TOLD)
+    send(admin, tool("notify", traceId="ab" * 16, at=36 * 3600))
+    admin.post("resettlements", {})
+    reprocessing.work()
+    assert counts(admin) == {"notify": (2, 1)}
+
+
 @pytest.mark.parametrize("order", [list, reversed])
 def test_a_model_call_in_two_traces_counts_once_in_either_order(admin, order):
     response = {"gen_ai.response.id": "chatcmpl-7"}
