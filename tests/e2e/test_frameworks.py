@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.frameworks.comparison import compare
-from benchmarks.frameworks.replay import read_expected, replay
+from benchmarks.frameworks.replay import EVER, read_expected, replay
 from tests.support.paths import CAPTURES
 
 pytestmark = pytest.mark.slow
@@ -15,4 +15,5 @@ def test_the_answers_are_what_the_tools_and_the_model_logged(server, folder):
     calls, traces = replay(api, folder)
     scores = compare(expected, calls, traces)
     assert [mistake for score in scores.values() for mistake in score.mistakes] == []
-    assert len(calls) == len(expected["calls"])
+    assert [call["version"] for call in calls] == [expected["version"]] * len(expected["calls"])
+    assert api.read("metrics/unrecognised", **{"from": EVER["from"]})["results"] == []

@@ -234,6 +234,8 @@ def _stand_in(tree: SpanTree, request: Request) -> Span | None:
     span.name, span.call_id, span.params = request.name, request.call_id, request.params
     span.source, span.context = STAND_IN_SOURCE, model_call.context
     span.agent, span.service = model_call.agent, model_call.service
+    if '"skillops.version"' in model_call.resource:  # the default that a span of the call would have had
+        span.version = model_call.version
     if answer := request.answer:
         if model_call.status == "failed" and request.asked_by is None:
             return None  # the agent will send the same result again, in a trace of its own

@@ -30,7 +30,7 @@ class SpanBuilder:
     def set_kind(self, kind: str | None, source: str) -> str:
         """Set the span's kind and its `source` format, unless an earlier format has. Return its kind."""
         span = self.span
-        if span.kind == "other":
+        if span.kind == "other" and (kind or span.source == "otel"):
             span.kind, span.source = kind or "other", source
         return span.kind
 
