@@ -14,6 +14,7 @@ from skillops.operations.models import Reason
 
 MAX_SHORT_TEXT = 256  # characters in a name, a version, an error code or the like
 MAX_TOKENS = 2**32 - 1
+MAX_COST_USD = 1e9
 MAX_DURATION_MS = 366 * times.DAY / 1000
 EARLIEST_US = 946_684_800 * times.SECOND  # the year 2000
 
@@ -107,6 +108,11 @@ def check_start_time(start_us: int, now_us: int, expired_before_us: int = 0) -> 
     else:
         return
     raise InvalidInput(problem, Reason.TIME_OUT_OF_RANGE, field="start_time")
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    """Return the value if it is an object, and otherwise an empty one."""
+    return value if isinstance(value, dict) else {}
 
 
 def objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:

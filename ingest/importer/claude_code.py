@@ -16,7 +16,7 @@ from ingest.importer.chat_events import Event, elapsed_ms
 from ingest.importer.files import Location, Timestamp
 from ingest.receive.formats import messages
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry.spans import BUILT_IN_SERVER, UNANSWERED_SUFFIX
+from skillops.telemetry.spans import BUILT_IN_SERVER, UNANSWERED_SUFFIX, split_mcp_name
 
 AGENT = "claude-code"
 
@@ -213,8 +213,8 @@ def _naming(call: messages.ToolCall, turn: _Turn) -> Event:
         return {"skill": skill, "trigger": "user"} | (
             {"kind": "other", "name": "Skill"} if was_counted else {}
         )
-    server, _, tool = call.name.removeprefix("mcp__").partition("__")
-    if call.name.startswith("mcp__") and tool:
+    server, tool = split_mcp_name(call.name)
+    if tool:
         return {"skill": tool, "server": server}
     return {"skill": call.name, "server": BUILT_IN_SERVER}
 

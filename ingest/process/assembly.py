@@ -1,4 +1,7 @@
-"""Assembly: a pure function from a trace's spans to its calls, model calls, findings and summary."""
+"""Assembly: from a trace's spans to its calls, model calls, findings and summary.
+
+Whatever else the result depends on is passed in: the project's rules, and its names for servers' tools.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field

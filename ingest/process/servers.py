@@ -17,13 +17,13 @@ from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.core.times import DAY
 from skillops.registry.models import Sighting, Skill
-from skillops.registry.owners import MCP_PREFIX, Owners
+from skillops.registry.owners import Owners
 from skillops.telemetry import servers
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.rows import Call
 from skillops.telemetry.scope import Scope
 from skillops.telemetry.servers import ServerTools
-from skillops.telemetry.spans import STAND_IN_SOURCE, Span
+from skillops.telemetry.spans import MCP_PREFIX, STAND_IN_SOURCE, Span
 
 MAX_CALLS_TRIED = 64  # so that assembly takes linear time
 USES_WITHIN_US = 30 * DAY  # how far back an agent's calls show which server's tool it has

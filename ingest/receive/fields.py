@@ -76,7 +76,7 @@ class FieldSetter:
             "usage.completion_tokens": ("output_tokens", values.count),
             "usage.cached_input_tokens": ("cached_input_tokens", values.count),
             "usage.cache_write_tokens": ("cache_write_tokens", values.count),
-            "usage.cost_usd": ("cost_usd", partial(values.number, maximum=1e9)),
+            "usage.cost_usd": ("cost_usd", partial(values.number, maximum=values.MAX_COST_USD)),
             "caller.user_id": ("user_id", values.identifier),
             "caller.session_id": ("session_id", values.identifier),
             "caller.permission": ("permission", encoder.text),

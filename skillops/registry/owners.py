@@ -8,8 +8,7 @@ from skillops.registry import server_lists
 from skillops.registry.models import Sighting, Skill, Version
 from skillops.registry.tool_definition import ToolDefinition
 from skillops.telemetry.servers import ServerTools, qualified_name
-
-MCP_PREFIX = "mcp__"  # of mcp__SERVER__TOOL, which is what some clients name a server's tool
+from skillops.telemetry.spans import split_mcp_name
 
 
 class Owners:
@@ -45,8 +44,8 @@ class Owners:
 
     def split(self, name: str, server: str = "") -> tuple[str, str]:
         """Return the tool and its server. A long name stays if it is registered, or its server is unknown."""
-        in_name, _, tool = name.removeprefix(MCP_PREFIX).partition("__")
-        if not (name.startswith(MCP_PREFIX) and in_name and tool) or name in self._registered:
+        in_name, tool = split_mcp_name(name)
+        if not (in_name and tool) or name in self._registered:
             return name, server
         if in_name in self.server_tools.servers(tool) or qualified_name(in_name, tool) in self._registered:
             return tool, in_name

@@ -13,6 +13,7 @@ FALLBACKS = ("retry", "alternate", "exhausted")
 ACTIONS = ("respond", "call_skill", "retry", "ask_user", "handoff", "stop")
 TRIGGERS = ("model", "user")
 BUILT_IN_SERVER = "built-in"  # the `server` of a coding agent's own tools, such as Read and Bash
+MCP_PREFIX = "mcp__"  # of mcp__SERVER__TOOL, which is what some clients name a server's tool
 STAND_IN_SOURCE = "messages"  # the `source` of a span made up for a call that only a model's messages show
 # Added to the id of an imported call whose result is not in the log yet. A stored span cannot be updated,
 # so a later import sends the finished call without the suffix, and `SpanTree` drops the unfinished one.
@@ -107,6 +108,9 @@ class Span(msgspec.Struct, array_like=True, gc=False):
         return self.start_us + round((self.duration_ms or 0) * 1000)
 
 
+decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode  # `Span.requested`: (call id, skill)
+
+
 class AnsweredCall(msgspec.Struct, array_like=True, gc=False):
     """A call and its result, as a model was shown them. It is stored by position, in `Span.tool_results`."""
 
@@ -149,6 +153,12 @@ def is_transfer(tool: str, agents: Iterable[str]) -> bool:
 def plain_name(name: str) -> str:
     """Frameworks rewrite names for the model, so that "Search the web" becomes `search_the_web`."""
     return "".join(filter(str.isalnum, name.lower()))
+
+
+def split_mcp_name(name: str) -> tuple[str, str]:
+    """Return the server and the tool of `mcp__SERVER__TOOL`. Both are "" for a name without that prefix."""
+    server, _, tool = name.removeprefix(MCP_PREFIX).partition("__")
+    return (server, tool) if name.startswith(MCP_PREFIX) else ("", "")
 
 
 def start_order(span: Span) -> tuple[int, float, str]:

@@ -13,12 +13,11 @@ import msgspec
 from ingest.process.trace import fallbacks
 from ingest.process.trace.tree import CLOCK_SLACK_US, Node, TraceTree
 from skillops.telemetry.rows import Call
-from skillops.telemetry.spans import Span
+from skillops.telemetry.spans import Span, decode_requested
 
 # Only this many deciders before and after a call are tried, so that assembly takes linear time.
 MAX_DECIDERS_TRIED = 8
 
-_decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode  # (call id, skill) pairs
 _start_us = attrgetter("span.start_us")
 
 # The enclosing call and the agent. Sub-agents may run in parallel, so a call looks among its own agent's
@@ -39,7 +38,7 @@ def link(tree: TraceTree) -> None:
             deciders[node.enclosing_call].append(node)
             if span.requested:
                 names = requested_names[node] = set()
-                for call_id, name in _decode_requested(span.requested):
+                for call_id, name in decode_requested(span.requested):
                     names.add(name)
                     if call_id:
                         by_call_id[call_id] = node

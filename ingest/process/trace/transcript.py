@@ -22,18 +22,19 @@ from skillops.telemetry.spans import (
     AnsweredCall,
     Span,
     SpanTree,
+    decode_requested,
     is_handoff,
     is_transfer,
     plain_name,
 )
 
-# Only this many of the latest requests are compared with a call, so that assembly takes linear time.
+# Only this many requests, ancestors and agents are compared with a call, so that assembly takes linear time.
 MAX_REQUESTS_TRIED = 32
+MAX_ANCESTORS_TRIED = 33
 MAX_AGENT_NAMES = 200
 OUTPUT_TOOLS = ("final_result", "set_model_response")  # by which pydantic-ai and ADK take a structured reply
 
 _BUILT_IN_RULES = ErrorClassifier()
-_decode_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode
 _decode_params = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_answered = msgspec.json.Decoder(list[AnsweredCall]).decode
 
@@ -100,7 +101,7 @@ def stand_in_keys(span: Span) -> Iterator[tuple[str, int]]:
     """Yield the span id and start of every stand-in that any assembly could have made for this model call."""
     for index in range(len(_answers(span))):
         yield _answer_id(span, index), span.start_us
-    for index in range(len(_decode_requested(span.requested)) if span.requested_params else 0):
+    for index in range(len(decode_requested(span.requested)) if span.requested_params else 0):
         yield _request_id(span, index), _just_after(span)
 
 
@@ -245,17 +246,21 @@ def _stand_in(tree: SpanTree, request: Request) -> Span | None:
         span.error_message = answer.error_message or (span.result and payloads.error_in(span.result))
         span.status = "failed" if answer.failed or span.error_message else "success"
         return span
-    # Some frameworks end the run over a call that they reject, and name the tool in their error.
-    ancestor: Span | None = model_call
-    for _ in range(MAX_REQUESTS_TRIED):
-        if ancestor is None or (ancestor.status == "failed" and request.name in ancestor.error_message):
-            break
-        ancestor = tree.parents.get(ancestor.span_id)
-    if ancestor is None or request.name not in ancestor.error_message:
+    if not (ancestor := _failed_over(tree, model_call, request.name)):
         return None
     span.start_us, span.status, span.error_class = _just_after(model_call), "failed", "param"
     span.error_code, span.error_message = ancestor.error_code, ancestor.error_message
     return span
+
+
+def _failed_over(tree: SpanTree, model_call: Span, tool: str) -> Span | None:
+    """Find the span around a model call whose error names the tool. Some frameworks end the run that way."""
+    span: Span | None = model_call
+    for _ in range(MAX_ANCESTORS_TRIED):
+        if span is None or (span.status == "failed" and tool in span.error_message):
+            return span
+        span = tree.parents.get(span.span_id)
+    return None
 
 
 def _just_after(span: Span) -> int:
@@ -279,7 +284,7 @@ def _answers(span: Span) -> list[AnsweredCall]:
 
 def _requests(span: Span) -> list[tuple[str, str, str]]:
     with suppress(msgspec.DecodeError):
-        pairs = zip(_decode_requested(span.requested), _decode_params(span.requested_params), strict=False)
+        pairs = zip(decode_requested(span.requested), _decode_params(span.requested_params), strict=False)
         return [(call_id, name, _text(params)) for (call_id, name), params in pairs]
     return []
 

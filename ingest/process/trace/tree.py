@@ -5,7 +5,7 @@ import msgspec
 from skillops.core.escaped_json import readable
 from skillops.telemetry import cancellation, failures
 from skillops.telemetry.rows import Call
-from skillops.telemetry.spans import Span, SpanTree
+from skillops.telemetry.spans import MCP_PREFIX, Span, SpanTree
 
 # Runtimes round times, some to whole milliseconds, so spans in sequence may seem to overlap by this much.
 CLOCK_SLACK_US = 2000
@@ -147,7 +147,7 @@ def _is_same_call(outer: Span, inner: Span) -> bool:
     An MCP server that calls another server starts a new call.
     """
     if inner.name != outer.name:  # a client may call a server's tool mcp__SERVER__TOOL
-        is_long_name = outer.name.startswith("mcp__") and outer.name.endswith(f"__{inner.name}")
+        is_long_name = outer.name.startswith(MCP_PREFIX) and outer.name.endswith(f"__{inner.name}")
         return is_long_name and inner.role.startswith("mcp")
     if not inner.role.startswith("mcp"):
         # Two instrumentations of one tool, or two layers of one framework.

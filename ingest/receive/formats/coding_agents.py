@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ingest.common import json_text
+from ingest.common import json_text, values
 from ingest.receive.formats import messages, usage
 from ingest.receive.formats.builder import MAX_CONTEXT_LENGTH, SpanBuilder
-from skillops.telemetry.spans import BUILT_IN_SERVER
+from skillops.telemetry.spans import BUILT_IN_SERVER, MCP_PREFIX, split_mcp_name
 
 SOURCE_BY_PREFIX = {"claude_code": "claude-code", "codex": "codex", "gemini_cli": "gemini-cli"}
 # The last two name an installation, which is all that an agent knows of someone with only an API key.
@@ -140,12 +140,12 @@ def _read_call(builder: SpanBuilder) -> None:
     span, attributes = builder.span, builder.attributes
     span.kind = "skill"
     builder.take_short_text("call_id", "tool_use_id", "call_id", "gen_ai.tool.call_id")
-    details = _as_dict(builder.parsed("tool_parameters"))
+    details = values.as_object(builder.parsed("tool_parameters"))
     builder.take_params("tool_input", "arguments", "function_args")
     _name_call(builder, attributes | details)
     if not any(key in details for key in ("skill_name", "mcp_tool_name")):
         builder.set_params(details or None)
-    exit_code = _as_dict(builder.parsed("metadata")).get("exitCode")
+    exit_code = values.as_object(builder.parsed("metadata")).get("exitCode")
     if "output" in attributes:
         exit_code = _read_output(builder)
     if _is_denied(attributes):
@@ -162,17 +162,17 @@ def _name_call(builder: SpanBuilder, fields: dict[str, Any]) -> None:
     span = builder.span
     name = _text(fields, "mcp_tool_name", "tool_name", "function_name", "gen_ai.tool.name")
     server = _text(fields, "mcp_server_name", "mcp_server", "anthropic.mcp.server.name")
-    if (namespace := _text(fields, "tool_namespace")).startswith("mcp__"):
-        server = server or namespace.removeprefix("mcp__").removesuffix("__")
-    if name.startswith("mcp__"):
-        in_name, _, tool = name.removeprefix("mcp__").partition("__")
+    if (namespace := _text(fields, "tool_namespace")).startswith(MCP_PREFIX):
+        server = server or namespace.removeprefix(MCP_PREFIX).removesuffix("__")
+    if name.startswith(MCP_PREFIX):
+        in_name, tool = split_mcp_name(name)
         name, server = tool or name, server or in_name
     elif server and "mcp_tool_name" not in fields:  # Gemini CLI puts the server's name before the tool's
         in_name = re.sub(r"[^\w.:-]", "_", server, flags=re.A)
         prefixes = (f"mcp_{in_name.removeprefix('mcp_')}_", f"{in_name}__")
         name = next((name.removeprefix(prefix) for prefix in prefixes if name.startswith(prefix)), name)
     elif name in SKILL_TOOLS:
-        params = _as_dict(json_text.parse_if_json(span.params))
+        params = values.as_object(json_text.parse_if_json(span.params))
         skill = _text(fields, "skill_name") or _text(params, "skill", "name", "command")
         span.trigger, name = "model", skill.removeprefix("/") or name
         server = "" if skill else BUILT_IN_SERVER
@@ -240,7 +240,7 @@ def _is_gemini_span(builder: SpanBuilder) -> bool:
 def _read_gemini_span(builder: SpanBuilder) -> None:
     operation = builder.string("gen_ai.operation.name") or builder.otel.name.removeprefix("gemini_cli.")
     if operation == "tool_call":
-        request = _as_dict(builder.parsed("gen_ai.input.messages"))
+        request = values.as_object(builder.parsed("gen_ai.input.messages"))
         builder.set_params(request.get("args"))
         _read_call(builder)
         if builder.span.server == BUILT_IN_SERVER and builder.span.name not in _GEMINI_TOOLS:
@@ -281,10 +281,6 @@ def _deny(builder: SpanBuilder) -> None:
 
 def _text(fields: dict[str, Any], *keys: str) -> str:
     return next((str(value) for key in keys if (value := fields.get(key)) and type(value) in (str, int)), "")
-
-
-def _as_dict(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 _READERS: dict[str, Callable[[SpanBuilder], None]] = {

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+from ingest.common.values import as_object
+
 Chunk = dict[str, Any]
 
 
@@ -28,10 +30,10 @@ def _join_openai(chunks: list[Chunk]) -> Chunk:
     calls: dict[str, Chunk] = {}  # this and the next are by the call's index
     arguments = defaultdict(list)
     for chunk in chunks:
-        delta = _object(_first_choice(chunk, "choices").get("delta"))
+        delta = as_object(_first_choice(chunk, "choices").get("delta"))
         texts.append(delta.get("content"))
         for piece in _objects(delta.get("tool_calls")):
-            index, function = str(piece.get("index")), _object(piece.get("function"))
+            index, function = str(piece.get("index")), as_object(piece.get("function"))
             calls.setdefault(index, {"id": piece.get("id"), "name": function.get("name")})
             arguments[index].append(function.get("arguments"))
     tool_calls = [call | {"arguments": _text(arguments[index])} for index, call in calls.items()]
@@ -39,22 +41,22 @@ def _join_openai(chunks: list[Chunk]) -> Chunk:
 
 
 def _join_anthropic(chunks: list[Chunk]) -> Chunk:
-    message, blocks, pieces = _object(chunks[0].get("message")), {}, defaultdict(list)
+    message, blocks, pieces = as_object(chunks[0].get("message")), {}, defaultdict(list)
     for chunk in chunks:
-        index, delta = str(chunk.get("index")), _object(chunk.get("delta"))
-        if block := _object(chunk.get("content_block")):
+        index, delta = str(chunk.get("index")), as_object(chunk.get("delta"))
+        if block := as_object(chunk.get("content_block")):
             blocks[index] = block
         pieces[index].append(delta.get("text") or delta.get("partial_json"))
     content = [
         block | {"text" if block.get("type") == "text" else "input": _text(pieces[index])}
         for index, block in blocks.items()
     ]
-    usage = _latest([_object(chunk.get("usage")) for chunk in (message, *chunks)])
+    usage = _latest([as_object(chunk.get("usage")) for chunk in (message, *chunks)])
     return message | {"role": "assistant", "content": content, "usage": usage}
 
 
 def _join_gemini(chunks: list[Chunk]) -> Chunk:
-    contents = [_object(_first_choice(chunk, "candidates").get("content")) for chunk in chunks]
+    contents = [as_object(_first_choice(chunk, "candidates").get("content")) for chunk in chunks]
     parts = [part for content in contents for part in _objects(content.get("parts"))]
     text = _text([part.get("text") for part in parts if not part.get("thought")])
     joined_parts = [{"text": text}, *(part for part in parts if not part.get("text"))]
@@ -72,10 +74,6 @@ def _first_choice(chunk: Chunk, key: str) -> Chunk:
 
 def _text(pieces: list[Any]) -> str:
     return "".join(piece for piece in pieces if isinstance(piece, str))
-
-
-def _object(value: Any) -> Chunk:
-    return value if isinstance(value, dict) else {}
 
 
 def _objects(value: Any) -> list[Chunk]:

@@ -65,7 +65,6 @@ _FIELDS = {
     "cost": "cost_usd",
 }
 MAX_KEY_LENGTH = 100
-MAX_COST_USD = 1e9
 
 
 @lru_cache(maxsize=4096)
@@ -177,7 +176,7 @@ def _number(meaning: str, value: Any) -> Any:
     if value is not None:
         with suppress(InvalidInput):
             return (
-                values.number(value, maximum=MAX_COST_USD)
+                values.number(value, maximum=values.MAX_COST_USD)
                 if meaning.endswith("cost")
                 else values.count(value)
             )
