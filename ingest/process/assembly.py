@@ -76,19 +76,8 @@ def _traced_skills(project_id: int, day: int) -> set[str]:
     return {skill for (skill,), stats in groups.items() if stats.timed}
 
 
-def retract_earlier_rows(rows: TraceRows, spans: Iterable[Span]) -> None:
-    """Add tombstones for what only an earlier assembly of these spans can have stored.
-
-    Those are findings that no longer hold, and stand-ins for calls whose own spans have arrived since.
-    """
-    calls = {(call.trace_id, call.span_id) for call in rows.calls}
-    revisions = {summary.trace_id: summary.revision for summary in rows.summaries}
-    for span in spans:
-        for span_id, start_us in transcript.stand_in_keys(span):
-            if (span.trace_id, span_id) not in calls:
-                rows.calls.append(
-                    Call(span.trace_id, span_id, start_us, revisions[span.trace_id], deleted=True)
-                )
+def _retract_findings(rows: TraceRows) -> None:
+    """Add a tombstone for each call without findings, to replace a finding row that was stored earlier."""
     with_findings = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
     for call in rows.calls:
         if (key := (call.trace_id, call.span_id, call.start_us)) not in with_findings:
@@ -96,9 +85,16 @@ def retract_earlier_rows(rows: TraceRows, spans: Iterable[Span]) -> None:
 
 
 def assemble_all(
-    traces: Iterable[Sequence[Span]], rules: AssemblyRules, skill_names: SkillNames | None = None
+    traces: Iterable[Sequence[Span]],
+    rules: AssemblyRules,
+    skill_names: SkillNames | None = None,
+    *,
+    again: bool = False,
 ) -> TraceRows:
-    """Return the traces' rows. Give each trace as every stored copy of its spans, in any order."""
+    """Return the traces' rows. Give each trace as every stored copy of its spans, in any order.
+
+    With `again`, the traces may have been assembled before, and rows that no longer hold get tombstones.
+    """
     traces = list(traces)
     reconciled = coding_agents.reconcile_all(traces)
     # Found after reconciling, or each step could drop a different report of one model call.
@@ -137,7 +133,20 @@ def assemble_all(
                 coding_agents.is_repeat(spans),
             )
             _add_rows(tree, summary, its_model_calls, its_findings, copies, revision, rows)
+            if again:
+                rows.calls += _retracted_stand_ins(tree, copies, revision)
+    if again:
+        _retract_findings(rows)
     return rows
+
+
+def _retracted_stand_ins(tree: TraceTree, copies: Sequence[Span], revision: int) -> list[Call]:
+    """Return a tombstone for each stand-in that the trace may have had, and no longer has."""
+    # The corrected spans too, since a model call may have its messages from log records or from a repeat.
+    spans = (*copies, *(node.span for node in tree.top_down))
+    call_ids = {call.span_id for _, call in tree.calls}
+    keys = {key for span in spans for key in transcript.stand_in_keys(span) if key[0] not in call_ids}
+    return [Call(copies[0].trace_id, *key, revision, deleted=True) for key in sorted(keys)]
 
 
 def _revision(copies: Sequence[Span], repeat_count: int, generation: int) -> int:

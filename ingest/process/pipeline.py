@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ingest.process import assembly, observed, remasking, repeated_model_calls, rereading
+from ingest.process import observed, remasking, repeated_model_calls, rereading
 from ingest.process.assembly import AssemblyRules, assemble_all
 from ingest.process.servers import SkillNames
 from ingest.process.trace import coding_agents
@@ -88,9 +88,8 @@ def _assemble_again(project_id: int, spans: Sequence[Span], rules: AssemblyRules
         return set()
     skill_names = SkillNames(project_id, spans)
     masked = remasking.mask_stored(project_id, spans)
-    rows = assemble_all(_by_trace(masked).values(), rules, skill_names)
+    rows = assemble_all(_by_trace(masked).values(), rules, skill_names, again=True)
     observed.record(project_id, masked, skill_names)  # a late span may show whose definition it is
-    assembly.retract_earlier_rows(rows, spans)
     writer.write_trace_rows(project_id, rows)
     if _is_outdated(project_id, rules):
         ingest_filter.reopen_erasures(project_id, spans)

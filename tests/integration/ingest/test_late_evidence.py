@@ -44,6 +44,15 @@ def test_a_call_that_only_messages_show_gives_way_to_its_span(admin, project):
     assert PHONE not in msgspec.json.encode(stored).decode()
 
 
+def test_a_call_that_only_log_records_show_gives_way_to_its_span(admin):
+    details = {"gen_ai.client.inference.operation.details": {"gen_ai.input.messages": json.dumps(TOLD)}}
+    logged = span({"otel.log.messages": True}, id=4, parent=3, at=2, events=details)
+    send(admin, ASKS, chat(20, 1, id=3, at=2), logged)
+    assert counts(admin) == {"notify": (1, 1)}
+    send(admin, tool("notify", id=2, at=1))
+    assert counts(admin) == {"notify": (1, 1)}
+
+
 def test_messages_add_no_call_of_a_skill_whose_spans_come_in_other_traces(admin):
     send(admin, tool("notify", traceId="ab" * 16))
     send(admin, ASKS, IS_TOLD)
