@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skillops_sdk import files, payloads, sigterm
 from skillops_sdk.background import PerProcess
-from skillops_sdk.rollouts import Rule, RulePoller
+from skillops_sdk.rollouts import RulePoller, RuleSet
 from skillops_sdk.sender import Event, Sender, Stats
 from skillops_sdk.spool import Spool
 from skillops_sdk.transport import Endpoint
@@ -23,7 +23,7 @@ class Client:
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
 
-    def rules(self) -> Mapping[str, Rule] | None:
+    def rules(self) -> RuleSet | None:
         """Return the rollout rules by skill, or None without a server."""
         return None
 
@@ -53,10 +53,11 @@ class ConnectedClient(Client):
         max_spool_bytes: int,
     ) -> None:
         super().__init__(state_dir)
+        self.server, self.environment = server, defaults.get("environment", "")
         self._defaults = {name: payloads.snapshot(value) for name, value in defaults.items() if value}
         # A folder for each token, so that one project's events and rules never reach another.
         server_dir = state_dir / "servers" / files.hashed_name(server.url, server.token)
-        self._poller = RulePoller(server, server_dir / "rules.json")
+        self._poller = RulePoller(server, self.environment, server_dir)
 
         def start() -> Sender:
             sender = Sender(server, Spool(server_dir / "spool", max_spool_bytes), max_queue_bytes)
@@ -67,7 +68,7 @@ class ConnectedClient(Client):
 
         self._sender = PerProcess(start)
 
-    def rules(self) -> Mapping[str, Rule]:
+    def rules(self) -> RuleSet:
         return self._poller.rules()
 
     def record(self, event: Event) -> None:

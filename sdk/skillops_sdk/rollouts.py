@@ -5,9 +5,10 @@ import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from skillops_sdk import files
 from skillops_sdk.background import PeriodicThread, PerProcess, StandingWarning
@@ -39,13 +40,41 @@ class Rule:
         return self.candidate if gets_candidate else non_candidate
 
 
-def parse(body: bytes) -> dict[str, Rule]:
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """What a version says about its tool. None is a part that it leaves as the tool has it."""
+
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    result_schema: dict[str, Any] | None = None
+    hints: dict[str, Any] | None = None  # MCP's annotations
+    upstream: str | None = None  # the server in a gateway's file that runs this version
+
+
+@dataclass(frozen=True)
+class Definitions:
+    versions: Mapping[str, Definition] = field(default_factory=dict)
+    default_version: str = ""  # with no stable version: the one that its upstream was first reported with
+    high_risk: bool = False
+
+
+class RuleSet(dict[str, Rule]):
+    """The rules by skill. The definitions come with them, so that the two never disagree."""
+
+    definitions: Mapping[str, Definitions] = {}
+
+
+def parse(body: bytes) -> RuleSet:
     """Parse the body of `GET /api/v1/rollouts`. Raises ValueError for anything else."""
     try:
         document = json.loads(body)
         if document["format"] != FORMAT:
             raise ValueError(f"they have format {document['format']}; upgrade skillops-sdk")
-        return {name: _rule(name, rule, document["groups"]) for name, rule in document["skills"].items()}
+        rules = RuleSet(
+            {name: _rule(name, rule, document["groups"]) for name, rule in document["skills"].items()}
+        )
+        rules.definitions = {name: _definitions(tool) for name, tool in document.get("tools", {}).items()}
+        return rules
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError("the answer is no rule set") from error
 
@@ -60,15 +89,28 @@ def _rule(name: str, rule: Mapping[str, Any], members: Mapping[str, list[str]]) 
     return Rule(name, rule["risk"], stable, candidate, users, rule["threshold"], uses_default)
 
 
+def _definitions(tool: Mapping[str, Any]) -> Definitions:
+    versions = {
+        label: Definition(**{part.name: version.get(part.name) or None for part in fields(Definition)})
+        for label, version in tool["versions"].items()
+    }
+    return Definitions(versions, tool.get("default_version") or "", tool.get("high_risk", False))
+
+
 class RulePoller:
-    def __init__(self, server: Endpoint, cache_file: Path) -> None:
-        self._server, self._cache_file = server, cache_file
-        self._rules: Mapping[str, Rule] = {}
+    def __init__(self, server: Endpoint, environment: str, folder: Path) -> None:
+        query = {"definitions": "true"} | ({"environment": environment} if environment else {})
+        self._server, self._path = server, f"/api/v1/rollouts?{urlencode(query, errors='replace')}"
+        # Processes of two environments may share a token and a state folder.
+        self._cache_file = folder / (
+            f"rules-{files.hashed_name(environment)}.json" if environment else "rules.json"
+        )
+        self._rules = RuleSet()
         self._etag = ""
         self._fetch_problem, self._save_problem = StandingWarning(), StandingWarning()
         self._poller = PerProcess(self._start)
 
-    def rules(self) -> Mapping[str, Rule]:
+    def rules(self) -> RuleSet:
         """Return the rules by skill. They are empty if the server never answered, in this or any run."""
         thread, wait_until = self._poller.get()
         if not thread.first_run.is_set():
@@ -88,7 +130,7 @@ class RulePoller:
     def _fetch(self) -> None:
         headers = {"If-None-Match": self._etag} if self._etag else {}
         try:
-            response = self._server.request("/api/v1/rollouts", None, headers, timeout_s=TIMEOUT_S)
+            response = self._server.request(self._path, None, headers, timeout_s=TIMEOUT_S)
             if response.status == 200:
                 self._rules, self._etag = parse(response.body), response.headers.get("ETag", "")
                 self._save(response.body)
