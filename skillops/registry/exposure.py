@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from skillops.definitions import risk
 from skillops.definitions.risk import Risk
 from skillops.registry.release import Limits, Release
-from skillops.registry.transitions import Risks
+from skillops.registry.transitions import Risks, without_plan
 
 SWITCHES = ("switched_off", "paused", "whitelist_off")  # fields of `Release`; True means turned off
 
@@ -64,7 +64,14 @@ def widens_ignoring_switches(before: Release, after: Release) -> bool:
         return True
     if any(loosens(before.limits_of(label), after.limits_of(label)) for label in before.live & after.live):
         return True
-    return after.step is not None and (after.plan not in ((), before.plan) or names_more_users(before, after))
+    return after.step is not None and (_changes_plan(before, after) or names_more_users(before, after))
+
+
+def _changes_plan(before: Release, after: Release) -> bool:
+    """Whether there are new steps ahead, or new terms for taking the next."""
+    if not (after.plan and after.step and before.step):
+        return bool(after.plan)
+    return (after.plan, after.step.minimums) != (before.plan, before.step.minimums)
 
 
 def names_more_users(before: Release, after: Release) -> bool:
@@ -97,7 +104,7 @@ def narrowing_part(before: Release, after: Release) -> Release:
     if before.step is None or after.step is None or after.candidate != before.candidate:
         return before
     if after.step.width < before.step.width:
-        before = replace(before, step=after.step, plan=())
+        before = replace(without_plan(before), step=after.step)
     return replace(before, whitelist=before.whitelist & after.whitelist, groups=before.groups & after.groups)
 
 

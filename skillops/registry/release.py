@@ -3,6 +3,7 @@
 `transitions` makes new releases, and `assignment` reads them.
 """
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -32,10 +33,16 @@ class State(models.TextChoices):
 
 
 class Step(msgspec.Struct, frozen=True):
-    """A position in a rollout."""
+    """A position in a rollout. With a minimum, the guard takes the plan's next step once it is met."""
 
     stage: str
     percent: float = 0  # only in the stage `percent`
+    min_minutes: int = 0
+    min_users: int = 0  # end users who call the candidate during this step
+
+    @property
+    def minimums(self) -> tuple[int, int]:
+        return self.min_minutes, self.min_users
 
     @property
     def width(self) -> tuple[int, float]:
@@ -64,6 +71,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     candidate: str = ""
     step: Step | None = None  # set while there is a candidate
     plan: tuple[Step, ...] = ()  # further steps, approved with this one
+    plan_expires_at: datetime | None = None  # when the plan's approval ends; None if it needed none
     limits: Limits = Limits()  # for the candidate or, if there is none, for the stable version
     # The stable version's limits while there is a candidate. It is guarded for a day after its promotion.
     stable_limits: Limits = Limits()
@@ -109,6 +117,10 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def percent(self) -> float:
         return self.step.percent if self.step else 0
+
+    @property
+    def advances_by_itself(self) -> bool:
+        return bool(self.plan and self.step and any(self.step.minimums))
 
     @property
     def named_groups(self) -> frozenset[str]:

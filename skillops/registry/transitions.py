@@ -1,6 +1,7 @@
 """Pure functions that return the release that an action leads to. `rollouts` decides if it is allowed."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 from django.utils.translation import gettext as _
@@ -12,6 +13,7 @@ from skillops.definitions.risk import Risk
 from skillops.registry.release import Limits, Release, Stage, Step
 
 Risks = Mapping[str, str]  # by version label: the risk that the version's definition declares
+PLAN_APPROVAL_LASTS = timedelta(days=14)  # on top of the minimum times of its steps
 
 
 def roll_out(
@@ -38,13 +40,34 @@ def roll_out(
         release = replace(release, candidate=version, stable_limits=release.limits, risk_unconfirmed=False)
     release = replace(release, limits=new_limits)
     if plan is None:
-        is_next_step = release.plan[:1] == (step,)
-        plan = release.plan if step == release.step else release.plan[1:] if is_next_step else ()
+        step, plan = _as_planned(release, step)
     if any(earlier.width >= later.width for earlier, later in pairwise([step, *plan])):
         raise InvalidRequest(_("Each step of a plan must be wider than the one before it."), field="plan")
     if step.stage == Stage.FULL:
         return _promote(release, risks[version])
-    return replace(release, step=step, plan=tuple(plan))
+    is_same_plan = bool(plan) and tuple(plan) in (release.plan, release.plan[1:])
+    expires_at = release.plan_expires_at if is_same_plan else None
+    return replace(release, step=step, plan=tuple(plan), plan_expires_at=expires_at)
+
+
+def _as_planned(release: Release, step: Step) -> tuple[Step, tuple[Step, ...]]:
+    """The current or next step with its minimums, and the steps after it. Any other step has none."""
+    for taken, planned in enumerate([release.step, *release.plan[:1]]):
+        if planned and planned.width == step.width:
+            return planned, release.plan[taken:]
+    return step, ()
+
+
+def approve_plan(release: Release, now: datetime) -> Release:
+    """Start the time for which an approval covers the plan."""
+    if not (release.step and release.plan):
+        return release
+    waits = timedelta(minutes=sum(step.min_minutes for step in (release.step, *release.plan)))
+    return replace(release, plan_expires_at=now + waits + PLAN_APPROVAL_LASTS)
+
+
+def without_plan(release: Release) -> Release:
+    return replace(release, plan=(), plan_expires_at=None)
 
 
 def next_step(release: Release, risks: Risks) -> Release:
@@ -63,10 +86,9 @@ def _promote(release: Release, declared_risk: str) -> Release:
 
 def _without_candidate(release: Release) -> Release:
     return replace(
-        release,
+        without_plan(release),
         candidate="",
         step=None,
-        plan=(),
         limits=release.limits_of(release.stable),
         stable_limits=Limits(),
         paused=False,
@@ -96,4 +118,4 @@ def rate(release: Release, level: str, versions: Collection[str]) -> Release:
 
 def raise_risk(release: Release, level: str) -> Release:
     """Raise the risk. A plan that was made when the skill needed no approval is dropped."""
-    return replace(release, risk=level, plan=release.plan if risk.needs_approval(release.risk) else ())
+    return replace(release if risk.needs_approval(release.risk) else without_plan(release), risk=level)

@@ -3,10 +3,13 @@
 from collections.abc import Collection
 
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 from msgspec.structs import asdict
 
 from skillops.accounts import audit
 from skillops.definitions.risk import Risk
+from skillops.registry import version_titles
+from skillops.registry.models import Skill
 from skillops.registry.release import Action, Limits, Release, Stage, Step
 from skillops.rollouts.models import Change, Event, Update
 
@@ -20,6 +23,21 @@ def step(rollout_step: Step) -> str:
     if rollout_step.stage == Stage.INTERNAL:
         return _("internal users")
     return _("the whitelist") if rollout_step.stage == Stage.WHITELIST else _("everyone")
+
+
+def minimums(rollout_step: Step) -> str:
+    """What a step waits for, such as "2 h and 200 users". Empty if it waits for a person."""
+    minutes, users = rollout_step.minimums
+    time = _("%d min") % minutes if minutes % 60 else _("%d h") % (minutes // 60)
+    sample = ngettext("%d user", "%d users", users) % users
+    if minutes and users:
+        return _("%(time)s and %(users)s") % {"time": time, "users": sample}
+    return time if minutes else sample if users else ""
+
+
+def planned_step(rollout_step: Step) -> str:
+    words = {"audience": step(rollout_step), "minimums": minimums(rollout_step)}
+    return _("%(audience)s (at least %(minimums)s)") % words if words["minimums"] else words["audience"]
 
 
 def current_audience(release: Release) -> str:
@@ -50,8 +68,14 @@ def _changes_only_limits(before: Release, after: Release) -> bool:
 
 def remaining_plan(change: Change) -> str:
     """Describe the further steps that approving a rollout also covers. `request()` omits them."""
-    plan = change.releases[1].plan if change.action == Action.ROLL_OUT else ()  # [1]: the requested release
-    return _("Then, with no further approval: %s") % " → ".join(map(step, plan)) if plan else ""
+    after = change.releases[1] if change.action == Action.ROLL_OUT else Release()
+    words = {"steps": " → ".join(map(planned_step, after.plan))}
+    if after.step and after.advances_by_itself:
+        text = _(
+            "After at least %(minimums)s, by itself if it is healthy, with no further approval: %(steps)s"
+        )
+        return text % (words | {"minimums": minimums(after.step)})
+    return _("Then, with no further approval: %s") % words["steps"] if after.plan else ""
 
 
 def request(change: Change) -> str:
@@ -70,7 +94,10 @@ def request(change: Change) -> str:
     }
     if _changes_only_limits(before, after):
         patterns[Action.ROLL_OUT] = _("Change the guard's limits for %(skill)s %(version)s")
-    return patterns[Action(change.action)] % {"skill": change.skill.name, **_placeholders(before, after)}
+    return patterns[Action(change.action)] % {
+        "skill": change.skill.name,
+        **_placeholders(change.skill, before, after),
+    }
 
 
 def notice_title(change: Change) -> str:
@@ -110,13 +137,15 @@ def event(release_event: Event) -> str:
     action, (before, after) = Action(release_event.action), release_event.releases
     if _changes_only_limits(before, after):
         patterns[Action.ROLL_OUT] = _("Limits of version %(version)s changed")
-    return patterns[action] % _placeholders(before, after) if action in patterns else str(action.label)
+    if action not in patterns:
+        return str(action.label)
+    return patterns[action] % _placeholders(release_event.skill, before, after)
 
 
-def _placeholders(before: Release, after: Release) -> dict[str, object]:
+def _placeholders(skill: Skill, before: Release, after: Release) -> dict[str, object]:
     return {
-        "version": after.newest,
-        "dropped": before.newest,
+        "version": version_titles.title(skill, after.newest),
+        "dropped": version_titles.title(skill, before.newest),
         "audience": step(after.step or Step(Stage.FULL)),
         "risk": Risk(after.risk).label,
     }
@@ -136,13 +165,22 @@ def request_details(change: Change) -> dict[str, object]:
 def release_details(before: Release, after: Release) -> dict[str, object]:
     details = audit.changes(audit.snapshot(before, AUDITED_FIELDS), audit.snapshot(after, AUDITED_FIELDS))
     if after.plan and after.plan != before.plan:
-        details["plan"] = [f"{step.percent:g}%" if step.percent else step.stage for step in after.plan]
+        details["plan"] = list(map(_audited_step, after.plan))
+    if after.step and after.advances_by_itself and after.step != before.step:
+        details["step"] = _audited_step(after.step)
     old_limits = asdict(before.limits_of(after.newest))
     for name, change in audit.changes(old_limits, asdict(after.limits)).items():
         details[f"{name}_limit"] = change
     details |= list_details(before.whitelist, after.whitelist, "users")
     details |= list_details(before.groups, after.groups, "groups")
     return details | list_details(before.rated, after.rated, "rated_versions")
+
+
+def _audited_step(rollout_step: Step) -> str:
+    """Like `planned_step`, but the same in every language."""
+    name = f"{rollout_step.percent:g}%" if rollout_step.percent else rollout_step.stage
+    terms = [f"{n} {unit}" for n, unit in zip(rollout_step.minimums, ("min", "users"), strict=True) if n]
+    return f"{name} ({', '.join(terms)})" if terms else name
 
 
 def list_details(before: Collection[str], after: Collection[str], noun: str) -> dict[str, object]:
