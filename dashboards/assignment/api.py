@@ -13,8 +13,9 @@ from rest_framework.request import Request
 
 from dashboards.assignment.polling import IF_NONE_MATCH, PolledView
 from dashboards.common.api_views import FeatureView, endpoint
+from dashboards.common.parameters import EnvironmentOption
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
-from skillops.registry import skills
+from skillops.api.paging import validated
 from skillops.rollouts import enforcement, explanations, rule_sets
 from skillops.rollouts.models import Fetch
 
@@ -58,7 +59,11 @@ class EnforcementSerializer(serializers.Serializer):
     up_to_date = BooleanField(help_text="Whether the last fetch came after the last change.")
 
 
-class AssignmentQuery(serializers.Serializer):
+class RuleSetQuery(EnvironmentOption):
+    definitions = BooleanField(default=False, help_text="Add `tools`: the live versions' definitions.")
+
+
+class AssignmentQuery(EnvironmentOption):
     user_id = OptionalTextField(
         trim_whitespace=False, max_length=1000, help_text="Matched exactly, including spaces and case."
     )
@@ -80,11 +85,14 @@ class AssignmentSerializer(serializers.Serializer):
 
 class RuleSet(PolledView):
     @extend_schema(
-        tags=["runtimes"], parameters=[IF_NONE_MATCH], responses={200: RuleSetSerializer, 304: None}
+        tags=["runtimes"],
+        parameters=[RuleSetQuery, IF_NONE_MATCH],
+        responses={200: RuleSetSerializer, 304: None},
     )
     def get(self, request: Request) -> HttpResponse:
         """Every skill's rollout rules, for a runtime that assigns versions itself."""
-        rule_set = rule_sets.current(self.project)
+        query = validated(RuleSetQuery, request.query_params)
+        rule_set = rule_sets.current(self.project, self.actor.environment_for(query["environment"]))
         self.record_fetch(rule_set, Fetch.How.RULE_SET)
         return self.etag_response(rule_set.json, rule_set.digest)
 
@@ -93,6 +101,6 @@ class Assignment(FeatureView):
     @endpoint(AssignmentSerializer, query=AssignmentQuery)
     def get(self, name: str) -> object:
         """Which version an end user gets, and why. This does not count as a runtime fetching the rules."""
-        skill = skills.named(self.project, name)
-        assignment = explanations.explain(skill, **self.query)
+        skill = self.skill(name)
+        assignment = explanations.explain(skill, self.query["user_id"])
         return {**asdict(assignment), "enforcement": enforcement.for_skill(skill)}

@@ -21,6 +21,8 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import Page, Paging, RowKey, computed_page, page, page_schema, validated
 from skillops.api.parsing import BodyLimits
+from skillops.registry import skills
+from skillops.registry.models import Skill
 from skillops.rollouts.whitelists import id_lists
 from skillops.telemetry.scope import Scope
 
@@ -54,6 +56,15 @@ class FeatureView(ProjectView):
     def scope(self) -> Scope:
         """The period and filters of a route whose query is a `ScopeQuery`."""
         return build_scope(validated(ScopeQuery, self.request.query_params), self.project)
+
+    @property
+    def environment(self) -> str:
+        """The environment that an `EnvironmentOption` in the query names, or else the caller's default."""
+        return self.actor.environment_for(self.request.query_params.get("environment", ""))
+
+    def skill(self, name: str) -> Skill:
+        """The skill with the release that governs `environment`."""
+        return skills.named(self.project, name, self.environment)
 
 
 class AdminView(FeatureView):

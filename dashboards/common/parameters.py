@@ -118,3 +118,9 @@ def build_scope(query: Mapping[str, Any], project: Project) -> Scope:
     )
     filters = {name: "" if value == NONE else value for name in DIMENSIONS if (value := query.get(name))}
     return Scope(project.id, start_us, end_us, hide_built_in=bool(query["hide_built_in"])).replace(**filters)
+
+
+class EnvironmentOption(serializers.Serializer):
+    """Names the environment whose release a route reads or changes."""
+
+    environment = Text("Whose release is meant. Default: the token's environment, or else production.")

@@ -219,7 +219,7 @@ def _assignment_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
     query = AssignmentQuery(data={"user_id": trimmed(ctx.query(RolloutPageQuery)["user_id"])})
     if not query.is_valid():
         return {"problem": query.errors["user_id"][0]}
-    return {"assignment": explanations.explain(skill, **query.validated_data)}
+    return {"assignment": explanations.explain(skill, query.validated_data["user_id"])}
 
 
 def _forecast_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
+from skillops.core import environment_names
 
 
 class Role(models.TextChoices):
@@ -127,6 +128,7 @@ class Token(models.Model):
     issued_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # null for a command
     revoked_at = models.DateTimeField(null=True)
     rate_limit = models.PositiveIntegerField(null=True)  # requests a minute; null is the server's default
+    environment = models.CharField(max_length=environment_names.MAX_LENGTH, blank=True)  # empty for all
 
     class Meta:
         ordering = ["id"]

@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from skillops.accounts.models import Membership, Project, Role, Token, User
+from skillops.core import environment_names
 from skillops.core.errors import Forbidden
 
 
@@ -46,10 +47,35 @@ class Actor:
     role: str
     token: Token | None = field(default=None, compare=False)
 
+    @property
+    def environment(self) -> str:
+        """The only environment that the actor may read or change. Empty for all of them."""
+        return self.token.environment if self.token else ""
+
+    @property
+    def reaches_production(self) -> bool:
+        return self.environment in ("", environment_names.PRODUCTION)
+
+    def environment_for(self, requested: str = "") -> str:
+        """The canonical name of the environment that a request means. Raises Forbidden for another's."""
+        name = environment_names.canonical(requested or self.environment)
+        if self.environment not in ("", name):
+            message = _("This token is only for the environment “%s”.") % self.environment
+            raise Forbidden(message, field="environment")
+        return name
+
+    def require_production(self) -> None:
+        """Refuse another environment's token. For whatever all environments share."""
+        if not self.reaches_production:
+            message = _("This token is only for the environment “%s”, and production shares this.")
+            raise Forbidden(message % self.environment)
+
     def may(self, right: Right) -> bool:
-        return right in RIGHTS[self.role]
+        return right in RIGHTS[self.role] and (self.reaches_production or right != Right.ADMINISTER)
 
     def require(self, right: Right) -> None:
+        if right == Right.ADMINISTER:
+            self.require_production()
         if not self.may(right):
             message = _("The %(role)s role may not %(action)s.")
             raise Forbidden(message % {"role": role_name(self.role), "action": right.value})

@@ -80,6 +80,8 @@ class ProjectView(APIView):
     read_right: ClassVar[Right] = Right.READ
     write_right: ClassVar[Right] = Right.ADMINISTER
     accepts_chunked_body: ClassVar[bool] = False
+    # Whether a token of an environment other than production may write here. Runtimes' routes always let it.
+    writes_in_any_environment: ClassVar[bool] = False
 
     @property
     def actor(self) -> Actor:
@@ -103,6 +105,8 @@ class ProjectView(APIView):
     def check_permissions(self, request: Request) -> None:
         is_read = request.method in permissions.SAFE_METHODS
         self.actor.require(self.read_right if is_read else self.write_right)
+        if not (is_read or self.writes_in_any_environment or self.write_right in (Right.POLL, Right.SEND)):
+            self.actor.require_production()
 
     def check_throttles(self, request: Request) -> None:
         route = request.resolver_match.route if request.resolver_match else ""

@@ -2,16 +2,23 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skillops.accounts.models import AuditActions
+from skillops.core import environment_names
 from skillops.registry.models import Skill
 
 
 class Look(models.Model):
-    """A skill's check schedule: when the guard last looked, and will next. Assessments are never stored."""
+    """A release's check schedule: when the guard last looked, and will next. Assessments are never stored."""
 
-    skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="look")
+    skill = models.ForeignKey(Skill, models.CASCADE, related_name="looks")
+    environment = models.CharField(
+        max_length=environment_names.MAX_LENGTH, default=environment_names.PRODUCTION
+    )
     revision = models.PositiveIntegerField()  # the skill's revision then; a newer one makes a check due
     at = models.DateTimeField(null=True)  # the time of the last check that could read the calls
     next_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["skill", "environment"], name="one_look_per_release")]
 
     def __str__(self) -> str:
         return f"{self.skill} at {self.at}"

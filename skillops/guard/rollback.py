@@ -30,7 +30,7 @@ def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
     evidence = figures.build(watch, analysis)
     with transaction.atomic():
         projects.lock(watch.skill.project)
-        skill = Skill.objects.get(pk=watch.skill.pk)
+        skill = Skill.objects.get(pk=watch.skill.pk).in_environment(watch.skill.environment)
         if not any(_is_same_watch(watch, fresh) for fresh in watches.watched(skill, clock.now())):
             return
         if not is_first_version:
@@ -68,7 +68,11 @@ def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[st
 def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
     advice = _("There is no earlier version to return to. Use the off switch to take the skill offline.")
     skill, reason = watch.skill, f"{reasons.reason(watch, analysis)} {advice}"
-    details = {"rollout": watch.rollout.first_event, "guard": evidence}
+    details = {
+        "rollout": watch.rollout.first_event,
+        "guard": evidence,
+        **store.environment_details(skill.environment),
+    }
     audit.record(skill.project, ACTOR, GuardAudit.SKILL_FOUND_WORSE, skill.subject, details, reason)
     title = _("Failing, with nothing to roll back to: %(skill)s %(version)s")
     _announce(watch, analysis, evidence, title, advice)
@@ -84,10 +88,10 @@ def _announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, post
 
     outbox.notify(
         project,
-        lazy(lambda: title % {"skill": watch.skill, "version": watch.rollout.version}, str)(),
+        lazy(lambda: title % {"skill": watch.skill.title, "version": watch.rollout.version}, str)(),
         lazy(body, str)(),
-        addresses.page_url(project, "rollout", watch.skill.name),
+        addresses.page_url(project, "rollout", watch.skill.name, environment=watch.skill.other_environment),
         topic=Topic.ROLLOUTS,
         tone="failure",
-        thread=f"skill {watch.skill.pk}",
+        thread=f"skill {watch.skill.pk} {watch.skill.other_environment}".strip(),
     )

@@ -4,16 +4,18 @@ import logging
 import time
 from datetime import datetime, timedelta
 
-from django.db.models import F, Q
+from django.db.models import Exists, OuterRef, Q
 
 from skillops import clock
+from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.core.times import MINUTE, to_us
 from skillops.guard import rollback, watches
 from skillops.guard.analysis import Analysis, Assessment
 from skillops.guard.models import Look
 from skillops.guard.watches import Watch
-from skillops.registry.models import Skill
+from skillops.registry import environments
+from skillops.registry.models import EnvironmentRelease, Skill
 from skillops.registry.release import Action
 from skillops.rollouts.models import Event
 
@@ -29,12 +31,10 @@ MAX_TIME_SHARE = 0.05  # the share of time spent on checking one rollout, unless
 def check_due() -> None:
     """Check every due rollout. If storage fails, try the remaining rollouts before raising Unavailable."""
     now = clock.now()
-    recent_rollouts = Event.objects.filter(action=Action.ROLL_OUT, at__gt=now - watches.WATCH_AFTER_FULL)
-    is_watched = Q(stored_release__has_key="candidate") | Q(pk__in=recent_rollouts.values("skill"))
-    # A skill's `Look` holds the time of its next check, and the skill's revision at its last check.
-    is_due = Q(look=None) | Q(look__next_at__lte=now) | Q(look__revision__lt=F("revision"))
+    in_production = Skill.objects.filter(_is_due(now, OuterRef("pk"), PRODUCTION)).select_related("project")
+    elsewhere = EnvironmentRelease.objects.filter(_is_due(now, OuterRef("skill"), OuterRef("environment")))
     outage = None
-    for skill in Skill.objects.filter(is_watched & is_due).select_related("project"):
+    for skill in [*in_production, *environments.own_releases(pk__in=elsewhere)]:
         # One rollout's failure, such as a query that is too large, must not leave the others unwatched.
         try:
             check(skill)
@@ -42,15 +42,26 @@ def check_due() -> None:
             outage = error
         except Exception as error:
             is_unexpected = not isinstance(error, InvalidRequest)
-            logger.warning("%s cannot be guarded: %s", skill, error, exc_info=is_unexpected)
+            logger.warning("%s cannot be guarded: %s", skill.title, error, exc_info=is_unexpected)
             _schedule_next(skill, None, MAX_WAIT_S)
     if outage:
         raise outage
 
 
+def _is_due(now: datetime, skill: OuterRef, environment: OuterRef | str) -> Q:
+    """The condition for a stored release that is watched, and whose next check is due."""
+    of_release, since = Q(skill=skill, environment=environment), now - watches.WATCH_AFTER_FULL
+    recent_rollouts = Event.everywhere.filter(of_release, action=Action.ROLL_OUT, at__gt=since)
+    # A `Look` holds the time of the next check, and the release's revision at the last check.
+    later_look = Look.objects.filter(of_release, next_at__gt=now, revision__gte=OuterRef("revision"))
+    return (Q(stored_release__has_key="candidate") | Q(Exists(recent_rollouts))) & ~Q(Exists(later_look))
+
+
 def check(skill: Skill) -> list[Analysis]:
     """Analyse each of the skill's watched rollouts as of `clock.now()`, and act on any that is worse."""
     skill.refresh_from_db()
+    if skill.follows_production:
+        return []  # it has just given up its release
     now, start_s, analyses, is_active = clock.now(), time.monotonic(), [], False
     for watch in watches.watched(skill, now):
         analyses.append(analysis := watch.analyse(now))
@@ -71,4 +82,5 @@ def _is_active(watch: Watch, analysis: Analysis, now: datetime) -> bool:
 
 def _schedule_next(skill: Skill, looked_at: datetime | None, wait_s: float) -> None:
     fields = {"revision": skill.revision, "next_at": clock.now() + timedelta(seconds=wait_s)}
-    Look.objects.update_or_create(skill=skill, defaults=fields | ({"at": looked_at} if looked_at else {}))
+    fields |= {"at": looked_at} if looked_at else {}
+    Look.objects.update_or_create(skill=skill, environment=skill.environment, defaults=fields)

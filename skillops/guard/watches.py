@@ -12,7 +12,7 @@ from skillops.guard.analysis import Analysis
 from skillops.guard.comparison import MIN_STABLE_USERS, Trial
 from skillops.guard.queries import LatencyAndCost, LeftOut, Measurements, Slice, Tally, Threshold
 from skillops.guard.windows import NEGLIGIBLE_RISE
-from skillops.registry import history
+from skillops.registry import environments, history
 from skillops.registry.history import Rollout
 from skillops.registry.models import Skill
 from skillops.storage import queue
@@ -58,7 +58,12 @@ class Watch:  # one rollout that the guard is checking
         return UNNAMED_DEFAULT if most_called in ("", candidate) else most_called
 
     def scope(self, start_us: int, end_us: int) -> Scope:
-        return Scope(self.skill.project_id, start_us, end_us, self.skill.name, production_only=True)
+        """The calls that the watched release governs. A query must apply the scope's `environment_sql`."""
+        return self._governed_calls.replace(start_us=start_us, end_us=end_us)
+
+    @cached_property
+    def _governed_calls(self) -> Scope:
+        return environments.governed_calls(self.skill)
 
     def analyse(self, now: datetime) -> Analysis:
         """Raises Unavailable or QueryTooHeavy if the evidence cannot be read."""

@@ -6,7 +6,8 @@ from datetime import datetime
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Stage, Step
 
-VERSION_ACTIONS = (Action.ROLL_OUT, Action.ROLL_BACK)  # the actions that start, move or end a rollout
+# The actions that start, move or end a rollout. An environment's first release may inherit a candidate.
+VERSION_ACTIONS = (Action.ROLL_OUT, Action.ROLL_BACK, Action.SEPARATE)
 
 
 @dataclass
@@ -42,6 +43,8 @@ def rollouts(skill: Skill) -> list[Rollout]:
     history: list[Rollout] = []
     for event in skill.events.filter(action__in=VERSION_ACTIONS):
         before, after = event.releases
+        if event.action == Action.SEPARATE:
+            history.clear()  # anything earlier belongs to a release that the environment gave up
         ongoing = {rollout.version: rollout for rollout in history if rollout.ended_at is None}
         for rollout in ongoing.values():
             if rollout.version not in after.live:

@@ -1,3 +1,4 @@
+import copy
 from typing import Any, NoReturn
 
 import msgspec
@@ -6,6 +7,8 @@ from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
 from skillops.accounts.models import AuditActions, Project, User
+from skillops.core import environment_names
+from skillops.core.environment_names import PRODUCTION
 from skillops.definitions import names
 from skillops.definitions.manifest import Behaviour
 from skillops.registry.release import Release
@@ -20,12 +23,16 @@ class Catalogue(models.Model):
     # Raised by any change that may affect an assignment, so that it can key caches and ETags.
     revision = models.PositiveBigIntegerField(default=0)
     baseline_at = models.DateTimeField(null=True)  # when the baseline was recorded
+    # The environments, such as staging, in which an admin has asked for approvals as in production.
+    protected_environments = models.JSONField(default=list)
 
     def __str__(self) -> str:
         return f"{self.project} at {self.revision}"
 
 
 class Skill(models.Model):
+    """A registered skill. An instance holds one environment's release: production's, as it is loaded."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="skills")
     name = models.CharField(max_length=names.MAX_LENGTH)
     display_name = models.CharField(max_length=200, blank=True)
@@ -40,12 +47,63 @@ class Skill(models.Model):
     restorable = models.JSONField(default=dict)
     reported_drift = models.TextField(blank=True)  # a line for each definition drift that was announced
 
+    environment = PRODUCTION
+    governed_by = PRODUCTION  # whose release this is: `environment` if that has one of its own
+
     class Meta:
         ordering = ["name"]
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_skill_per_name")]
 
     def __str__(self) -> str:
         return self.name
+
+    def save(self, **options: Any) -> None:
+        if self.environment != PRODUCTION:
+            raise IntegrityError("saving this would replace production's release")
+        super().save(**options)
+
+    def refresh_from_db(self, *args: Any, **options: Any) -> None:
+        super().refresh_from_db(*args, **options)
+        if self.environment != PRODUCTION:
+            self._take_release(EnvironmentRelease.named(self.environment).filter(skill=self).first())
+
+    def in_environment(self, environment: str) -> "Skill":
+        """This skill with the release that governs an environment, given by its canonical name."""
+        if environment == self.environment:
+            return self
+        skill = self.bound_to(environment, None)
+        skill.refresh_from_db(fields=["stored_release", "revision", "restorable"])
+        return skill
+
+    def bound_to(self, environment: str, row: "EnvironmentRelease | None") -> "Skill":
+        """Like `in_environment`, for production's instance and a row that is already loaded."""
+        skill = copy.copy(self)
+        skill.__dict__.pop("_prefetched_objects_cache", None)  # it may hold production's events
+        skill.environment = environment
+        skill._take_release(row)
+        return skill
+
+    def _take_release(self, row: "EnvironmentRelease | None") -> None:
+        if row and row.stored_release is not None:
+            self.governed_by, self.revision = self.environment, row.revision
+            self.stored_release, self.restorable = row.stored_release, row.restorable
+        else:
+            # The sum keeps rising as an environment leaves and rejoins production, so no revision repeats.
+            self.governed_by, self.revision = PRODUCTION, self.revision + (row.revision if row else 0)
+
+    @property
+    def follows_production(self) -> bool:
+        """Whether this is another environment, which has no release of its own."""
+        return self.environment != self.governed_by
+
+    @property
+    def other_environment(self) -> str:
+        """The environment, or "" for production, which links and messages leave out."""
+        return "" if self.environment == PRODUCTION else self.environment
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.environment})" if self.other_environment else self.name
 
     @property
     def subject(self) -> str:
@@ -54,6 +112,31 @@ class Skill(models.Model):
     @property
     def release(self) -> Release:
         return msgspec.convert(self.stored_release, Release)
+
+
+class EnvironmentRelease(models.Model):
+    """A skill's release in an environment other than production. The fields are as in `Skill`."""
+
+    skill = models.ForeignKey(Skill, models.CASCADE, related_name="environment_releases")
+    environment = models.CharField(max_length=environment_names.MAX_LENGTH)
+    stored_release = models.JSONField(null=True)  # null once the environment follows production again
+    revision = models.PositiveIntegerField()
+    restorable = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["skill", "environment"], name="one_release_per_environment")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.skill} in {self.environment}"
+
+    @classmethod
+    def named(cls, environment: str) -> models.QuerySet["EnvironmentRelease"]:
+        # No stored name is unprintable, and PostgreSQL refuses a NUL even in a query.
+        return (
+            cls.objects.filter(environment=environment) if environment.isprintable() else cls.objects.none()
+        )
 
 
 def _refuse_change() -> NoReturn:

@@ -157,4 +157,6 @@ class Action(AuditActions):
     WHITELIST_ON = "skill.whitelist_on", _("Whitelist switched on")
     SET_WHITELIST = "skill.whitelist_changed", _("Whitelist changed")
     RATE = "skill.rated", _("Risk rated")
+    SEPARATE = "skill.separated", _("Given its own release")
+    REJOIN = "skill.rejoined", _("Returned to production's release")
     SET_GROUP = "group.changed", _("Group changed")

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
+from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import NotFound
 from skillops.definitions import formats
 from skillops.definitions.manifest import Details, Manifest
-from skillops.registry import assignment
+from skillops.registry import assignment, environments
 from skillops.registry.assignment import Members
 from skillops.registry.models import Catalogue, RegistryAudit, Skill, Version
 from skillops.registry.release import Action
@@ -24,10 +25,10 @@ def find(project: Project, name: str) -> Skill | None:
     return None if "\0" in name else project.skills.filter(name=name.strip()).first()
 
 
-def named(project: Project, name: str) -> Skill:
-    """Like `find`, but raises NotFound."""
+def named(project: Project, name: str, environment: str = PRODUCTION) -> Skill:
+    """Like `find`, but raises NotFound. The skill has the release that governs `environment`."""
     if skill := find(project, name):
-        return skill
+        return environments.bind([skill], environment)[0]
     raise NotFound(_("No skill named %s is registered.") % name[:200])
 
 
@@ -105,9 +106,11 @@ def manifest_of(skill: Skill, version: Version) -> Manifest:
     return Manifest(skill.name, version.behaviour, details, declared_version=version.label)
 
 
-def live_manifests(project: Project, user_id: str = "", members: Members | None = None) -> list[Manifest]:
+def live_manifests(
+    project: Project, user_id: str = "", members: Members | None = None, environment: str = PRODUCTION
+) -> list[Manifest]:
     """The stable versions, sorted by skill. Given a `user_id` and groups' `members`, that user's versions."""
-    skills_by_id = {skill.pk: skill for skill in project.skills.all()}
+    skills_by_id = {skill.pk: skill for skill in environments.bind(project.skills.all(), environment)}
     labels = {
         skill.pk: assignment.assign(skill.name, skill.release, members or {}, user_id).version
         for skill in skills_by_id.values()

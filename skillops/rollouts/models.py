@@ -1,4 +1,5 @@
 from datetime import datetime
+from functools import cached_property
 
 import msgspec
 from django.db import models
@@ -7,6 +8,8 @@ from django.utils.translation import pgettext_lazy
 
 from skillops import clock
 from skillops.accounts.models import AuditActions, AuditEntry, Project, User
+from skillops.core import environment_names
+from skillops.core.environment_names import PRODUCTION
 from skillops.definitions import names
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
@@ -56,6 +59,7 @@ class Change(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="changes")
     skill = models.ForeignKey(Skill, models.CASCADE, null=True, related_name="changes")
+    environment = models.CharField(max_length=environment_names.MAX_LENGTH, default=PRODUCTION)
     group = models.CharField(max_length=names.MAX_LENGTH, blank=True)  # its name; set if `skill` is null
     action = models.CharField(max_length=32, choices=Action)
     risk = models.CharField(max_length=16)  # the highest risk level that the change involves
@@ -66,6 +70,7 @@ class Change(models.Model):
     base = models.CharField(max_length=64)  # `lookups.precondition_digest` of the state it rests on
     stored_updates = models.JSONField(default=list)  # of `Update`s
     read_by = models.JSONField(default=dict)  # by approver's id: the number of updates at their last read
+    promotion = models.JSONField(null=True)  # the evidence from another environment: see `guard.promotion`
     reason = models.TextField(blank=True)  # given by the requester
     requested_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     requested_at = models.DateTimeField(default=clock.now)
@@ -85,6 +90,11 @@ class Change(models.Model):
     def subject(self) -> str:
         return self.skill.subject if self.skill else f"group:{self.group}"
 
+    @cached_property
+    def target(self) -> Skill | None:
+        """The skill with the release that the request would change. `skill` always has production's."""
+        return self.skill.in_environment(self.environment) if self.skill else None
+
     @property
     def updates(self) -> list[Update]:
         return msgspec.convert(self.stored_updates, list[Update])
@@ -100,16 +110,28 @@ class Change(models.Model):
         return msgspec.convert(self.before, Release), msgspec.convert(self.after, Release)
 
 
+class EnvironmentEvents(models.Manager["Event"]):
+    """One environment's events: production's or, as `skill.events`, those of that skill's release."""
+
+    def get_queryset(self) -> models.QuerySet["Event"]:
+        skill = getattr(self, "instance", None)  # Django's related managers extend this class, and set it
+        return super().get_queryset().filter(environment=skill.governed_by if skill else PRODUCTION)
+
+
 class Event(models.Model):
     """One change to a skill's release (not an event sent to intake). Its audit entry says who and why."""
 
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="events")
+    environment = models.CharField(max_length=environment_names.MAX_LENGTH, default=PRODUCTION)
     entry = models.OneToOneField(AuditEntry, models.PROTECT, related_name="+")
     change = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")  # the approved request
     at = models.DateTimeField()
     action = models.CharField(max_length=32, choices=Action)
     before = models.JSONField()  # a `Release` as JSON, without its whitelist
     after = models.JSONField()  # a `Release` as JSON, without its whitelist
+
+    objects = EnvironmentEvents()
+    everywhere = models.Manager["Event"]()
 
     class Meta:
         ordering = ["id"]
@@ -149,6 +171,7 @@ class Fetch(models.Model):
 
 class RolloutAudit(AuditActions):
     GROUP_REMOVED = "group.removed", _("Group deleted")
+    ENVIRONMENT_CHANGED = "environment.changed", _("Environment's approvals changed")
     CHANGE_REQUESTED = "change.requested", _("Approval requested")
     CHANGE_APPROVED = "change.approved", _("Change approved")
     CHANGE_REJECTED = "change.rejected", _("Change rejected")

@@ -11,7 +11,8 @@ import msgspec
 from django.db import transaction
 
 from skillops.accounts.models import Project
-from skillops.registry import assignment
+from skillops.core.environment_names import PRODUCTION
+from skillops.registry import assignment, environments
 from skillops.registry.models import Catalogue
 from skillops.registry.release import Release, Stage
 from skillops.rollouts import lookups
@@ -27,6 +28,8 @@ class RuleSet:
     cache_key: CacheKey
     releases: Mapping[str, Release]
     members: Mapping[str, frozenset[str]]  # user ids by group name
+    environment: str = PRODUCTION  # production also for an environment with no release of its own
+    other_environments: tuple[str, ...] = ()  # in production's rule set: those that have a release
 
     def assign(self, skill: str, user_id: str) -> assignment.Assignment:
         return assignment.assign(skill, self.releases[skill], self.members, user_id)
@@ -70,19 +73,31 @@ def _rule(release: Release) -> dict[str, Any]:
     }
 
 
-_cache: dict[int, RuleSet] = {}
+_cache: dict[tuple[int, str], RuleSet] = {}  # by project id and environment
 
 
-def current(project: Project) -> RuleSet:
-    """Return the up-to-date rule set. That costs one small query, and a reload if anything has changed."""
-    cache_key = _cache_key(project)
-    if (cached := _cache.get(project.pk)) and cached.cache_key == cache_key:
+def current(project: Project, environment: str = PRODUCTION) -> RuleSet:
+    """Return the up-to-date rule set of an environment, given by its canonical name.
+
+    That costs one small query, and a reload if anything has changed.
+    """
+    production = _current(project, PRODUCTION, _cache_key(project))
+    # Names without a release share production's entry, so that no client can grow the cache.
+    if environment not in production.other_environments:
+        return production
+    return _current(project, environment, production.cache_key)
+
+
+def _current(project: Project, environment: str, cache_key: CacheKey) -> RuleSet:
+    if (cached := _cache.get((project.pk, environment))) and cached.cache_key == cache_key:
         return cached
     # A transaction would take SQLite's write lock. Instead, read again if the revision changed meanwhile.
-    while (rule_set := _load(project, cache_key)).cache_key != (cache_key := _cache_key(project)):
+    while (rule_set := _load(project, environment, cache_key)).cache_key != (
+        cache_key := _cache_key(project)
+    ):
         pass
     # Cache only on commit: if the transaction is rolled back, its revision will be reused for other rules.
-    transaction.on_commit(lambda: _cache.update({project.pk: rule_set}))
+    transaction.on_commit(lambda: _cache.update({(project.pk, environment): rule_set}))
     return rule_set
 
 
@@ -91,9 +106,9 @@ def _cache_key(project: Project) -> CacheKey:
     return project.created_at, revision or 0
 
 
-def _load(project: Project, cache_key: CacheKey) -> RuleSet:
-    rows = project.skills.values_list("name", "stored_release")
-    releases = {name: msgspec.convert(release, Release) for name, release in rows}
+def _load(project: Project, environment: str, cache_key: CacheKey) -> RuleSet:
+    releases = {skill.name: skill.release for skill in environments.bind(project.skills.all(), environment)}
     names = {group for release in releases.values() if release.candidate for group in release.named_groups}
     members = {name: frozenset(ids) for name, ids in lookups.group_members(project, names).items()}
-    return RuleSet(cache_key, releases, members)
+    others = environments.with_own_release(skill__project=project) if environment == PRODUCTION else ()
+    return RuleSet(cache_key, releases, members, environment, others)

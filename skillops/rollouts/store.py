@@ -16,6 +16,7 @@ from skillops.accounts import addresses, audit
 from skillops.accounts.models import AuditEntry, Project, User
 from skillops.alerts import outbox
 from skillops.alerts.models import Topic
+from skillops.core.environment_names import PRODUCTION
 from skillops.definitions import risk
 from skillops.registry import exposure, release, skills
 from skillops.registry.models import Skill
@@ -126,6 +127,11 @@ def _record_request(change: Change, action: str, by: audit.By, reason: str, deta
         tone="success" if change.state == Change.State.APPROVED else "info",
         thread=f"change {change.pk}",
     )
+
+
+def environment_details(environment: str) -> dict[str, object]:
+    """Audit details that name an environment. An entry that names none is about production."""
+    return {} if environment == PRODUCTION else {"environment": environment}
 
 
 def _approval_details(change: Change | None) -> dict[str, object]:

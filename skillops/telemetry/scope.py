@@ -4,6 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
+from skillops.core import environment_names
 from skillops.telemetry.spans import BUILT_IN_SERVER
 
 SKILL_FILTERS = ("version", "environment", "channel", "agent", "server")  # these divide one skill's calls
@@ -33,7 +34,10 @@ class Scope:
     agent: str | None = None
     server: str | None = None
     hide_built_in: bool = False  # leaves out the calls of a coding agent's own tools
-    production_only: bool = False  # leaves out staging, dev and the like; only `Rollup` queries apply it
+    production_only: bool = False  # leaves out staging, dev and the like; see `environment_sql`
+    # These two hold canonical names, and select the calls that one release governs.
+    separate_environments: tuple[str, ...] = ()  # left out, as each has a release of its own
+    own_environment: str = ""  # the only one that counts
 
     def replace(self, **changes: Any) -> "Scope":
         return dataclasses.replace(self, **changes)
@@ -59,8 +63,26 @@ class Scope:
         return conditions + (f" AND server != '{BUILT_IN_SERVER}'" if self.hide_built_in else "")
 
     @property
+    def environment_sql(self) -> str:
+        """The condition that `covers` tests, with no values to bind. It is not part of `filter_sql`."""
+        conditions = [PRODUCTION_SQL] if self.production_only else []
+        conditions += [f"NOT {_is_named_sql(name)}" for name in self.separate_environments]
+        conditions += [_is_named_sql(self.own_environment)] if self.own_environment else []
+        return f"({' AND '.join(conditions)})" if conditions else ""
+
+    def covers(self, environment: str) -> bool:
+        """Whether calls in this environment count, apart from the filter `environment`."""
+        name = environment_names.canonical(environment)
+        is_left_out = name in self.separate_environments or self.own_environment not in ("", name)
+        return not is_left_out and (is_production(environment) or not self.production_only)
+
+    @property
     def query_values(self) -> dict[str, Any]:
         return {"start": self.start_us, "end": self.end_us, **self.filters}
+
+
+def _is_named_sql(name: str) -> str:
+    return f"(lower(trimBoth(environment)) = unhex('{name.encode().hex()}'))"  # hex needs no escaping
 
 
 def is_production(environment: str) -> bool:

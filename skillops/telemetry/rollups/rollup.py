@@ -12,7 +12,7 @@ from skillops.core.times import DAY, HOUR, MINUTE, consecutive_ranges, now_us
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import in_ranges
 from skillops.telemetry.rollups import busy_hours
-from skillops.telemetry.scope import PRODUCTION_SQL, Scope
+from skillops.telemetry.scope import Scope
 
 # The `built_ns` of a frozen hour, whose traces have expired. No rebuild can exceed or replace it.
 FROZEN_NS = 2**64 - 1
@@ -121,9 +121,9 @@ class Rollup:
         needed_names, conditions = {*names, *scope.filters}, scope.filter_sql
         if scope.hide_built_in:
             needed_names.add("server")
-        if scope.production_only:
+        if scope.environment_sql:
             needed_names.add("environment")
-            conditions += f" AND {PRODUCTION_SQL}"
+            conditions += f" AND {scope.environment_sql}"
         dimensions = [name for name in self.dimensions if name in needed_names]
         columns = dimensions + [name for name in self.measures if name in names]
         first_hour, end_hour, cut_hours, ranges = self._divide(scope, by_minute, cuts)
