@@ -28,6 +28,7 @@ FIELD_LABELS = {
     "aliases": gettext_lazy("Enum aliases"),
     "instructions": gettext_lazy("Instructions"),
     "hints": gettext_lazy("MCP hints"),
+    "upstream": gettext_lazy("Upstream"),
     "extra": gettext_lazy("Other keys"),
 }
 _PROSE_KEYS = ("description", "instructions")
@@ -96,6 +97,8 @@ def _caution(field: str, old: Behaviour, new: Behaviour) -> str:
         return _("A call that times out is now retried. The skill is not idempotent, so it may act twice.")
     if field == "timeout_ms" and new.timeout_ms and new.timeout_ms < (old.timeout_ms or math.inf):
         return _("The timeout is shorter: calls that take over %(ms)d ms now fail.") % {"ms": new.timeout_ms}
+    if field == "upstream":
+        return _("A gateway sends this version's calls to another server.")
     if field == "risk" and new.risk in risk.RATINGS and risk.rank(new.risk) < risk.rank(old.risk):
         return _("This version declares a lower risk, so later changes may need no approval.")
     return ""

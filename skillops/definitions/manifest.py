@@ -29,11 +29,15 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     aliases: dict[str, dict[str, Any]] = {}  # for each parameter, other spellings of its enum's values
     instructions: str = ""  # the body of a SKILL.md
     hints: dict[str, Any] = {}  # MCP's annotations
+    upstream: str = ""  # the server in a gateway's file that runs this version
     extra: dict[str, Any] = {}  # keys that SkillOps does not know
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+        # Some stored versions have `upstream` among their unknown keys, and their files must still match.
+        extra = self.extra | ({"upstream": self.upstream} if self.upstream else {})
+        content = msgspec.structs.replace(self, upstream="", extra=extra)
+        return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()
 
 
 class Details(msgspec.Struct, frozen=True, kw_only=True):

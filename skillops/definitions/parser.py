@@ -81,6 +81,9 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
             raise InvalidRequest(_("The body names %(body)s, but the route names %(route)s.") % placeholders)
         if not name and "name" not in raw_fields:
             raise InvalidRequest(_("A skill needs a name."))
+    # Only a name is read. Teams also use this key for notes of their own, such as a list of systems.
+    if isinstance(upstream := extra.get("upstream"), str) and upstream and upstream.isprintable():
+        parsed["upstream"] = extra.pop("upstream")
     parsed["timeout_ms"], parsed["extra"] = parsed.get("timeout"), parsed.get("extra", {}) | extra
     behaviour, details = (
         {key: parsed[key] for key in cls.__struct_fields__ if key in parsed} for cls in (Behaviour, Details)

@@ -32,7 +32,8 @@ _INDENTED_KEY = re.compile(rf"\n +(?:{'|'.join(parser.KEYS)}):")
 
 def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
     manifest = parser.manifest(_with_folder_name(path, data), source=path)
-    if unknown_keys := [key[:80] for key in data if key not in (*parser.KEYS, *RUNTIME_KEYS)]:
+    known_keys = (*parser.KEYS, *RUNTIME_KEYS, *(["upstream"] if manifest.behaviour.upstream else []))
+    if unknown_keys := [key[:80] for key in data if key not in known_keys]:
         message = _("SkillOps keeps this with the version, but does not read it.")
         problems.warn(path, ", ".join(unknown_keys), message)
     if 0 < (timeout := manifest.behaviour.timeout_ms or 0) <= PROBABLY_SECONDS_UP_TO:

@@ -16,8 +16,8 @@ from skillops.definitions.skill_yaml_rules import is_schema
 Entry = dict[str, Any]  # one tool in a tool list
 
 NO_PARAMETERS = {"type": "object", "properties": {}}
-# No provider's format has a version or a risk, but a team may add those keys to its own files.
-_SHARED_KEYS = {key: key for key in ("name", "description", "version", "risk")}
+# No provider's format has the last three keys, but a team may add them to its own files.
+_SHARED_KEYS = {key: key for key in ("name", "description", "version", "risk", "upstream")}
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
 

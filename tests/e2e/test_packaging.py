@@ -71,6 +71,8 @@ def test_a_wheel_holds_every_file_and_runs(environment, tmp_path):
         assert sources - set(archive.namelist()) == set()
         shared_rules = (ROOT / "sdk/skillops_sdk/loading/skill_yaml_rules.py").read_bytes()
         assert archive.read("skillops/definitions/skill_yaml_rules.py") == shared_rules
+        shared_schemas = (ROOT / "sdk/skillops_sdk/tool_schemas.py").read_bytes()
+        assert archive.read("skillops/definitions/tool_schemas.py") == shared_schemas
     install_and_check_serving(environment, wheel)
 
 

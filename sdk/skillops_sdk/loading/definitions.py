@@ -19,7 +19,7 @@ MAX_NAME_LENGTH = 128
 
 _REGISTRY_ONLY_KEYS = (  # valid in skill.yaml, but read only by the server
     *("api", "endpoint", "method", "result_version", "instructions", "hints", "extra", "owner", "systems"),
-    "launch_date",
+    *("launch_date", "upstream"),
 )
 
 

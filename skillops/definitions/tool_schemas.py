@@ -1,0 +1,1 @@
+../../sdk/skillops_sdk/tool_schemas.py
