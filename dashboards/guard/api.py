@@ -6,9 +6,9 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
 from dashboards.common.api_views import FeatureView, endpoint
+from dashboards.common.parameters import EnvironmentOption
 from skillops.api.fields import StringListField
 from skillops.guard import analysis, reports
-from skillops.registry import skills
 
 OPENAPI_TAG = "rollouts"
 
@@ -140,8 +140,8 @@ class GuardSerializer(GuardReportSerializer):
 
 
 class Guard(FeatureView):
-    @endpoint(GuardSerializer)
+    @endpoint(GuardSerializer, query=EnvironmentOption)
     def get(self, name: str) -> object:
         """The guard's assessment, with the candidate's figures beside the stable version's."""
-        skill = skills.named(self.project, name)
+        skill = self.skill(name)
         return vars(reports.report(skill)) | {"outlook": reports.outlook(skill)}

@@ -30,6 +30,7 @@ def recent_guard_actions(project: Project) -> list[dict[str, object]]:
     return [
         {
             "skill": entry.subject.removeprefix("skill:"),
+            "environment": entry.details.get("environment", ""),
             "still_live": entry.action == GuardAudit.SKILL_FOUND_WORSE,  # found worse, but not rolled back
             "audit_entry": entry,
         }

@@ -1,4 +1,4 @@
-"""The guard's ClickHouse queries: how a skill's two versions performed in production.
+"""The guard's ClickHouse queries: how a skill's two versions performed where its release governs.
 
 Each end user has the same weight, however many calls they made. A trace with no user counts as one user.
 """
@@ -8,14 +8,13 @@ from typing import Literal, NamedTuple
 
 from skillops.core.times import MINUTE
 from skillops.storage.clickhouse import client
-from skillops.telemetry.scope import PRODUCTION_SQL, Scope
+from skillops.telemetry.scope import Scope
 
 SLOT_US = 5 * MINUTE  # outages are detected in time slots of this length
 
 Measure = Literal["latency", "cost"]
 
 _IN_PERIOD = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
-_IN_PRODUCTION = f"{_IN_PERIOD} AND {PRODUCTION_SQL}"
 _VERSIONS = "skill = %(skill)s AND version IN (%(candidate)s, %(stable)s, '')"
 # 0 for the candidate, 1 for the stable version and 2 for no version, as in `Slice` and `Measurements`.
 _SIDE = "multiIf(version = %(candidate)s, 0, version = '', 2, 1)"
@@ -115,6 +114,10 @@ class LeftOut(NamedTuple):
     unpriced: int = 0  # these do count for failures, but not for cost
 
 
+def _governed(scope: Scope) -> str:
+    return f"{_IN_PERIOD} AND {scope.environment_sql or 1}"
+
+
 def total(tallies: Sequence[Tally]) -> Tally:
     return Tally(*map(sum, zip(*tallies, strict=True)))
 
@@ -142,7 +145,7 @@ def slices(
                     {_SIDE} AS side, {_USER} AS user_key,
                     count() AS user_calls, sum({is_failed}) AS faults, countIf({_BUSINESS}) AS business
                 FROM calls FINAL
-                WHERE {_IN_PRODUCTION} AND {_VERSIONS} AND {is_counted}
+                WHERE {_governed(scope)} AND {_VERSIONS} AND {is_counted}
                 GROUP BY at_us, side, user_key
             )
         )
@@ -173,7 +176,7 @@ def measurements(scope: Scope, candidate: str, stable: str) -> Measurements:
                     priced + routing_priced > 0 AS is_priced, status = 'cancelled' AS is_cancelled,
                     {", ".join(f"{value} AS {name}" for name, value in _MEASURES.items())}
                 FROM calls FINAL
-                WHERE {_IN_PRODUCTION} AND {_VERSIONS} AND {_MEASURED}
+                WHERE {_governed(scope)} AND {_VERSIONS} AND {_MEASURED}
             )
         )
         GROUP BY side
@@ -200,7 +203,7 @@ def _distribution(users: float, weighted_sum: float, percentiles: Sequence[float
 def left_out(scope: Scope) -> dict[str, LeftOut]:
     """Return the calls that the guard does not count, by version."""
     sql = f"""
-        WITH {PRODUCTION_SQL} AS in_prod, in_prod AND fallback != 'retry' AS prod_non_retry
+        WITH {scope.environment_sql or 1} AS in_prod, in_prod AND fallback != 'retry' AS prod_non_retry
         SELECT version, countIf(NOT in_prod), countIf(in_prod AND NOT prod_non_retry),
             countIf(prod_non_retry AND status = 'paused'), countIf(prod_non_retry AND status = 'cancelled'),
             {", ".join(f"countIf(in_prod AND {_MEASURED} AND {sql} IS NULL)" for sql in _MEASURES.values())}
@@ -220,7 +223,7 @@ def outages(scope: Scope, skills: Collection[str]) -> set[int]:
         return set()
     sql = f"""
         SELECT intDiv(start_us, {SLOT_US}) AS slot FROM calls FINAL
-        WHERE {_IN_PRODUCTION} AND skill IN %(skills)s AND {_FINISHED} AND failed_below = ''
+        WHERE {_governed(scope)} AND skill IN %(skills)s AND {_FINISHED} AND failed_below = ''
         GROUP BY slot
         HAVING uniqIf({_USER}, error_class = 'system') >= greatest(2, uniq({_USER}) / 4)
     """
@@ -235,17 +238,17 @@ def slowdowns(scope: Scope, skills: Collection[str], reference: Scope, min_rise_
     """
     if not skills:
         return set()
-    is_timed = f"{PRODUCTION_SQL} AND skill IN %(skills)s AND {_MEASURED} AND duration_ms IS NOT NULL"
+    is_timed = f"skill IN %(skills)s AND {_MEASURED} AND duration_ms IS NOT NULL"
     sql = f"""
         WITH duration_ms - nested_ms AS own_ms
         SELECT intDiv(start_us, {SLOT_US}) AS slot FROM calls FINAL
         JOIN (
             SELECT skill, quantileTDigest(0.95)(duration_ms - nested_ms) AS p95 FROM calls FINAL
             WHERE project = %(project)s AND start_us >= %(reference_start)s AND start_us < %(reference_end)s
-                AND NOT deleted AND {is_timed}
+                AND NOT deleted AND {scope.environment_sql or 1} AND {is_timed}
             GROUP BY skill
         ) AS reference USING skill
-        WHERE {_IN_PERIOD} AND {is_timed}
+        WHERE {_governed(scope)} AND {is_timed}
         GROUP BY slot
         HAVING uniqIf({_USER}, own_ms > greatest(2 * p95, p95 + %(min_rise)s)) >= 2
             AND 4 * countIf(own_ms > greatest(2 * p95, p95 + %(min_rise)s)) >= count()
@@ -263,7 +266,8 @@ def example_traces(scope: Scope, kind: str, limit: int, above: float = 0) -> lis
     """
     sql = f"""
         SELECT argMax(trace_id, start_us) AS newest FROM calls FINAL
-        WHERE {_IN_PRODUCTION} AND skill = %(skill)s AND version = %(version)s AND {_EXAMPLE_CONDITIONS[kind]}
+        WHERE {_governed(scope)} AND skill = %(skill)s AND version = %(version)s
+            AND {_EXAMPLE_CONDITIONS[kind]}
         GROUP BY {_USER} ORDER BY max(start_us) DESC, newest LIMIT %(limit)s
     """
     rows = client.select(scope.project_id, sql, scope.query_values | {"limit": limit, "above": above})

@@ -15,7 +15,7 @@ from skillops.guard import figures, reasons, rollback, watches
 from skillops.guard.analysis import Analysis, Assessment
 from skillops.guard.models import Look
 from skillops.guard.watches import Watch
-from skillops.registry import drift, history
+from skillops.registry import drift, environments, history
 from skillops.registry.models import Skill
 from skillops.rollouts import enforcement
 from skillops.telemetry.queries import lineage, metrics
@@ -70,7 +70,7 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
         report_figures = figures.build(watch, analysis)
     except (Unavailable, QueryTooHeavy):
         analysis, report_figures = Analysis("storage"), figures.EMPTY
-    last_check = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
+    looks = Look.objects.filter(skill=watch.skill, environment=watch.skill.governed_by)
     return Report(
         analysis.assessment,
         analysis.cause,
@@ -78,7 +78,7 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
         version=watch.rollout.version,
         watching=True,
         watch_ends_at=watch.ends_at,
-        looked_at=last_check.values_list("at", flat=True).first(),
+        looked_at=looks.filter(at__gte=watch.rollout.start).values_list("at", flat=True).first(),
         figures=report_figures,
         previous=previous,
     )
@@ -110,15 +110,17 @@ def outlook(skill: Skill) -> Outlook:
 
 
 def _outlook(skill: Skill, now_us: int) -> Outlook:
+    own = Scope(skill.project_id, 0, 0, skill.name, own_environment=skill.other_environment)
+    counted = own if skill.other_environment else environments.governed_calls(skill)
     for period_us in OUTLOOK_PERIODS_US:
-        scope = Scope(skill.project_id, now_us - period_us, now_us, skill.name)
-        calls = metrics.calls_by(scope.production_by_default, "version")
+        period = {"start_us": now_us - period_us, "end_us": now_us}
+        calls = metrics.calls_by(counted.replace(**period), "version")
         if 2 * calls.get("", 0) > sum(calls.values()):
             reason = _("Calls to this skill mostly carry no version, so the guard cannot see a candidate.")
             return Outlook("no_version", reason)
         if calls:
             return Outlook("versioned", _("Recent calls to this skill carry their version."))
-    if metrics.calls_by(scope, "version"):
+    if metrics.calls_by(own.replace(**period), "version"):
         reason = _(
             "For a week this skill has had calls only in staging, dev, test and the like, "
             "which the guard does not count."
@@ -174,7 +176,7 @@ def skill_health(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]
 def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
     """The skill's figures for the last day, and its callers of the last week with their distances."""
     now_us = to_us(clock.now())
-    day = Scope(skill.project_id, now_us - DAY, now_us, skill.name)
+    day = Scope(skill.project_id, now_us - DAY, now_us, skill.name, own_environment=skill.other_environment)
     week = Scope(skill.project_id, now_us - 7 * DAY, now_us)
     try:
         return metrics.total(day, metrics.HEADLINE_COUNTS), lineage.callers(week, skill.name)

@@ -70,7 +70,7 @@ def test_the_simulation_counts_as_clickhouse_does(admin):
 
     for from_minute, to_minute in [(-60, 60), (0, 3.5), (5, 6.7)]:
         window = [to_us(T0) + int(at * MINUTE) for at in (from_minute, to_minute)]
-        scope = Scope(admin.project.id, *window, "refund")
+        scope = Scope(admin.project.id, *window, "refund", production_only=True)
         for threshold in (
             None,
             Threshold("latency", candidate=900, stable=300),
