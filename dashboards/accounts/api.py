@@ -10,6 +10,7 @@ from dashboards.common.api_views import AdminView, FeatureView, Rows, endpoint, 
 from skillops.accounts import addresses, invitations, members, projects, rate_limits, tokens, users
 from skillops.accounts.models import Role, User
 from skillops.accounts.roles import Right
+from skillops.api.fields import NullIfEmptyField
 
 OPENAPI_TAG = "members"
 RATE_LIMIT_HELP = "Requests per minute. Null means the server's default."
@@ -96,6 +97,11 @@ class TokenSerializer(serializers.Serializer):
     user = CharField(read_only=True)
     role = serializers.ChoiceField(Role.choices)
     label = CharField(required=False, allow_blank=True, max_length=100)  # type: ignore[assignment]
+    environment = NullIfEmptyField(
+        required=False,
+        allow_blank=True,
+        help_text="The only environment whose rules it reads and changes, and which its traffic gets.",
+    )
     machine = CharField(
         write_only=True,
         required=False,
@@ -128,6 +134,7 @@ class Tokens(FeatureView):
     @endpoint({201: NewTokenSerializer}, body=TokenSerializer, tags=["tokens"])
     def post(self) -> object:
         """Create a token for yourself, in a role with no right that you lack, or for a machine account."""
+        self.body["environment"] = self.body.get("environment") or ""
         if machine_name := self.body.pop("machine", None):
             token, secret = members.issue_machine_token(actor=self.actor, name=machine_name, **self.body)
         else:

@@ -29,10 +29,33 @@ from skillops.rollouts.models import Change
 MAX_IDS_SHOWN = 60
 
 
+class PromotionSerializer(serializers.Serializer):
+    """What a version had shown in the environment that it was promoted from."""
+
+    version = CharField()
+    at = CharField(help_text="When it was promoted, and this evidence was taken.")
+    since = CharField(help_text="When its rollout began there.")
+    seconds = IntegerField(help_text="How long it had been there.")
+    stage = CharField(help_text="The stage that it had reached there.")
+    percent = FloatField()
+    withheld = BooleanField(help_text="Whether it was paused or switched off there.")
+    guard = serializers.DictField(
+        allow_null=True,
+        help_text="The guard's `verdict`, `cause` and `reason`, with the figures `from`, `to`, `candidate` "
+        "and `stable`. Null if the evidence is missing, because the calls could not be read.",
+    )
+    eval = serializers.DictField(allow_null=True, help_text="Its eval's `id` and `result`, if it had one.")
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {"from": CharField(help_text="The environment."), **super().get_fields()}
+
+
 class ChangeRequestSerializer(serializers.Serializer):
     id = IntegerField()
     state = CharField(help_text="`pending`, `approved`, `rejected`, `withdrawn` or `void`.")
     skill = CharField(allow_null=True)
+    environment = CharField()
+    promotion = PromotionSerializer(allow_null=True)
     group = NullIfEmptyField()
     action = CharField(help_text="The audit action that approval would record.")
     summary = serializers.SerializerMethodField()
@@ -61,6 +84,7 @@ class ChangeRequestQuery(Paging):
     # Each `source` is the ORM lookup that the parameter filters by.
     state = serializers.ChoiceField(Change.State.values, required=False)
     skill = CharField(required=False, source="skill__name")
+    environment = CharField(required=False)
     requested_by = CharField(required=False, source="requested_by__username")
     waiting_for = serializers.ChoiceField(
         ["me", "others"],
@@ -89,7 +113,9 @@ class ChangeRequests(FeatureView):
         if waiting_for := filters.pop("waiting_for", None):
             for_me, for_others = briefings.split_pending(self.actor)
             filters["pk__in"] = [change.pk for change in (for_me if waiting_for == "me" else for_others)]
-        changes = change_requests.in_project(self.project).filter(**filters)
+        if "environment" in filters:
+            filters["environment"] = self.environment
+        changes = change_requests.visible_to(self.actor).filter(**filters)
         page, next_cursor = keyset_page(changes, **self.paging)
         change_requests.record_read(self.actor, page)  # which of their `updates` the member has seen
         return page, next_cursor
@@ -99,12 +125,13 @@ class ChangeRequestDetail(FeatureView):
     @endpoint(ChangeRequestSerializer)
     def get(self, change_id: int) -> object:
         """One change request."""
-        change = change_requests.find(self.project, change_id)
+        change = change_requests.find(self.actor, change_id)
         change_requests.record_read(self.actor, [change])
         return change
 
 
 class Approve(FeatureView):
+    writes_in_any_environment = True
     write_right = Right.APPROVE
 
     @endpoint(ChangeRequestSerializer, body=ApprovalSerializer)
@@ -114,6 +141,7 @@ class Approve(FeatureView):
 
 
 class Reject(FeatureView):
+    writes_in_any_environment = True
     write_right = Right.APPROVE
 
     @endpoint(ChangeRequestSerializer, body=CommentSerializer)
@@ -123,6 +151,8 @@ class Reject(FeatureView):
 
 
 class Withdraw(EditorView):
+    writes_in_any_environment = True
+
     @endpoint(ChangeRequestSerializer, body=CommentSerializer)
     def post(self, change_id: int) -> object:
         """Withdraw your own change request."""
@@ -165,6 +195,7 @@ class JoinedRolloutSerializer(serializers.Serializer):
     """A rollout that a group's new members would become part of."""
 
     skill = CharField()
+    environment = CharField(source="skill.environment")
     release = ReleaseSerializer()
     risk = CharField()
     as_internal = BooleanField(help_text="True if the group is the internal group, false if whitelisted.")
@@ -224,6 +255,7 @@ class RecentHealthSerializer(serializers.Serializer):
 
 class SkillHealthSerializer(serializers.Serializer):
     skill = CharField()
+    environment = CharField(source="skill.environment")
     health = RecentHealthSerializer(
         allow_null=True,
         help_text="Over 24 hours. Null while calls cannot be read; `callers` is then incomplete.",
@@ -259,7 +291,7 @@ class Briefing(FeatureView):
     def get(self, change_id: int) -> object:
         """What approving this request would allow. A closed request is shown as it was when made."""
         max_ids = None if self.query["all"] else MAX_IDS_SHOWN
-        briefing = briefings.build(change_requests.find(self.project, change_id), self.actor)
+        briefing = briefings.build(change_requests.find(self.actor, change_id), self.actor)
         fields = vars(briefing) | {"standings": reports.skill_health(self.project, briefing.affected_skills)}
         return Response(BriefingSerializer(fields, context={"max_ids": max_ids}).data)
 

@@ -1,5 +1,6 @@
 """The approval pages: the inbox, and one change request."""
 
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,10 @@ from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import Text
 from skillops.definitions.risk import Risk
 from skillops.guard import reports
+from skillops.guard.analysis import Assessment
 from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.registry import exposure
-from skillops.registry.release import Action, Release
+from skillops.registry.release import Action, Release, Step
 from skillops.rollouts import summaries
 from skillops.rollouts.approvals import briefings, change_requests, first_ratings
 from skillops.rollouts.approvals.briefings import RequestedChange
@@ -70,7 +72,7 @@ def inbox(ctx: PageContext) -> HttpResponse:
 
 @page("changes")
 def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
-    change = change_requests.find(ctx.project, change_id)
+    change = change_requests.find(ctx.actor, change_id)
     briefing = briefings.build(change, ctx.actor)
     terms = briefing.terms  # what is asked for a skill; None for a group
     excerpt = partial(_ids_excerpt, max_ids=None if ctx.query(ApprovalsPageQuery)["all"] else MAX_IDS_SHOWN)
@@ -80,6 +82,7 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
         briefing=briefing,
         affected_skills=reports.skill_health(ctx.project, briefing.affected_skills),
         requested_change=terms,
+        promotion=change.promotion and _promotion(change.promotion),
         is_pending=change.state == Change.State.PENDING,
         # The guard watches only rollouts. A rating is not a rollout, nor is bringing a stable version back.
         is_rollout=change.action != Action.RATE and (terms is None or terms.diff is not None),
@@ -103,6 +106,16 @@ def _request_context(change: Change) -> dict[str, Any]:
         "change": change,
         "summary": summaries.request(change),
         "remaining_plan": summaries.remaining_plan(change),
+    }
+
+
+def _promotion(evidence: dict[str, Any]) -> dict[str, Any]:
+    """A promotion's stored evidence, with the values that the page formats."""
+    return evidence | {
+        "at": datetime.fromisoformat(evidence["at"]),
+        "ms": evidence["seconds"] * 1000,
+        "audience": summaries.step(Step(evidence["stage"], evidence["percent"])),
+        "assessment": evidence["guard"] and Assessment(evidence["guard"]["verdict"]),
     }
 
 

@@ -51,6 +51,7 @@ class FlagContextSerializer(serializers.Serializer):
     targetingKey = CharField(
         required=False, help_text="The user id. Without it, the answer is never the candidate."
     )
+    environment = CharField(required=False, help_text="Default: the token's environment, or else production.")
 
 
 class FlagQuerySerializer(serializers.Serializer):
@@ -114,6 +115,14 @@ class EvaluationView(PolledView):
     parser_classes = [AlwaysJSONParser]
     body_limits = BodyLimits(mib=1, values=100_000)
 
+    def read_context(self) -> tuple[str, rule_sets.RuleSet]:
+        """The user id in the request's context, and the rule set of its environment."""
+        user_id = _user_id(self.request.data)
+        environment = self.request.data.get("context", {}).get("environment")
+        # Callers already put all sorts of things here, and an error would make them ignore the off switch.
+        requested = environment if isinstance(environment, str) else ""
+        return user_id, rule_sets.current(self.project, self.actor.environment_for(requested))
+
     def handle_exception(self, exc: Exception) -> Response:
         try:
             response = super().handle_exception(exc)
@@ -136,7 +145,7 @@ class Flags(EvaluationView):
     )
     def post(self, request: Request) -> HttpResponse:
         """The version of every registered skill that one user should run."""
-        user_id, rule_set = _user_id(request.data), rule_sets.current(self.project)
+        user_id, rule_set = self.read_context()
         self.record_fetch(rule_set, Fetch.How.OFREP_BULK)
         flags = (_flag(rule_set, skill, user_id) for skill in rule_set.releases)
         body = encode({"flags": [flag for flag in flags if flag]})
@@ -152,7 +161,7 @@ class Flag(EvaluationView):
     )
     def post(self, request: Request, key: str) -> Response:
         """The version of one skill that one user should run."""
-        user_id, rule_set = _user_id(request.data), rule_sets.current(self.project)
+        user_id, rule_set = self.read_context()
         # Both messages must name SkillOps: by that name, the docs' client code tells our 404 from a proxy's.
         if key not in rule_set.releases:
             raise UnknownFlag(_("SkillOps has no skill named %s.") % key[:200])

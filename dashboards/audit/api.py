@@ -1,5 +1,6 @@
 """The API for the audit log."""
 
+from django.utils.translation import gettext as _
 from rest_framework import serializers
 from rest_framework.fields import CharField, DateTimeField, IntegerField
 
@@ -7,6 +8,7 @@ from dashboards.common.api_views import FeatureView, Rows, list_endpoint
 from skillops.accounts import audit
 from skillops.api.fields import OptionalTextField
 from skillops.api.paging import Paging
+from skillops.core.errors import Forbidden
 
 
 class AuditQuery(Paging):
@@ -36,5 +38,9 @@ class Audit(FeatureView):
     @list_endpoint(AuditEntrySerializer, query=AuditQuery)
     def get(self) -> Rows:
         """Who changed what, newest first."""
+        if self.actor.environment:
+            raise Forbidden(
+                _("The audit log covers every environment, so read it with a token that has none.")
+            )
         entries, next_cursor = audit.search(self.project, **self.query)
         return entries, str(next_cursor) if next_cursor else None

@@ -32,6 +32,8 @@ def build_row(ctx: PageContext, entry: AuditEntry) -> dict[str, Any]:
         # A change request's id and the guard's figures are not shown as plain lines.
         separate_details = {name: details.pop(name, None) for name in ("change", "guard")}
         details.pop("rollout", None)  # an internal reference that only the guard uses
+        if promotion := details.pop("promotion", None):
+            details["promoted_from"], separate_details["guard"] = promotion["from"], promotion["guard"]
     return {
         "entry": entry,
         "action_label": audit.labels().get(entry.action, entry.action),

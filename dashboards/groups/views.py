@@ -5,6 +5,7 @@ from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import Text
+from skillops.registry import environments
 from skillops.registry.release import INTERNAL_GROUP
 from skillops.rollouts import groups
 from skillops.rollouts.approvals import change_requests
@@ -21,7 +22,7 @@ def groups_page(ctx: PageContext) -> HttpResponse:
         groups.named(project, selected_group)  # raises NotFound
     saved_members = dict(project.user_groups.values_list("name", "members"))
     members_by_group: dict[str, list[str]] = {INTERNAL_GROUP: [], **saved_members}
-    releases = {skill.name: skill.release for skill in project.skills.all()}
+    releases = [(skill, skill.release) for skill in environments.every_release(project)]
     rows = [
         {
             "name": name,
@@ -29,8 +30,8 @@ def groups_page(ctx: PageContext) -> HttpResponse:
             "is_internal": name == INTERNAL_GROUP,
             # Every skill uses the internal group by default, so that group lists only running rollouts.
             "skills": [
-                (skill_name, bool(release.candidate))
-                for skill_name, release in releases.items()
+                (skill, bool(release.candidate))
+                for skill, release in releases
                 if name in release.named_groups and (release.candidate or name != INTERNAL_GROUP)
             ],
         }

@@ -100,6 +100,7 @@ class PushReportSerializer(serializers.Serializer):
 
 
 class Push(EditorView):
+    writes_in_any_environment = True  # registering a version releases nothing
     body_limits = FILE_BODY_LIMITS
 
     @endpoint(

@@ -11,7 +11,7 @@ from rest_framework import parsers, serializers
 from rest_framework.response import Response
 
 from dashboards.common.api_views import FeatureView, GovernanceView, Rows, endpoint, list_endpoint
-from dashboards.common.parameters import Text
+from dashboards.common.parameters import EnvironmentOption, Text
 from dashboards.registry.serializers import (
     AuthorshipOptions,
     DiffSerializer,
@@ -24,30 +24,36 @@ from dashboards.registry.serializers import (
 )
 from skillops.accounts.roles import Right
 from skillops.api import parsing
+from skillops.api.paging import Paging, keyset_page
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import diff, formats, parser, source_files, yaml_json
 from skillops.definitions.manifest import Details
 from skillops.publishing import pushes, registration
-from skillops.registry import observed, skills
+from skillops.registry import environments, observed, skills
 from skillops.rollouts import rule_sets
+
+
+class SkillsQuery(Paging, EnvironmentOption):
+    pass
 
 
 class Skills(GovernanceView):
     read_right = Right.POLL  # runtimes may read this too
 
-    @list_endpoint(SkillSerializer, operation_id="skills_list")
+    @list_endpoint(SkillSerializer, query=SkillsQuery, operation_id="skills_list")
     def get(self) -> Rows:
         """The registered skills, by name."""
-        return self.project.skills.all()
+        page, next_cursor = keyset_page(self.project.skills.all(), **self.paging)
+        return environments.bind(page, self.environment), next_cursor
 
 
 class SkillDetail(GovernanceView):
     read_right = Right.POLL  # runtimes may read this too
 
-    @endpoint(SkillSerializer)
+    @endpoint(SkillSerializer, query=EnvironmentOption)
     def get(self, name: str) -> object:
         """One skill, with the state of its release."""
-        return skills.named(self.project, name)
+        return self.skill(name)
 
     @endpoint(SkillSerializer, body=SkillEditSerializer)
     def patch(self, name: str) -> object:
@@ -79,6 +85,7 @@ class ManifestParser(parsers.BaseParser):
 
 class Versions(GovernanceView):
     parser_classes = [ManifestParser, parsers.MultiPartParser]
+    writes_in_any_environment = True  # registering a version releases nothing
 
     @list_endpoint(VersionSerializer, operation_id="versions_list")
     def get(self, name: str) -> Rows:
@@ -116,9 +123,9 @@ class VersionDetail(GovernanceView):
         return skills.version(skills.named(self.project, name), version)
 
 
-class DiffQuery(serializers.Serializer):
+class DiffQuery(EnvironmentOption):
     def get_fields(self) -> dict[str, serializers.Field]:
-        return {
+        return super().get_fields() | {
             "from": Text("Default: the stable version, else the one before `to`."),
             "to": Text("Default: the candidate, else the latest version."),
         }
@@ -128,7 +135,7 @@ class Diff(FeatureView):
     @endpoint(VersionDiffSerializer, query=DiffQuery)
     def get(self, name: str) -> object:
         """What changed between two versions, and which changes can break a caller."""
-        skill = skills.named(self.project, name)
+        skill = self.skill(name)
         old, new = skills.versions_to_compare(skill, self.query["from"], self.query["to"])
         changes = diff.compare(old.behaviour if old else None, new.behaviour)
         labels = {"skill": name, "from_version": old.label if old else None, "to_version": new.label}
@@ -154,6 +161,7 @@ class Export(FeatureView):
     @endpoint(OpenApiTypes.ANY, query=ExportQuery)
     def get(self) -> object:
         """The live catalogue, as a model provider's tool list or as `{"files": [{path, content}]}`."""
-        group_members = rule_sets.current(self.project).members if self.query["user_id"] else None
-        manifests = skills.live_manifests(self.project, self.query["user_id"], group_members)
+        user_id, environment = self.query["user_id"], self.environment
+        group_members = rule_sets.current(self.project, environment).members if user_id else None
+        manifests = skills.live_manifests(self.project, user_id, group_members, environment)
         return Response(formats.export(self.query["format"], manifests))

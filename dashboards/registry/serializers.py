@@ -10,6 +10,7 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
 from dashboards.assignment.api import EnforcementSerializer
+from dashboards.common.parameters import EnvironmentOption
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StoredJSONField, StringListField
 from skillops.definitions import formats
 from skillops.registry.models import Skill
@@ -137,6 +138,8 @@ class SkillListSerializer(serializers.ListSerializer):
 
 class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
     name = CharField()
+    environment = CharField(help_text="The environment that this answer is about.")
+    follows_production = BooleanField(help_text="Whether it has no release of its own, so has production's.")
     revision = IntegerField(help_text="A counter of changes. Send it back to detect a concurrent change.")
     description = CharField()
     definition = StoredJSONField(
@@ -157,6 +160,8 @@ class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
         skill = registry_entry.skill
         return {
             "name": skill.name,
+            "environment": skill.environment,
+            "follows_production": skill.follows_production,
             **ReleaseSerializer(registry_entry.release).data,
             **SkillDetailsSerializer(skill).data,
             "revision": skill.revision,
@@ -186,7 +191,7 @@ class VersionDiffSerializer(DiffSerializer):
     to_version = CharField()
 
 
-class ExportQuery(serializers.Serializer):
+class ExportQuery(EnvironmentOption):
     format = serializers.ChoiceField(formats.NAMES, default=formats.NAMES[0])
     user_id = OptionalTextField(help_text="Export the versions that this end user gets.")
 

@@ -12,8 +12,8 @@ from skillops.accounts.models import Project
 from skillops.core import formatting
 from skillops.definitions import risk
 from skillops.definitions.risk import Risk
-from skillops.registry import skills
-from skillops.registry.models import Skill
+from skillops.registry import skills, version_titles
+from skillops.registry.models import Skill, Version
 from skillops.registry.release import Release, State
 
 register = template.Library()
@@ -22,8 +22,8 @@ MAX_ONE_LINE_JSON_CHARS = 70
 
 
 @register.simple_tag
-def registered_skill(project: Project, name: str) -> Skill | None:
-    return skills.find(project, str(name))
+def registered_skill(project: Project, name: str | Skill) -> Skill | None:
+    return name if isinstance(name, Skill) else skills.find(project, str(name))
 
 
 @register.filter
@@ -39,6 +39,11 @@ def release_badge(release: Release) -> SafeString:
         return format_html(BADGE_HTML, "warn", meaning, _("Agent's default"))
     css_classes = {State.ONLINE: "good", State.GREY: "accent", State.OFFLINE: ""}
     return format_html(BADGE_HTML, css_classes[release.state], "", release.state.label)
+
+
+@register.filter
+def version_title(version: Version) -> str:
+    return version_titles.title(version.skill, version.label)
 
 
 @register.filter

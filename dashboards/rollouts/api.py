@@ -1,5 +1,6 @@
 """The API for changing who runs which version of a skill."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from django.http import QueryDict
@@ -9,10 +10,18 @@ from rest_framework.fields import BooleanField, CharField, DateTimeField, Intege
 from rest_framework.response import Response
 from rest_framework.utils.html import parse_html_list
 
-from dashboards.common.api_views import GovernanceView, Rows, endpoint, list_endpoint
-from dashboards.registry.serializers import LimitsSerializer, ReleaseSerializer, SkillSerializer
+from dashboards.common.api_views import FeatureView, GovernanceView, Rows, endpoint, list_endpoint
+from dashboards.common.parameters import EnvironmentOption
+from dashboards.registry.serializers import (
+    LimitsSerializer,
+    ReasonSerializer,
+    ReleaseSerializer,
+    SkillSerializer,
+)
 from dashboards.rollouts.serializers import (
+    ActionSerializer,
     AwaitingApprovalSerializer,
+    EnvironmentBody,
     IdListOptions,
     OutcomeSerializer,
     RevisionSerializer,
@@ -21,11 +30,13 @@ from dashboards.rollouts.serializers import (
     outcome_fields,
 )
 from skillops.api.fields import OptionalTextField, StringListField
+from skillops.core import environment_names
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import risk
-from skillops.registry import skills
+from skillops.guard import promotion
+from skillops.registry import environments
 from skillops.registry.release import Action, Stage, Step
-from skillops.rollouts import control, forecasts, summaries
+from skillops.rollouts import control, environment_control, forecasts, lookups, summaries
 from skillops.rollouts.approval_gate import ActionRequest, ActionResult
 from skillops.rollouts.models import Event
 from skillops.rollouts.whitelists import id_lists
@@ -60,7 +71,7 @@ class RequestedStepSerializer(serializers.Serializer):
         return attrs | {"step": Step(attrs["stage"], float(percent))}
 
 
-class AudienceSerializer(RevisionSerializer, IdListOptions):
+class AudienceSerializer(ActionSerializer, IdListOptions):
     whitelist = UserIdsField(
         required=False, help_text="User ids, applied as `mode` says. If absent, the saved ids stay."
     )
@@ -101,13 +112,20 @@ class RolloutSerializer(AudienceSerializer, RequestedStepSerializer):
     )
 
 
+class PromoteSerializer(RolloutSerializer):
+    version = CharField(default="", max_length=200, help_text="Default: the newest that is live in `from`.")
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {"from": CharField(help_text="The environment that has the version."), **super().get_fields()}
+
+
 def roll_out_arguments(body: dict[str, Any]) -> dict[str, Any]:
     """A validated `RolloutSerializer` as arguments for `control.roll_out` or `forecasts.roll_out`."""
     plan = [planned_step["step"] for planned_step in body["plan"]] if "plan" in body else None
     return {name: body.get(name) for name in ("version", "step", "audience", "limits")} | {"plan": plan}
 
 
-class AdvanceSerializer(RevisionSerializer, RequestedStepSerializer):
+class AdvanceSerializer(ActionSerializer, RequestedStepSerializer):
     stage = serializers.ChoiceField(
         Stage.values, required=False, help_text="The step to take. If it was taken already, nothing happens."
     )
@@ -119,7 +137,7 @@ class AdvanceSerializer(RevisionSerializer, RequestedStepSerializer):
         return super().validate(attrs) if "stage" in attrs else attrs
 
 
-class RollbackSerializer(RevisionSerializer):
+class RollbackSerializer(ActionSerializer):
     version = CharField(
         default="", max_length=200, help_text="The version to withdraw. Default: the candidate."
     )
@@ -152,13 +170,29 @@ class ReleaseEventSerializer(serializers.Serializer):
 
 
 class ReleaseView(GovernanceView):
+    writes_in_any_environment = True
+    followed_production = False  # before this request
+
+    @property
+    def environment(self) -> str:
+        is_read = self.request.method != "POST"
+        return (
+            super().environment if is_read else self.actor.environment_for(self.body.get("environment", ""))
+        )
+
     def action_request(self, name: str) -> ActionRequest:
-        return ActionRequest(self.actor, name, self.body["reason"], self.body.get("revision"))
+        self.followed_production = self.skill(name).follows_production
+        return ActionRequest(
+            self.actor, name, self.body["reason"], self.body.get("revision"), self.environment
+        )
 
     def respond(self, name: str, result: ActionResult) -> Response:
-        notes = self.body.get("notes", ())
+        notes, skill = self.body.get("notes", ()), self.skill(name)
+        if self.followed_production and not skill.follows_production:  # perhaps through a misspelt name
+            text = _("“%s” now has its own release of this skill, and no longer follows production.")
+            result = replace(result, note=f"{result.note} {text % skill.environment}".strip())
         return awaiting_approval_response(result, notes) or Response(
-            {**SkillSerializer(skills.named(self.project, name)).data, **outcome_fields(result, notes)}
+            {**SkillSerializer(skill).data, **outcome_fields(result, notes)}
         )
 
 
@@ -168,6 +202,26 @@ class Rollout(ReleaseView):
         """Start a rollout, or move it to another stage."""
         result = control.roll_out(self.action_request(name), **roll_out_arguments(self.body))
         return self.respond(name, result)
+
+
+class Promote(ReleaseView):
+    @property
+    def environment(self) -> str:
+        """Production unless the body names another, whatever the token's environment."""
+        return self.actor.environment_for(self.body["environment"] or environment_names.PRODUCTION)
+
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=PromoteSerializer)
+    def post(self, name: str) -> object:
+        """Start another environment's version in production, with its evidence for the approver."""
+        source, terms = environment_names.validate(self.body["from"], "from"), roll_out_arguments(self.body)
+        return self.respond(name, promotion.promote(self.action_request(name), source=source, **terms))
+
+
+class Rejoin(ReleaseView):
+    @endpoint(ChangedSkillSerializer, body=ActionSerializer)
+    def post(self, name: str) -> object:
+        """Give up an environment's own release, so that production's governs it again."""
+        return self.respond(name, environment_control.rejoin(self.action_request(name)))
 
 
 class Advance(ReleaseView):
@@ -188,13 +242,15 @@ class Rollback(ReleaseView):
 class Switch(ReleaseView):
     switch: ClassVar[Action] = Action.PAUSE  # urls.py sets the action for each route
 
-    @endpoint(RELEASE_CHANGE_RESPONSES, body=RevisionSerializer)
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=ActionSerializer)
     def post(self, name: str) -> object:
         """Switching off takes effect at once. Switching a high-risk skill back on may wait for approval."""
         return self.respond(name, control.switch(self.action_request(name), self.switch))
 
 
 class Rating(ReleaseView):
+    writes_in_any_environment = False  # all environments share the rating
+
     @endpoint(RELEASE_CHANGE_RESPONSES, body=RatingSerializer)
     def post(self, name: str) -> object:
         """Rate the skill's risk. Lowering the risk from high or unrated waits for approval."""
@@ -202,10 +258,10 @@ class Rating(ReleaseView):
 
 
 class Whitelist(ReleaseView):
-    @endpoint(WhitelistSerializer)
+    @endpoint(WhitelistSerializer, query=EnvironmentOption)
     def get(self, name: str) -> object:
         """Who is on the whitelist."""
-        return skills.named(self.project, name).release
+        return self.skill(name).release
 
     @endpoint(RELEASE_CHANGE_RESPONSES, body=AudienceSerializer)
     def post(self, name: str) -> object:
@@ -214,14 +270,38 @@ class Whitelist(ReleaseView):
 
 
 class History(GovernanceView):
-    @list_endpoint(ReleaseEventSerializer)
+    @list_endpoint(ReleaseEventSerializer, query=EnvironmentOption)
     def get(self, name: str) -> Rows:
         """What has happened to the skill's release, newest first."""
-        events = skills.named(self.project, name).events.select_related("entry")  # `entry` is the audit entry
-        return events.order_by("-id")
+        return lookups.history(self.skill(name))
 
 
-class WhitelistDraftSerializer(IdListOptions):
+class EnvironmentSerializer(serializers.Serializer):
+    name = CharField()
+    needs_approval = BooleanField(help_text="Whether changes to high-risk skills wait for a second person.")
+
+
+class EnvironmentEditSerializer(EnvironmentSerializer, ReasonSerializer):
+    pass
+
+
+class Environments(FeatureView):
+    @list_endpoint(EnvironmentSerializer, key=lambda row: row["name"])
+    def get(self) -> Rows:
+        """Production, and each environment that has a release, a token or a setting."""
+        names = [self.actor.environment] if self.actor.environment else environments.known(self.project)
+        return [self.describe(name) for name in names]
+
+    @endpoint(EnvironmentSerializer, body=EnvironmentEditSerializer)
+    def post(self) -> object:
+        """Require approvals in an environment such as staging, or stop requiring them."""
+        return self.describe(environment_control.set_approvals(actor=self.actor, **self.body))
+
+    def describe(self, name: str) -> dict[str, object]:
+        return {"name": name, "needs_approval": environments.needs_approval(self.project.pk, name)}
+
+
+class WhitelistDraftSerializer(IdListOptions, EnvironmentBody):
     skill = OptionalTextField(max_length=200)
     group = OptionalTextField(max_length=200, help_text="A group's name. It need not exist yet.")
     whitelist = UserIdsField(required=False)
@@ -258,7 +338,7 @@ class WhitelistPreviewSerializer(serializers.Serializer):
     )
 
 
-class WhitelistPreview(GovernanceView):
+class WhitelistPreview(ReleaseView):
     @endpoint(WhitelistPreviewSerializer, body=WhitelistDraftSerializer)
     def post(self) -> object:
         """Preview saving these user ids as a skill's whitelist or as a group. Nothing is changed."""
@@ -266,5 +346,5 @@ class WhitelistPreview(GovernanceView):
         if body["group"]:
             return forecasts.group_edit(self.project, body["group"], body["id_list"], body["mode"])
         groups = [name for name in body["groups"] if name] if "groups" in body else None
-        skill = skills.named(self.project, body["skill"])
+        skill = self.skill(body["skill"])
         return forecasts.whitelist_edit(skill, body["id_list"], body["mode"], groups)

@@ -26,6 +26,16 @@ class RevisionSerializer(ReasonSerializer):
     )
 
 
+class EnvironmentBody(serializers.Serializer):
+    environment = OptionalTextField(
+        help_text="Whose release to change. Default: the token's environment, or else production."
+    )
+
+
+class ActionSerializer(RevisionSerializer, EnvironmentBody):
+    """What every action on one environment's release takes."""
+
+
 class OutcomeSerializer(serializers.Serializer):
     detail = CharField(required=False, help_text="A message for the user, if there is anything to add.")
     voided_changes = serializers.ListField(

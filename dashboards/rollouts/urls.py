@@ -10,6 +10,8 @@ project_pages = [
 ]
 api_routes = [
     path("skills/<str:name>/rollout", api.Rollout.as_view(), name="skill-rollout"),
+    path("skills/<str:name>/promote", api.Promote.as_view(), name="skill-promote"),
+    path("skills/<str:name>/rejoin", api.Rejoin.as_view(), name="skill-rejoin"),
     path("skills/<str:name>/advance", api.Advance.as_view(), name="skill-advance"),
     path("skills/<str:name>/rollback", api.Rollback.as_view(), name="skill-rollback"),
     path("skills/<str:name>/pause", switch(switch=Action.PAUSE), name="skill-pause"),
@@ -21,5 +23,6 @@ api_routes = [
     path("skills/<str:name>/whitelist/on", switch(switch=Action.WHITELIST_ON), name="skill-whitelist-on"),
     path("skills/<str:name>/risk", api.Rating.as_view(), name="skill-risk"),
     path("skills/<str:name>/history", api.History.as_view(), name="skill-history"),
+    path("environments", api.Environments.as_view(), name="environments"),
     path("whitelists/preview", api.WhitelistPreview.as_view(), name="whitelists-preview"),
 ]

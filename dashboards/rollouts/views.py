@@ -11,32 +11,35 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
-from rest_framework import serializers
 
 from dashboards.assignment.api import AssignmentQuery
 from dashboards.common.pages import PageContext, page
-from dashboards.common.parameters import Text
+from dashboards.common.parameters import EnvironmentOption, Text
 from dashboards.rollouts.api import RolloutSerializer, roll_out_arguments
 from skillops import clock
+from skillops.core import environment_names
+from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.core.ids import trimmed
-from skillops.guard import reports, rollback, watches
+from skillops.guard import promotion, reports, rollback, watches
 from skillops.quality.evals import release_checks
-from skillops.registry import history, skills
+from skillops.registry import environments, history, skills
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import INTERNAL_GROUP, Action, Release, Stage, Step
-from skillops.rollouts import enforcement, explanations, forecasts
+from skillops.rollouts import enforcement, explanations, forecasts, lookups
 from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.models import Event
+from skillops.telemetry.scope import is_production
 
 MAX_RECENT_ROLLBACKS = 10
 HISTORY_PAGE_SIZE = 15
 DEFAULT_PERCENT = 10
 
 
-class RolloutPageQuery(serializers.Serializer):
+class RolloutPageQuery(EnvironmentOption):
     part = Text("A key of `FRAGMENTS`, to get that fragment instead of the whole page.")
     version = Text("The version to select in the form.")
+    promote = Text("The environment that the form promotes that version from.")
     revision = Text("The skill's revision when the page was drawn.")
     user_id = Text("The end user whose version to look up.")
 
@@ -44,21 +47,23 @@ class RolloutPageQuery(serializers.Serializer):
 @page("rollouts")
 def rollouts(ctx: PageContext) -> HttpResponse:
     """The list of rollouts. It makes the same number of queries however many skills there are."""
-    project = ctx.project
-    releases = {skill: skill.release for skill in project.skills.all()}
+    project, environment = ctx.project, _environment(ctx)
+    bound_skills = environments.bind(project.skills.all(), environment)
+    releases = {skill: skill.release for skill in bound_skills}
+    is_protected = environments.needs_approval(project.pk, environment)
     versions_by_skill: dict[int, list[Version]] = defaultdict(list)
     for version in Version.objects.filter(skill__project=project).defer("definition"):
         versions_by_skill[version.skill_id].append(version)
-    events = Event.objects.filter(skill__project=project)  # each `Event` is one change to a release
+    events = Event.everywhere.filter(skill__project=project, environment=environment)  # changes to releases
     rollbacks = events.filter(action=Action.ROLL_BACK)
-    last_steps = _last_steps(events.filter(action=Action.ROLL_OUT))
+    last_steps = _last_steps(events.filter(action__in=[Action.ROLL_OUT, Action.SEPARATE]))
     restored_at = {  # when a rollback made an earlier version stable again
         (event.skill_id, event.release.stable): event.at
         for event in rollbacks
         if not event.releases[0].candidate  # `releases` is (before, after)
     }
     enforcements = enforcement.for_skills(project, releases)
-    pending = list(change_requests.pending(project))
+    pending = list(change_requests.pending(project).filter(environment=environment))
     rollout_requests = {change.skill_id: change for change in pending if change.action == Action.ROLL_OUT}
     in_progress_rows, offline_rows, ready_rows = [], [], []
     for skill, release in releases.items():
@@ -69,10 +74,10 @@ def rollouts(ctx: PageContext) -> HttpResponse:
             "skill": skill,
             "release": release,
             "enforcement": enforcements[skill.name],
-            "switches": forecasts.switches(ctx.actor, skill, release, risks, skill_requests),
+            "switches": forecasts.switches(ctx.actor, skill, release, risks, skill_requests, is_protected),
         }
         label = release.candidate or release.stable
-        if (skill.pk, label) in last_steps:
+        if (skill.pk, label) in last_steps and not skill.follows_production:
             step, since = last_steps[skill.pk, label]
             # The guard does not watch a version again when a rollback restores it.
             was_restored = since < restored_at.get((skill.pk, label), since)
@@ -91,6 +96,8 @@ def rollouts(ctx: PageContext) -> HttpResponse:
                 ready_rows.append(row | {"version": versions[-1], "pending_request": pending_request})
     return ctx.render(
         "rollouts/list.html",
+        **_environment_context(ctx, environment),
+        own_releases=[skill for skill in bound_skills if skill.governed_by != PRODUCTION],
         has_skills=bool(releases),
         in_progress_rows=sorted(in_progress_rows, key=lambda row: not row["release"].candidate),
         offline_rows=offline_rows,
@@ -102,12 +109,32 @@ def rollouts(ctx: PageContext) -> HttpResponse:
     )
 
 
+def _environment(ctx: PageContext) -> str:
+    return environment_names.validate(ctx.query(EnvironmentOption)["environment"])
+
+
+def _environment_context(ctx: PageContext, environment: str) -> dict[str, Any]:
+    """For the switch between environments. Links leave production out, so `other_environment` is then ""."""
+    names = dict.fromkeys([*environments.known(ctx.project), environment])
+    return {
+        "environment_links": [(name, "" if name == PRODUCTION else name) for name in names],
+        "other_environment": "" if environment == PRODUCTION else environment,
+        "counts_as_production": is_production(environment),
+        "is_protected": environments.needs_approval(ctx.project.pk, environment),
+    }
+
+
 def _last_steps(events: Iterable[Event]) -> dict[tuple[int, str], tuple[Step, datetime]]:
     """For each skill id and version that was ever rolled out, the last step and its time."""
     steps = {}
     for event in events:
         before, after = event.releases
-        if (before.candidate, before.step, before.stable) != (after.candidate, after.step, after.stable):
+        is_inherited = event.action == Action.SEPARATE and after.candidate
+        if is_inherited or (before.candidate, before.step, before.stable) != (
+            after.candidate,
+            after.step,
+            after.stable,
+        ):
             version = after.candidate or after.stable
             steps[event.skill_id, version] = after.step or Step(Stage.FULL), event.at
     return steps
@@ -124,7 +151,7 @@ def _elapsed_ms(start: datetime, end: datetime | None = None) -> float:
 
 @page("rollouts")
 def rollout(ctx: PageContext, name: str) -> HttpResponse:
-    skill = skills.named(ctx.project, name)
+    skill = skills.named(ctx.project, name, _environment(ctx))
     if part := ctx.query(RolloutPageQuery)["part"]:
         if part not in FRAGMENTS:
             raise NotFound(_("There is no page at this address."))
@@ -137,26 +164,32 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
     requested_version = ctx.query(RolloutPageQuery)["version"]
     form_defaults = _form_defaults(release, versions, requested_version) if versions else None
     group_sizes = {group.name: len(group.members) for group in ctx.project.user_groups.all()}
-    events, next_cursor = ctx.paged(skill.events.select_related("entry").order_by("-id"), HISTORY_PAGE_SIZE)
+    events, next_cursor = ctx.paged(lookups.history(skill), HISTORY_PAGE_SIZE)
     pending = [
         change
         for change in change_requests.pending(ctx.project)
-        if change.skill_id == skill.pk or (release.candidate and change.group in release.named_groups)
+        if (change.skill_id, change.environment) == (skill.pk, skill.environment)
+        or (release.candidate and change.group in release.named_groups)
     ]
     skill_requests = [change for change in pending if change.skill_id == skill.pk]
     return ctx.render(
         "rollouts/skill.html",
+        **_environment_context(ctx, skill.environment),
+        **_other_releases_context(skill),
         skill=skill,
         release=release,
         latest_rollout=latest_rollout,
         stage_progress=latest_rollout and _stage_progress(latest_rollout, release),
-        switches=forecasts.switches(ctx.actor, skill, release, risks, skill_requests),
+        switches=forecasts.switches(
+            ctx.actor, skill, release, risks, skill_requests, lookups.is_protected(skill)
+        ),
         rollback_forecast=forecasts.rollback(release, risks, skill_requests),
-        advance_forecast=forecasts.advance(release, risks, skill_requests),
+        advance_forecast=forecasts.advance(skill, risks, skill_requests),
         limits_by_version={version: release.limits_of(version) for version in versions},
         is_watched=bool(release.candidate or (open_rollout and _is_still_watched(open_rollout.full_at))),
         form_defaults=form_defaults,
         eval_status=form_defaults and release_checks.status(skills.version(skill, form_defaults["version"])),
+        promoted_from=requested_version in versions and ctx.query(RolloutPageQuery)["promote"],
         is_version_preselected=requested_version in versions and requested_version != release.candidate,
         rolled_back_version=latest_rollout.version if latest_rollout and not open_rollout else "",
         unknown_version=requested_version if requested_version not in risks else "",
@@ -169,6 +202,19 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
         events=events,
         next_cursor=next_cursor,
     )
+
+
+def _other_releases_context(skill: Skill) -> dict[str, Any]:
+    """In production, the environments that have left it. Elsewhere, what there is to promote."""
+    if not skill.other_environment:
+        names = environments.with_own_release(skill=skill)
+        return {
+            "separate_production": [name for name in names if is_production(name)],
+            "separate_others": [name for name in names if not is_production(name)],
+        }
+    production, promotable = skill.in_environment(PRODUCTION), promotion.promotable(skill)
+    is_new = promotable and promotable.version != production.release.stable
+    return {"production": production, "promotable": promotable if is_new else None}
 
 
 def _form_defaults(release: Release, versions: list[str], requested_version: str) -> dict[str, Any]:

@@ -81,20 +81,20 @@ class GrpcView(OtlpView):
 class Traces(GrpcView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
-        return self.success(accept_traces(self.project, protobuf, self.read_message()))
+        return self.success(accept_traces(self.actor, protobuf, self.read_message()))
 
 
 class Logs(GrpcView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
-        return self.success(accept_logs(self.project, protobuf, self.read_message()))
+        return self.success(accept_logs(self.actor, protobuf, self.read_message()))
 
 
 class Metrics(GrpcView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
         self.read_message()
-        return self.success(discard_metrics(self.project, protobuf, request))
+        return self.success(discard_metrics(self.actor, protobuf, request))
 
 
 def _is_grpc(request: HttpRequest) -> bool:

@@ -16,7 +16,6 @@ from ingest.receive import batches, body, discards, events
 from ingest.receive.otel import SpanGroup
 from ingest.receive.otlp import conversion, json, logs, protobuf
 from skillops.accounts import projects
-from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
 from skillops.core.errors import QueueFull, UnsupportedType
@@ -87,7 +86,7 @@ class Events(IntakeView):
         earliest_us = projects.expired_before_us(self.project.id)
         spans, errors = events.read(body.read(request._request), self.project.zone, earliest_us)
         rejections = Counter((error.reason, error.example) for error in errors.values())
-        _enqueue_and_count(self.project.id, spans, rejections)
+        _enqueue_and_count(self.actor, spans, rejections)
         rejected = [
             {"index": index, "field": error.field, "message": error.full_message}
             for index, error in errors.items()
@@ -98,28 +97,28 @@ class Events(IntakeView):
         return Response({"accepted": len(spans), "rejected": rejected}, 202)
 
 
-def accept_traces(project: Project, codec: Any, export: bytes) -> bytes:
+def accept_traces(actor: Actor, codec: Any, export: bytes) -> bytes:
     """Queue the spans of an OTLP export, and return the response body. `codec` is `json` or `protobuf`."""
-    result = _accept(project, codec.groups(export))
+    result = _accept(actor, codec.groups(export))
     return codec.success(result.rejections.total(), "; ".join(result.messages))
 
 
-def accept_logs(project: Project, codec: Any, export: bytes) -> bytes:
+def accept_logs(actor: Actor, codec: Any, export: bytes) -> bytes:
     """Like `accept_traces`. A record that is valid but of no use is discarded, and is not a rejection."""
     records = logs.read(codec.log_groups(export))
-    result = _accept(project, records.groups)
-    messages = filter(None, [*result.messages, discards.count_logs(project.id, records)])
+    result = _accept(actor, records.groups)
+    messages = filter(None, [*result.messages, discards.count_logs(actor.project.id, records)])
     return codec.success(result.rejections.total(), "; ".join(messages), "LogRecords")
 
 
-def discard_metrics(project: Project, codec: Any, request: Request) -> bytes:
-    warning = discards.count_metrics(project.id, request.headers.get("User-Agent", ""))
+def discard_metrics(actor: Actor, codec: Any, request: Request) -> bytes:
+    warning = discards.count_metrics(actor.project.id, request.headers.get("User-Agent", ""))
     return codec.success(0, warning, "DataPoints")
 
 
-def _accept(project: Project, groups: Iterable[SpanGroup]) -> conversion.ConversionResult:
-    result = conversion.convert(groups, project.zone, projects.expired_before_us(project.id))
-    _enqueue_and_count(project.id, result.spans, result.rejections)
+def _accept(actor: Actor, groups: Iterable[SpanGroup]) -> conversion.ConversionResult:
+    result = conversion.convert(groups, actor.project.zone, projects.expired_before_us(actor.project.id))
+    _enqueue_and_count(actor, result.spans, result.rejections)
     return result
 
 
@@ -156,7 +155,7 @@ class OtlpTraces(OtlpView):
     def post(self, request: Request) -> HttpResponse:
         """OTLP/HTTP, in protobuf or JSON. 200 means the spans are on disk."""
         return HttpResponse(
-            accept_traces(self.project, self.codec, self.read_export()), self.codec.CONTENT_TYPE
+            accept_traces(self.actor, self.codec, self.read_export()), self.codec.CONTENT_TYPE
         )
 
 
@@ -164,9 +163,7 @@ class OtlpLogs(OtlpView):
     @_otlp_schema
     def post(self, request: Request) -> HttpResponse:
         """OTLP/HTTP logs. Coding agents' records and GenAI messages are stored, and others only counted."""
-        return HttpResponse(
-            accept_logs(self.project, self.codec, self.read_export()), self.codec.CONTENT_TYPE
-        )
+        return HttpResponse(accept_logs(self.actor, self.codec, self.read_export()), self.codec.CONTENT_TYPE)
 
 
 class OtlpMetrics(OtlpView):
@@ -175,10 +172,15 @@ class OtlpMetrics(OtlpView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
         body.read(request._request)
-        return HttpResponse(discard_metrics(self.project, self.codec, request), self.codec.CONTENT_TYPE)
+        return HttpResponse(discard_metrics(self.actor, self.codec, request), self.codec.CONTENT_TYPE)
 
 
-def _enqueue_and_count(project_id: int, spans: list[Span], rejections: conversion.Rejections) -> None:
+def _enqueue_and_count(actor: Actor, spans: list[Span], rejections: conversion.Rejections) -> None:
+    project_id = actor.project.id
+    # The token's environment replaces the sender's, so that staging can never feed production's guard.
+    if environment := actor.environment:
+        for span in spans:
+            span.environment = environment
     batches.enqueue(project_id, spans)
     counters.add("accepted_spans", len(spans), project_id=project_id)
     for (reason, example), count in rejections.items():

@@ -29,7 +29,7 @@ def remove(*, actor: Actor, user_id: int, reason: str = "") -> None:
 
 @transaction.atomic
 def issue_machine_token(
-    *, actor: Actor, name: str, role: str = Role.RUNTIME, label: str = ""
+    *, actor: Actor, name: str, role: str = Role.RUNTIME, label: str = "", environment: str = ""
 ) -> tuple[Token, str]:
     """A token for a machine account, which is created and added to the project if necessary."""
     actor.require(Right.ADMINISTER)
@@ -41,7 +41,7 @@ def issue_machine_token(
         message = _("%s is a person's name, and people make their own tokens. Choose another.") % machine
         raise Forbidden(message, field="machine")
     users.grant_at_least(user=machine, project=actor.project, role=role, by=actor.user)
-    return tokens.issue(project=actor.project, user=machine, role=role, label=label, by=actor.user)
+    return tokens.issue_as(actor, user=machine, role=role, label=label, environment=environment)
 
 
 def _lock_member(actor: Actor, user_id: int) -> User:

@@ -18,6 +18,7 @@ from rest_framework.exceptions import AuthenticationFailed
 from skillops.accounts import audit, rate_limits
 from skillops.accounts.models import AccountAudit, Project, Role, Token, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, lower_role, role_name, role_of
+from skillops.core import environment_names
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
 PREFIX_LENGTH = 12  # how much of a secret's start is stored and shown, to recognise the token by
@@ -31,7 +32,13 @@ def digest(secret: str) -> str:
 
 @transaction.atomic
 def issue(
-    *, project: Project, user: User, role: str, label: str = "", by: audit.By = audit.SERVER
+    *,
+    project: Project,
+    user: User,
+    role: str,
+    label: str = "",
+    environment: str = "",
+    by: audit.By = audit.SERVER,
 ) -> tuple[Token, str]:
     """Return a new token and its secret. Only a digest of the secret is stored."""
     secret = f"sko_{secrets.token_hex(24)}"
@@ -40,6 +47,7 @@ def issue(
         user=user,
         role=role,
         label=label,
+        environment=environment_names.validate(environment) if environment else "",
         prefix=secret[:PREFIX_LENGTH],
         digest=digest(secret),
         issued_by=by if isinstance(by, User) else None,
@@ -53,13 +61,21 @@ def grantable_roles(actor: Actor) -> list[str]:
     return [role for role in Role.values if RIGHTS[role] <= RIGHTS[actor.role]]
 
 
-def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
+def issue_own(*, actor: Actor, role: str, label: str = "", environment: str = "") -> tuple[Token, str]:
     """Issue a token to the actor. Pages and the API never issue one in another person's name."""
     actor.require(Right.READ)
     if role not in grantable_roles(actor):
         message = _("The %(held)s role may not make a token with the %(role)s role.")
         raise Forbidden(message % {"held": role_name(actor.role), "role": role_name(role)}, field="role")
-    return issue(project=actor.project, user=actor.user, role=role, label=label, by=actor.user)
+    return issue_as(actor, user=actor.user, role=role, label=label, environment=environment)
+
+
+def issue_as(actor: Actor, *, user: User, role: str, label: str, environment: str) -> tuple[Token, str]:
+    """Like `issue`. A token that has an environment can only issue others for that environment."""
+    environment = actor.environment_for(environment) if actor.environment else environment
+    return issue(
+        project=actor.project, user=user, role=role, label=label, environment=environment, by=actor.user
+    )
 
 
 def visible_to(actor: Actor) -> QuerySet[Token]:
@@ -116,6 +132,7 @@ def revoke_all(tokens: QuerySet[Token], *, by: audit.By) -> int:
 
 def _record(token: Token, by: audit.By, action: str, **more_details: object) -> None:
     details = {"user": token.user.username, "role": token.role, "label": token.label, **more_details}
+    details |= {"environment": token.environment} if token.environment else {}
     audit.record(token.project, by, action, token.subject, details)
 
 

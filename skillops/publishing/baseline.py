@@ -13,6 +13,7 @@ from skillops import clock
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
+from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import Conflict, InvalidRequest
 from skillops.definitions import field_values, risk, tool_lists
 from skillops.definitions.manifest import Manifest
@@ -24,6 +25,7 @@ from skillops.registry.models import Catalogue, RegistryAudit, Skill
 from skillops.registry.release import Action
 from skillops.rollouts import store
 from skillops.rollouts.lookups import has_second_approver
+from skillops.rollouts.models import Event
 
 SUGGESTED = "suggested"  # in place of a level: use the risk that the skill's MCP hints suggest
 RatingPatterns = list[tuple[str, str]]  # (pattern, level), to rate many skills at once: `refund_*=high`
@@ -39,7 +41,9 @@ class LiveVersion:
 def eligible_skills(project: Project) -> QuerySet[Skill]:
     """The skills that a baseline may cover: never rolled out or switched off, and no request rejected."""
     actions = [Action.ROLL_OUT, Action.SWITCH_OFF]
-    return project.skills.exclude(events__action__in=actions).exclude(changes__state="rejected")
+    acted_on = Event.objects.filter(skill__project=project, action__in=actions)  # in production
+    refused = project.changes.filter(state="rejected", environment=PRODUCTION).exclude(skill=None)
+    return project.skills.exclude(pk__in=acted_on.values("skill")).exclude(pk__in=refused.values("skill"))
 
 
 def refuse_if_recorded(project: Project) -> None:

@@ -52,6 +52,8 @@ def register(
     if already_running is None:
         already_running = name in drift.already_running(actor.project, [name])
     behaviour, may_complete = manifest.behaviour, may_complete and manifest.source != ADOPTED
+    # Completing a version changes a definition that production may be running.
+    may_complete = may_complete and actor.reaches_production
     with transaction.atomic():
         projects.lock(actor.project)
         initial = {"stored_release": _first_release(behaviour, already_running)}
@@ -114,6 +116,8 @@ def _is_adopted_without_label(version: Version) -> bool:
 def _supersede_adoption(skill: Skill, behaviour: Behaviour) -> None:
     """Reset an adopted skill that nobody has acted on, so that it starts from its first real definition."""
     if skill.versions.exclude(source=ADOPTED).exists() or skill.events.exists() or skill.changes.exists():
+        return
+    if skill.environment_releases.exists():
         return
     skill.stored_release = _first_release(behaviour, skill.release.already_running)
     skill.save(update_fields=["stored_release"])

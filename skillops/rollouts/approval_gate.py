@@ -3,23 +3,25 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
 from skillops import clock
-from skillops.accounts import projects
+from skillops.accounts import audit, projects
 from skillops.accounts.models import User
 from skillops.accounts.roles import Actor, Right
+from skillops.core import environment_names
 from skillops.core.errors import Conflict
 from skillops.definitions import risk
 from skillops.definitions.risk import Risk
 from skillops.quality.evals import release_checks
-from skillops.registry import exposure, release, skills, transitions
+from skillops.registry import exposure, history, release, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
 from skillops.registry.transitions import Risks
-from skillops.rollouts import lookups, store
+from skillops.rollouts import holds, lookups, store
 from skillops.rollouts.models import Change
 
 RESTORE_WITHIN = timedelta(hours=1)  # how long whoever turned a switch off may turn it on without approval
@@ -33,6 +35,8 @@ class ActionRequest:
     name: str  # of the skill
     reason: str = ""
     revision: int | None = None
+    environment: str = environment_names.PRODUCTION  # from `actor.environment_for`
+    promotion: dict[str, Any] | None = None  # the evidence from the environment that a version comes from
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,28 @@ class ActionResult:
 
 
 def lock_skill(request: ActionRequest) -> Skill:
-    """Lock the project for the caller's transaction, and read the skill as it is now."""
+    """Lock the project for the caller's transaction, and read the skill as it is now.
+
+    An environment that followed production gets a release of its own, unless the transaction fails.
+    """
     request.actor.require(Right.EDIT)
     projects.lock(request.actor.project)
-    skill = skills.named(request.actor.project, request.name)
+    skill = skills.named(request.actor.project, request.name, environment_names.validate(request.environment))
     check_revision(request, skill)
+    if skill.follows_production:
+        _separate(skill, request.actor.user)
     return skill
+
+
+def _separate(skill: Skill, by: User) -> None:
+    hold = holds.latest(skill)
+    store.separate(skill, by)
+    # Otherwise the copy of an approved plan could widen a held candidate to real users.
+    if hold and hold.details["version"] == skill.release.candidate and lookups.is_protected(skill):
+        inherited = {"rollout": history.rollouts(skill)[-1].first_event, "environment": skill.environment}
+        audit.record(
+            skill.project, hold.actor, hold.action, skill.subject, hold.details | inherited, hold.reason
+        )
 
 
 def check_revision(request: ActionRequest, skill: Skill) -> None:
@@ -62,10 +82,12 @@ def submit(request: ActionRequest, skill: Skill, action: Action, after: Release)
     before, risks, user = skill.release, skills.declared_risks(skill), request.actor.user
     if after == before:
         return ActionResult(applied=False)
+    holds.check(skill, after)
     pending = lookups.pending_for_skill(skill)
     # `release_checks.check` raises if the version's eval blocks its release.
     audit_details = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
-    if exposure.needs_approval(before, after, risks):
+    audit_details |= store.promotion_details(request.promotion)
+    if exposure.needs_approval(before, after, risks) and lookups.is_protected(skill):
         if not (exemption := _exemption(request.actor, skill, after, risks)):
             change = _hold_for_approval(request, skill, action, after, risks)
             return ActionResult(skill.release != before, change, voided_among(pending))
@@ -121,7 +143,9 @@ def _hold_for_approval(
         store.write_release(skill, narrowed, immediate_action, user, request.reason)
     change = Change(
         project=skill.project,
-        skill=skill,
+        skill_id=skill.pk,
+        environment=skill.environment,
+        promotion=request.promotion,
         action=action,
         risk=exposure.risk_of_change(before, after, risks),
         before=release.to_stored(narrowed),

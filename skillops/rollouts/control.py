@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from skillops.accounts.models import Project
 from skillops.core.errors import Conflict, NotFound
 from skillops.quality.evals import release_checks
-from skillops.registry import history, skills, transitions
+from skillops.registry import environments, history, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import INTERNAL_GROUP, Action, Release, Step
 from skillops.rollouts import approval_gate, lookups, store, summaries
 from skillops.rollouts.approval_gate import ActionRequest, ActionResult
 from skillops.rollouts.whitelists import id_lists
+from skillops.telemetry.scope import is_production
 
 SWITCH_ACTIONS = {  # for each action, the field of `Release` that it sets, and the value
     Action.SWITCH_OFF: ("switched_off", True),
@@ -98,6 +99,16 @@ def set_audience(request: ActionRequest, audience: Audience) -> ActionResult:
 def switch(request: ActionRequest, action: Action) -> ActionResult:
     """Turn a switch on or off. `action` is a key of SWITCH_ACTIONS."""
     skill = approval_gate.lock_skill(request)
+    result = _switch(request, skill, action)
+    if action == Action.SWITCH_OFF and not skill.other_environment:
+        # In an emergency, one switch must stop every real user. Staging stays on, to try the fix.
+        for other in environments.own_releases(skill=skill):
+            if is_production(other.environment):
+                _switch(request, other, action)
+    return result
+
+
+def _switch(request: ActionRequest, skill: Skill, action: Action) -> ActionResult:
     field, turns_off = SWITCH_ACTIONS[action]
     if field != "switched_off":
         _require_candidate(skill.release)
@@ -138,7 +149,19 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
         note = summaries.also_dropped(release.candidate, version)
     for after in releases:
         store.write_release(skill, after, Action.ROLL_BACK, request.actor.user, request.reason)
+    note = " ".join(filter(None, [note, _where_still_live(request, skill, version or release.newest)]))
     return ActionResult(applied=True, voided=approval_gate.voided_among(pending), note=note)
+
+
+def _where_still_live(request: ActionRequest, skill: Skill, version: str) -> str:
+    """Warn that production's rollback has not reached the real users who have a release of their own."""
+    others = (
+        [] if request.actor.environment or skill.other_environment else environments.own_releases(skill=skill)
+    )
+    names = [other.environment for other in others if version in other.release.live]
+    values = {"version": version, "environments": ", ".join(filter(is_production, names))}
+    text = _("%(version)s is still live in %(environments)s. Roll it back there too.")
+    return text % values if values["environments"] else ""
 
 
 def _result_for_inactive_version(skill: Skill, version: str) -> ActionResult:

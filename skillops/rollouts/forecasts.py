@@ -56,10 +56,10 @@ class Switch:
 
 
 def switches(
-    actor: Actor, skill: Skill, release: Release, risks: Risks, pending: Sequence[Change]
+    actor: Actor, skill: Skill, release: Release, risks: Risks, pending: Sequence[Change], is_protected: bool
 ) -> dict[str, Switch]:
-    """Each switch, by its field name in `Release`."""
-    is_high_risk, states = exposure.is_high_risk(release, risks), {}
+    """Each switch, by its field name in `Release`. `is_protected`: the environment needs approvals."""
+    is_high_risk, states = exposure.is_high_risk(release, risks) and is_protected, {}
     for name in exposure.SWITCHES:
         until = approval_gate.restorable_until(skill, name, actor)
         voids = rebasing.voided_by(replace(release, **{name: True}), pending, risks)
@@ -92,12 +92,12 @@ def stage_index(release: Release) -> int:
     return release.step.width[0] if release.step else -1
 
 
-def advance(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[str, object] | None:
+def advance(skill: Skill, risks: Risks, pending: Sequence[Change]) -> dict[str, object] | None:
     """What taking the plan's next step would do. None if there is no plan."""
-    if not release.plan:
+    if not (release := skill.release).plan:
         return None
     step, after = release.plan[0], transitions.next_step(release, risks)
-    needs_approval = _needs_approval(release, after, risks)
+    needs_approval = _needs_approval(skill, after, risks)
     return {
         "audience": summaries.step(step),
         "skips_a_stage": step.width[0] > stage_index(release) + 1,  # `width[0]` is the stage's position
@@ -122,7 +122,7 @@ def roll_out(
     with_group = replace(before, internal_group=audience.internal_group or before.internal_group)
     after = transitions.roll_out(with_group, version, step, plan, risks, limits)
     is_waived = approval_gate.is_confirmation_waived(skill, after, risks, actor.user)
-    must_wait = _needs_approval(before, after, risks) and not is_waived
+    must_wait = _needs_approval(skill, after, risks) and not is_waived
     # The part that reduces exposure takes effect even if the rest waits for approval.
     narrowed = exposure.narrowing_part(before, after)
     pending = lookups.pending_for_skill(skill)
@@ -143,8 +143,9 @@ def roll_out(
     }
 
 
-def _needs_approval(before: Release, after: Release, risks: Risks) -> bool:
-    needs_approval = exposure.needs_approval(before, after, risks)
+def _needs_approval(skill: Skill, after: Release, risks: Risks) -> bool:
+    before = skill.release
+    needs_approval = exposure.needs_approval(before, after, risks) and lookups.is_protected(skill)
     return needs_approval and not approval_gate.is_next_planned_step(before, after, risks)
 
 
@@ -167,7 +168,7 @@ def whitelist_edit(skill: Skill, edit: IdList, mode: str, named_groups: Iterable
     new_list = _apply_edit(before.whitelist, edit, mode, pending_ids - before.whitelist)
     new_groups = before.groups if named_groups is None else frozenset(named_groups)
     after = replace(before, whitelist=frozenset(new_list.ids), groups=new_groups)
-    needs_approval = exposure.needs_approval(before, after, skills.declared_risks(skill))
+    needs_approval = _needs_approval(skill, after, skills.declared_risks(skill))
     if not needs_approval and not (after.whitelist <= before.whitelist and after.groups <= before.groups):
         new_list.notes.extend(_added_to_request_note(change) for change in pending if _starts_rollout(change))
     return _preview(skill.project, new_list, before.whitelist, needs_approval, skill.revision)

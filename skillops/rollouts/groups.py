@@ -10,7 +10,7 @@ from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, NotFound
 from skillops.definitions import names, risk
-from skillops.registry import exposure, skills
+from skillops.registry import environments, exposure, skills
 from skillops.registry.release import INTERNAL_GROUP, Action
 from skillops.rollouts import lookups, store, summaries
 from skillops.rollouts.approval_gate import ActionResult
@@ -76,7 +76,8 @@ def remove(*, actor: Actor, name: str, reason: str = "") -> None:
     actor.require(Right.EDIT)
     project = projects.lock(actor.project)
     group = named(project, name)
-    skill_names = [skill.name for skill in project.skills.all() if name in skill.release.named_groups]
+    releases = environments.every_release(project)
+    skill_names = [skill.title for skill in releases if name in skill.release.named_groups]
     if skill_names and name != INTERNAL_GROUP:
         raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(skill_names))
     for change in lookups.pending_requests(project) if name != INTERNAL_GROUP else ():

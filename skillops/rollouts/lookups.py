@@ -9,10 +9,10 @@ from django.db.models import QuerySet
 from skillops.accounts import users
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Right
-from skillops.registry import exposure
+from skillops.registry import environments, exposure
 from skillops.registry.models import Skill
 from skillops.registry.skills import declared_risks
-from skillops.rollouts.models import Change
+from skillops.rollouts.models import Change, Event
 
 
 def group_members(project: Project, groups: Iterable[str]) -> dict[str, list[str]]:
@@ -26,18 +26,33 @@ def pending_requests(project: Project) -> QuerySet[Change]:
 
 
 def pending_for_skill(skill: Skill) -> list[Change]:
-    return list(pending_requests(skill.project).filter(skill=skill))
+    return list(pending_requests(skill.project).filter(skill=skill, environment=skill.environment))
+
+
+def history(skill: Skill) -> QuerySet[Event]:
+    """What was done in the skill's environment, newest first. Unlike `skill.events`, never production's."""
+    events = Event.everywhere.filter(skill=skill, environment=skill.environment)
+    return events.select_related("entry").order_by("-id")
 
 
 def rollouts_using(project: Project, group: str) -> list[Skill]:
-    """The skills with a rollout in progress that names this group."""
-    skills = project.skills.filter(stored_release__has_key="candidate")
-    return [skill for skill in skills if group in skill.release.named_groups]
+    """The skills, in any environment, with a rollout in progress that names this group."""
+    return [skill for skill in environments.in_progress(project) if group in skill.release.named_groups]
 
 
 def high_risk_rollouts_using(project: Project, group: str) -> list[Skill]:
-    skills = rollouts_using(project, group)
-    return [skill for skill in skills if exposure.is_high_risk(skill.release, declared_risks(skill))]
+    """The rollouts for which an addition to the group waits for approval."""
+    return list(filter(needs_approvals, rollouts_using(project, group)))
+
+
+def is_protected(skill: Skill) -> bool:
+    """Whether high-risk changes wait for approval in the skill's environment."""
+    return environments.needs_approval(skill.project_id, skill.environment)
+
+
+def needs_approvals(skill: Skill) -> bool:
+    """Whether adding exposure to this release waits for approval."""
+    return is_protected(skill) and exposure.is_high_risk(skill.release, declared_risks(skill))
 
 
 def precondition_digest(change: Change) -> str:
@@ -45,12 +60,12 @@ def precondition_digest(change: Change) -> str:
     project, state = change.project, list[object]()
     if change.skill_id:
         _before, after = change.releases
-        state.append(Skill.objects.values_list("revision", flat=True).get(pk=change.skill_id))
+        state.append(Skill.objects.get(pk=change.skill_id).in_environment(change.environment).revision)
         state.append(group_members(project, after.named_groups if after.candidate else ()))
     else:
         state.append(group_members(project, [change.group]).get(change.group, []))
         skills = high_risk_rollouts_using(project, change.group)
-        state.append({skill.name: skill.release.candidate for skill in skills})
+        state.append({skill.title: skill.release.candidate for skill in skills})
     return hashlib.sha256(msgspec.json.encode(state, order="sorted")).hexdigest()
 
 

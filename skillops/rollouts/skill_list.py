@@ -9,6 +9,7 @@ from skillops.accounts.models import Project
 from skillops.definitions import tool_lists
 from skillops.definitions.manifest import Behaviour
 from skillops.definitions.risk import Risk
+from skillops.gateways.models import UPSTREAM_CHANGE
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import Release
 from skillops.rollouts import enforcement
@@ -46,22 +47,27 @@ def entries(project: Project, skills: Iterable[Skill]) -> list[SkillEntry]:
     releases = {skill: skill.release for skill in skills}
     version_ids = defaultdict[int, dict[str, int]](dict)
     versions = Version.objects.filter(skill__in=list(releases)).order_by("-id")
-    for skill_id, label, pk in versions.values_list("skill", "label", "pk"):
+    latest_ids: dict[int, int] = {}  # as in `skills.current_version`
+    for skill_id, label, pk, source in versions.values_list("skill", "label", "pk", "source"):
         version_ids[skill_id][label] = pk
+        if source != UPSTREAM_CHANGE:
+            latest_ids.setdefault(skill_id, pk)
     current_ids = {}
     for skill, release in releases.items():
         ids = version_ids[skill.pk]
-        current_ids[skill] = ids.get(release.stable or release.candidate) or max(ids.values())
+        current_ids[skill] = ids.get(release.stable or release.candidate) or latest_ids[skill.pk]
     # A definition may be large, so only each skill's current version is read.
     current_versions = Version.objects.in_bulk(current_ids.values())
-    pending_ids = defaultdict[int | None, list[int]](list)
-    for change_skill_id, pk in project.changes.filter(state=Change.State.PENDING).values_list("skill", "pk"):
-        pending_ids[change_skill_id].append(pk)
+    pending_ids = defaultdict[tuple[int | None, str], list[int]](list)
+    pending = project.changes.filter(state=Change.State.PENDING)
+    for change_skill_id, environment, pk in pending.values_list("skill", "environment", "pk"):
+        pending_ids[change_skill_id, environment].append(pk)
     by_name = enforcement.for_skills(project, releases)
     rows = []
     for skill, release in releases.items():
         version, labels = current_versions[current_ids[skill]], list(version_ids[skill.pk])
-        rows.append(SkillEntry(skill, release, version, labels, pending_ids[skill.pk], by_name[skill.name]))
+        requests = pending_ids[skill.pk, skill.environment]
+        rows.append(SkillEntry(skill, release, version, labels, requests, by_name[skill.name]))
     return rows
 
 

@@ -18,7 +18,7 @@ from skillops.alerts import outbox
 from skillops.alerts.models import Topic
 from skillops.core.environment_names import PRODUCTION
 from skillops.definitions import risk
-from skillops.registry import exposure, release, skills
+from skillops.registry import environments, exposure, release, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
 from skillops.rollouts import lookups, rebasing, summaries
@@ -37,17 +37,83 @@ def write_release(
 ) -> None:
     """Store a skill's new release. `change` is the approved request that it comes from, if any."""
     before = skill.release
+    if skill.other_environment and action != Action.RATE:
+        after = _with_rating(after, before)  # the rating is shared, and changes only through production
     skill.restorable = _restorable(skill, before, after, by)
     skill.stored_release, skill.revision = release.to_stored(after), skill.revision + 1
-    if skill.launch_date is None and action == Action.ROLL_OUT and not before.stable:
-        skill.launch_date = clock.now().astimezone(skill.project.zone).date()
-    skill.save(update_fields=["restorable", "stored_release", "revision", "launch_date"])
+    if skill.other_environment:
+        _save_own_release(skill)
+    else:
+        if skill.launch_date is None and action == Action.ROLL_OUT and not before.stable:
+            skill.launch_date = clock.now().astimezone(skill.project.zone).date()
+        skill.save(update_fields=["restorable", "stored_release", "revision", "launch_date"])
     details = {**summaries.release_details(before, after), **_approval_details(change), **(details or {})}
+    entry = _record_event(skill, before, action, by, reason, details, change)
+    _rebase_on_release(skill, before, _Cause(entry, skill.title, change))
+    if not skill.other_environment and _with_rating(before, after) != before:
+        _share_rating(skill, by, reason)
+
+
+def separate(skill: Skill, by: audit.By) -> None:
+    """Give an environment a release of its own: a copy of production's, which governed it until now."""
+    _save_own_release(skill)
+    entry = _record_event(skill, skill.release, Action.SEPARATE, by)
+    _rebase_on_release(skill, skill.release, _Cause(entry, skill.title, None))
+
+
+def rejoin(skill: Skill, production: Release, by: audit.By, reason: str) -> None:
+    """Give up an environment's own release. Its history stays."""
+    for change in lookups.pending_for_skill(skill):
+        _void(change, fulfilled=False)
+    write_release(skill, production, Action.REJOIN, by, reason)
+    skill.environment_releases.filter(environment=skill.environment).update(
+        stored_release=None, restorable={}
+    )
+    renew_group_requests(skill.project)
+
+
+def _save_own_release(skill: Skill) -> None:
+    fields = audit.snapshot(skill, ("stored_release", "revision", "restorable"))
+    skill.environment_releases.update_or_create(environment=skill.environment, defaults=fields)
+    skill.governed_by = skill.environment
+
+
+def _record_event(
+    skill: Skill,
+    before: Release,
+    action: Action,
+    by: audit.By,
+    reason: str = "",
+    details: Mapping[str, object] | None = None,
+    change: Change | None = None,
+) -> AuditEntry:
+    details = {**environment_details(skill.environment), **(details or {})}
     entry = audit.record(skill.project, by, action, skill.subject, details, reason)
     skills.bump_revision(skill.project)
-    _rebase_on_release(skill, before, _Cause(entry, skill.name, change))
-    old, new = (release.to_stored(replace(side, whitelist=frozenset())) for side in (before, after))
-    skill.events.create(entry=entry, change=change, at=entry.at, action=action, before=old, after=new)
+    old, new = (release.to_stored(replace(side, whitelist=frozenset())) for side in (before, skill.release))
+    skill.events.create(
+        environment=skill.environment,
+        entry=entry,
+        change=change,
+        at=entry.at,
+        action=action,
+        before=old,
+        after=new,
+    )
+    return entry
+
+
+def _with_rating(target: Release, source: Release) -> Release:
+    return replace(target, **audit.snapshot(source, rebasing.RATING_FIELDS))
+
+
+def _share_rating(production: Skill, by: audit.By, reason: str) -> None:
+    rated = production.release
+    for skill in environments.own_releases(skill=production):
+        after = skill.release
+        if risk.rank(rated.risk) > risk.rank(after.risk):
+            after = transitions.raise_risk(after, rated.risk)
+        write_release(skill, _with_rating(after, rated), Action.RATE, by, reason)
 
 
 def _restorable(skill: Skill, before: Release, after: Release, by: audit.By) -> dict[str, object]:
@@ -92,10 +158,13 @@ def open_request(change: Change) -> Change:
     earlier request for the same action.
     """
     own_requests = change.project.changes.filter(state=Change.State.PENDING, requested_by=change.requested_by)
-    for earlier in own_requests.filter(skill=change.skill, group=change.group, action=change.action):
+    same_kind = audit.snapshot(change, ("skill", "environment", "group", "action"))
+    for earlier in own_requests.filter(**same_kind):
         is_same = earlier.after == change.after
         # If others added users to the earlier request, replace it, so that the requester vouches for them.
         if is_same and earlier.reason == change.reason and not earlier.contributor_ids:
+            earlier.promotion = change.promotion or earlier.promotion  # the later evidence
+            earlier.save(update_fields=["promotion"])
             return earlier
         if is_same or change.action not in (Action.SET_WHITELIST, Action.SET_GROUP):
             close_request(earlier, Change.State.VOID, by=change.requested_by)
@@ -117,7 +186,8 @@ def close_request(change: Change, state: Change.State, by: audit.By, comment: st
 
 def _record_request(change: Change, action: str, by: audit.By, reason: str, details: Mapping) -> None:
     """Audit what happened to a change request, and tell the destinations that subscribe to approvals."""
-    audit.record(change.project, by, action, change.subject, {"change": change.pk, **details}, reason)
+    details = {"change": change.pk, **environment_details(change.environment), **details}
+    audit.record(change.project, by, action, change.subject, details, reason)
     outbox.notify(
         change.project,
         lazy(summaries.notice_title, str)(change),
@@ -135,7 +205,13 @@ def environment_details(environment: str) -> dict[str, object]:
 
 
 def _approval_details(change: Change | None) -> dict[str, object]:
-    return {"change": change.pk, "approved_by": str(change.closed_by)} if change else {}
+    if change is None:
+        return {}
+    return {"change": change.pk, "approved_by": str(change.closed_by), **promotion_details(change.promotion)}
+
+
+def promotion_details(evidence: Mapping[str, object] | None) -> dict[str, object]:
+    return {"promotion": evidence} if evidence else {}
 
 
 @dataclass(frozen=True)
@@ -151,7 +227,7 @@ def _rebase_on_release(skill: Skill, before: Release, cause: _Cause) -> None:
     """Rebase the skill's pending requests, and those for the groups that its release names."""
     current, risks = skill.release, skills.declared_risks(skill)
     pending = lookups.pending_requests(skill.project)
-    for change in pending.filter(skill=skill):
+    for change in pending.filter(skill=skill, environment=skill.environment):
         goal, after = change.releases[1], rebasing.rebased(change, current, risks)
         if after is None or after == current:
             _void(change, fulfilled=after is not None)
@@ -167,9 +243,15 @@ def _rebase_on_release(skill: Skill, before: Release, cause: _Cause) -> None:
         _save_rebased(change, release.to_stored(current), release.to_stored(after))
     is_broader = current.candidate and rebasing.is_broader(before, current, counting_users=False)
     for change in pending.filter(group__in=before.named_groups | current.named_groups):
-        if is_broader and change.group in current.named_groups and exposure.is_high_risk(current, risks):
+        if is_broader and change.group in current.named_groups and lookups.needs_approvals(skill):
             _add_update(change, cause, adds_users=False)
             change.risk = risk.highest([change.risk, exposure.governing_risk(current, risks)])
+        _save_rebased(change, change.before, change.after)
+
+
+def renew_group_requests(project: Project) -> None:
+    """Keep the groups' requests valid when the environments whose rollouts they wait for have changed."""
+    for change in lookups.pending_requests(project).filter(skill=None):
         _save_rebased(change, change.before, change.after)
 
 

@@ -7,6 +7,7 @@ from django.utils.translation import ngettext
 from msgspec.structs import asdict
 
 from skillops.accounts import audit
+from skillops.core.environment_names import PRODUCTION
 from skillops.definitions.risk import Risk
 from skillops.registry import version_titles
 from skillops.registry.models import Skill
@@ -94,10 +95,11 @@ def request(change: Change) -> str:
     }
     if _changes_only_limits(before, after):
         patterns[Action.ROLL_OUT] = _("Change the guard's limits for %(skill)s %(version)s")
-    return patterns[Action(change.action)] % {
-        "skill": change.skill.name,
-        **_placeholders(change.skill, before, after),
-    }
+    elif change.promotion:
+        patterns[Action.ROLL_OUT] = _("Promote %(skill)s %(version)s from %(source)s to %(audience)s")
+    names = {"skill": change.skill.name, "source": (change.promotion or {}).get("from")}
+    text = patterns[Action(change.action)] % (_placeholders(change.skill, before, after) | names)
+    return text if change.environment == PRODUCTION else f"[{change.environment}] {text}"
 
 
 def notice_title(change: Change) -> str:

@@ -11,15 +11,19 @@ from skillops.rollouts import lookups
 class GovernedSkill:
     """`GovernedSkill(ann, "refund")` acts on that skill as ann; `.by(bob)` acts on it as bob."""
 
-    def __init__(self, member, name="refund"):
+    def __init__(self, member, name="refund", environment=""):
         self.member, self.name = member, name
+        self.where = {"environment": environment} if environment else {}
 
     def by(self, member):
-        return GovernedSkill(member, self.name)
+        return GovernedSkill(member, self.name, **self.where)
+
+    def within(self, environment):
+        return GovernedSkill(self.member, self.name, environment)
 
     def post(self, action, **body):
         """POST to `skills/NAME/ACTION`, such as `rollout` or `pause`, and return the response."""
-        return self.member.post(f"skills/{self.name}/{action}", body)
+        return self.member.post(f"skills/{self.name}/{action}", self.where | body)
 
     def do(self, action, **body):
         """An action that must take effect at once."""
@@ -43,7 +47,7 @@ class GovernedSkill:
         assert response.status_code == 200, response.content
 
     def read(self):
-        return self.member.get(f"skills/{self.name}")
+        return self.member.get(f"skills/{self.name}", **self.where)
 
     def version_of(self, user_id):
         """The version that this end user is assigned."""

@@ -28,11 +28,11 @@ def model_call(span_id, input_tokens, output_tokens=0, *, model="gpt-4o-mini", *
 class Member:
     """A user with a role. `api` is a client with their token, and `browser` one with their session."""
 
-    def __init__(self, project, role, name):
+    def __init__(self, project, role, name, environment=""):
         self.project = project
         self.user = users.get_or_create(name)
         users.grant_at_least(user=self.user, project=project, role=role)
-        self.token = tokens.issue(project=project, user=self.user, role=role)[1]
+        self.token = tokens.issue(project=project, user=self.user, role=role, environment=environment)[1]
         self.api = Client(headers={"Authorization": f"Bearer {self.token}"})
         self.browser = Client()
         self.browser.force_login(self.user)

@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts.models import Project, Role, User
 from skillops.accounts.roles import Actor
 from skillops.alerts.models import Topic
+from skillops.core.environment_names import PRODUCTION
 from skillops.definitions import diff, risk
 from skillops.definitions.diff import Diff
 from skillops.quality.evals import release_checks
@@ -108,11 +109,11 @@ def build(change: Change, actor: Actor) -> Briefing:
     if change.state != Change.State.PENDING:
         return briefing
     change_requests.record_read(actor, [change])
-    risky_skills = [rollout.skill for rollout in joins if risk.needs_approval(rollout.risk)]
+    risky_skills = [rollout.skill for rollout in joins if lookups.needs_approvals(rollout.skill)]
     objection = change_requests.why_cannot_approve(change, actor)
     return replace(
         briefing,
-        affected_skills=[change.skill] if change.skill else risky_skills,
+        affected_skills=[change.target] if change.target else risky_skills,
         objection=objection,
         approvers=eligible_approvers(change, actor),
         may_approve=not objection,
@@ -179,6 +180,8 @@ def _requested_change(change: Change, skill: Skill) -> RequestedChange:
         RiskLowering(approved_risk, exposure.governing_risk(after_plan, risks), at_full=True),
     ]
     lowerings = [shift for shift in shifts if risk.rank(shift.after) < risk.rank(shift.before)]
+    if change.environment != PRODUCTION:
+        lowerings = []  # the rating changes only through production
     is_rating = change.action == Action.RATE
     rated_labels = after.rated if is_rating else after_plan.rated - before.rated
     rated_versions = list(skill.versions.filter(label__in=rated_labels))
@@ -259,10 +262,15 @@ def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
     """The rollouts that name the request's group: now or, for a closed request, when it was made."""
     if change.state == Change.State.PENDING:
         return [(skill, skill.release) for skill in lookups.rollouts_using(change.project, change.group)]
-    events = Event.objects.filter(skill__project=change.project, entry_id__lte=_request_entry_id(change))
-    # An `Event` records a change of release, so each skill's last event holds its release at that time.
-    latest = {event.skill: event for event in events.select_related("skill").order_by("skill__name", "id")}
-    rollouts = [(skill, event.release) for skill, event in latest.items() if event.release.candidate]
+    events = Event.everywhere.filter(skill__project=change.project, entry_id__lte=_request_entry_id(change))
+    # An `Event` records a change of release, so each release's last event holds it as it was at that time.
+    events = events.select_related("skill").order_by("skill__name", "id")
+    latest = {(event.skill, event.environment): event for event in events}
+    rollouts = [
+        (skill.in_environment(environment), event.release)
+        for (skill, environment), event in latest.items()
+        if event.release.candidate and event.action != Action.REJOIN
+    ]
     return [(skill, release) for skill, release in rollouts if change.group in release.named_groups]
 
 

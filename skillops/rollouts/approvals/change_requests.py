@@ -14,7 +14,7 @@ from skillops.quality.evals import release_checks
 from skillops.registry import skills
 from skillops.registry.models import Version
 from skillops.registry.release import Action
-from skillops.rollouts import lookups, rebasing, store, summaries
+from skillops.rollouts import holds, lookups, rebasing, store, summaries
 from skillops.rollouts.models import Change
 
 State = Change.State
@@ -29,8 +29,15 @@ def pending(project: Project) -> QuerySet[Change]:
     return in_project(project).filter(state=Change.State.PENDING)
 
 
-def find(project: Project, change_id: int) -> Change:
-    if change := in_project(project).filter(pk=change_id).first():
+def visible_to(actor: Actor) -> QuerySet[Change]:
+    """The project's requests, or those of a token's environment. A group's request is production's."""
+    changes = in_project(actor.project)
+    return changes.filter(environment=actor.environment) if actor.environment else changes
+
+
+def find(actor: Actor, change_id: int) -> Change:
+    if change := in_project(actor.project).filter(pk=change_id).first():
+        actor.environment_for(change.environment)
         return change
     raise NotFound(_("This project has no such change."))
 
@@ -54,9 +61,9 @@ def record_read(actor: Actor, requests: Iterable[Change]) -> None:
 def notices(change: Change) -> list[str]:
     """What has happened to a request since it was made, and which requests its approval would void."""
     sentences = [summaries.update(update) for update in change.updates[-MAX_UPDATES_SHOWN:]]
-    if change.skill:
-        rivals = [rival for rival in lookups.pending_for_skill(change.skill) if rival != change]
-        for rival in rebasing.voided_by(change.releases[1], rivals, skills.declared_risks(change.skill)):
+    if change.target:
+        rivals = [rival for rival in lookups.pending_for_skill(change.target) if rival != change]
+        for rival in rebasing.voided_by(change.releases[1], rivals, skills.declared_risks(change.target)):
             sentences.append(_("Approving this voids %s.") % summaries.mention(rival))
     return sentences
 
@@ -87,12 +94,12 @@ def is_named(user: User, name: str) -> bool:
 
 def _versions_exposed(change: Change) -> list[Version]:
     """The versions that approval would expose, or that a lower rating would let anyone release."""
-    if change.skill is None:
+    if change.target is None:
         risky_skills = lookups.high_risk_rollouts_using(change.project, change.group)
         return [skills.version(skill, skill.release.candidate) for skill in risky_skills]
     _before, after = change.releases
     rated_labels = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
-    return list(change.skill.versions.filter(label__in=rated_labels | {after.newest}))
+    return list(change.target.versions.filter(label__in=rated_labels | {after.newest}))
 
 
 def approve(*, actor: Actor, change_id: int, comment: str = "", updates_read: int | None = None) -> Change:
@@ -120,14 +127,16 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
     if role is None or Right.EDIT not in RIGHTS[role]:
         text = _("%s may no longer make changes. Reject this, or ask for it anew.")
         raise Conflict(text % change.requested_by)
+    if change.target:
+        holds.check(change.target, change.releases[1])
     eval_details = {}
     if change.skill and change.action == Action.ROLL_OUT:
         eval_details = release_checks.check(change.skill, *change.releases, actor.user)
     store.close_request(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
-    if change.skill:
+    if change.target:
         action, after = Action(change.action), change.releases[1]
-        store.write_release(change.skill, after, action, by, reason, change=change, details=eval_details)
+        store.write_release(change.target, after, action, by, reason, change=change, details=eval_details)
     else:
         store.write_group(change.project, change.group, change.after, by, reason, change=change)
     return change
@@ -151,7 +160,7 @@ def withdraw(*, actor: Actor, change_id: int, comment: str = "") -> Change:
 def _lock_pending(actor: Actor, change_id: int) -> Change:
     """Lock the project and return the request, which must still be pending."""
     projects.lock(actor.project)  # of two people who decide at once, the second sees the first's decision
-    change = find(actor.project, change_id)
+    change = find(actor, change_id)
     if change.state == State.VOID:
         text = _("This change is void: it was edited, or what it was based on has changed.")
         raise Conflict(change.comment or text)

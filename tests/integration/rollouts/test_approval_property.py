@@ -2,6 +2,7 @@
 
 Two admins act at random. The test records what each request showed when its approver read it. After every
 action, it checks that each user gets only a version that an approved request had shown for that user.
+Some actions are in staging, which needs no approval, and must never change what production's users get.
 """
 
 import itertools
@@ -77,6 +78,8 @@ class RandomActions:
             self.switch_off_and_on: 1,
             self.rate: 0.5,
             self.register: 0.5,
+            self.act_in_staging: 3,
+            self.promote: 1,
         }
         for action in self.rng.choices(list(actions), list(actions.values()), k=steps):
             action(self.random_admin())
@@ -129,6 +132,18 @@ class RandomActions:
             {"description": "Another", "risk": self.rng.choice(["low", None])},
         )
 
+    def act_in_staging(self, username):
+        rollout = {"version": self.rng.choice("123"), "groups": ["vips"], **self.rng.choice(STEPS)}
+        action, body = self.rng.choice(
+            [("rollout", rollout)] * 4 + [(self.rng.choice([*BODYLESS_ACTIONS, "offline", "rejoin"]), {})] * 2
+        )
+        before = self.project.skills.get().release
+        self.post(username, f"skills/{NAME}/{action}", body | {"environment": "staging"})
+        assert self.project.skills.get().release == before, self.log
+
+    def promote(self, username):
+        self.post(username, f"skills/{NAME}/promote", {"from": "staging", **self.rng.choice(STEPS)})
+
     def read(self, username):
         release, members = self.project.skills.get().release, lookups.group_members(self.project, GROUPS)
         for summary in self.admins[username].get("changes", state="pending")["results"]:
@@ -162,6 +177,7 @@ class RandomActions:
     def record_approval(self, approver, change):
         assert approver != self.requester_by_id[change.pk], self.log
         self.coverage["approvals"] += 1
+        self.coverage["promotions"] += bool(change.promotion)
         release, members = self.last_read[approver][change.pk]
         self.risk_was_lowered |= release.risk in ("low", "medium")
         self.approved_pairs |= {(release.stable, user) for user in USERS}
@@ -200,7 +216,8 @@ def test_nothing_high_risk_is_exposed_without_a_second_person(project, member):
 
     for seed in range(50):
         savepoint = transaction.savepoint()
-        RandomActions(project, admins, seed, coverage).run(steps=20)
+        RandomActions(project, admins, seed, coverage).run(steps=24)
         transaction.savepoint_rollback(savepoint)
 
     assert min(coverage[name] for name in ("approvals", "new versions given", "restores")) >= 5, coverage
+    assert coverage["promotions"], coverage

@@ -24,6 +24,9 @@ class Command(BaseCommand):
         )
         create.add_argument("--user", required=True)
         create.add_argument("--role", required=True, choices=Role.values)
+        create.add_argument(
+            "--environment", default="", help="the only environment that it reads and changes"
+        )
         list_parser = actions.add_parser("list", help="list a project's live tokens")
         revoke = actions.add_parser("revoke", help="revoke a token")
         limit = actions.add_parser("limit", help="set how many requests a minute a token may make")
@@ -36,21 +39,26 @@ class Command(BaseCommand):
     def handle(self, *, action: str, project: str, **options: Any) -> None:
         relational.migrate()
         if action == "create":
-            self.stdout.write(self.create_token(project, options["user"], options["role"]))
+            self.stdout.write(
+                self.create_token(project, options["user"], options["role"], options["environment"])
+            )
         elif action == "revoke":
             tokens.revoke(projects.named(project), options["token"], by=COMMAND_LINE)
         elif action == "limit":
             tokens.set_rate_limit(projects.named(project), options["token"], options["limit"], COMMAND_LINE)
         else:
             for token in projects.named(project).tokens.filter(revoked_at=None).select_related("user"):
-                limit_note = f"  ({token.rate_limit} requests a minute)" if token.rate_limit else ""
+                notes = f"  [{token.environment}]" if token.environment else ""
+                notes += f"  ({token.rate_limit} requests a minute)" if token.rate_limit else ""
                 self.stdout.write(
-                    f"{token.prefix}  {token.role:<8}  {token.created_at:%Y-%m-%d}  {token.user}{limit_note}"
+                    f"{token.prefix}  {token.role:<8}  {token.created_at:%Y-%m-%d}  {token.user}{notes}"
                 )
 
     @transaction.atomic
-    def create_token(self, project_name: str, user_name: str, role: str) -> str:
+    def create_token(self, project_name: str, user_name: str, role: str, environment: str) -> str:
         project = projects.get_or_create(project_name, by=COMMAND_LINE)
         user = users.get_or_create(user_name, machine=role == Role.RUNTIME)
         users.grant_at_least(user=user, project=project, role=role, by=COMMAND_LINE)
-        return tokens.issue(project=project, user=user, role=role, by=COMMAND_LINE)[1]
+        return tokens.issue(project=project, user=user, role=role, environment=environment, by=COMMAND_LINE)[
+            1
+        ]
