@@ -90,7 +90,8 @@ class SkillNames:
             if call.server:
                 in_trace[call.skill, call.agent].add(call.server)
                 self._note_definitions(node, call.server, offers)
-                call.skill = self.name_of(call.skill, call.server, call.environment, call.version)
+                if not node.has_skill_name:
+                    call.skill = self.name_of(call.skill, call.server, call.environment, call.version)
                 if call.skill != node.span.name:
                     renamed_tools.add(node.span.name)
             elif node.span.source == STAND_IN_SOURCE:

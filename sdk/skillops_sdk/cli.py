@@ -1,4 +1,4 @@
-"""`skillops-sdk new` and `skillops-sdk run`."""
+"""`skillops-sdk new`, `run` and `gateway`."""
 
 import argparse
 import json
@@ -54,6 +54,10 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--user", default="tester", help="the caller's id; default: %(default)s")
     run.add_argument("--permission", default="", help="the caller's permissions, with commas")
     run.add_argument("--key", default="", help="the idempotency key; default: a new one")
+    gateway = commands.add_parser("gateway", help="serve MCP servers' tools, under SkillOps's rollouts")
+    gateway.add_argument("file", type=Path, help='the upstream servers, as {"mcpServers": {...}}')
+    gateway.add_argument("--bind", metavar="HOST:PORT", help="serve HTTP at /mcp; default: speak stdio")
+    gateway.add_argument("--user", default="", help="the end user of requests without the header X-User-Id")
     return root
 
 
@@ -65,13 +69,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             example = shlex.join(["skillops-sdk", "run", str(folder), '{"text": "hello"}'])
             print(f"Wrote {folder}. Try it:\n  {example}")
             return 0
+        if options.command == "gateway":
+            from skillops_sdk.gateway import serving  # here, as it needs the extra `[mcp]`
+
+            serving.serve(options.file, options.bind, options.user)
         with redirect_stdout(sys.stderr):  # standard output is only for the result
             result = _run(options)
     except (ValueError, OSError) as error:
         print(f"skillops-sdk: {error}", file=sys.stderr)
         return EXIT_CANNOT_RUN
     except ModuleNotFoundError as error:
-        advice = "install the SDK with its extra [runtime]"
+        advice = f"install the SDK with its extra [{'mcp' if options.command == 'gateway' else 'runtime'}]"
         print(f"skillops-sdk: {error.name} is missing; {advice}", file=sys.stderr)
         return EXIT_CANNOT_RUN
     print(json.dumps(result, ensure_ascii=False, indent=2).encode(errors="replace").decode())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from ingest.process.repeated_model_calls import Repeat
-from ingest.process.trace import costs, transcript
+from ingest.process.trace import adapters, costs, gateways, transcript
 from skillops.telemetry.spans import Span, SpanTree, is_transfer
 
 Changes = Iterator[Span]
@@ -30,6 +30,9 @@ def corrected_tree(
     if any(span.role in _CHECKED_ROLES or "_to_" in span.name for span in copies):
         for step in (_adopt_logged_messages, _drop_false_inferences, _mark_mcp_servers, _mark_handoffs):
             tree = _changed(tree, step(tree))
+    tree = _changed(tree, adapters.join(tree))
+    if any(map(gateways.is_gateways, copies)):
+        tree = _changed(tree, gateways.mark(tree))
     return _changed(tree, transcript.complete(tree, is_traced))
 
 

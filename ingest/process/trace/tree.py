@@ -2,6 +2,7 @@
 
 import msgspec
 
+from ingest.process.trace import gateways
 from skillops.core.escaped_json import readable
 from skillops.telemetry import cancellation, failures
 from skillops.telemetry.rows import Call
@@ -35,6 +36,7 @@ class Node(msgspec.Struct, eq=False):
     chosen_by: "Node | None" = None  # for a call: the model call or routing decision that chose it
     chosen_calls: list[Call] = []  # the reverse of `chosen_by`
     timed_out_ancestor: Span | None = None  # the nearest ancestor that failed with a timeout
+    has_skill_name: bool = False  # for a call: a gateway has named the skill whose rules it applied
 
 
 class TraceTree:
@@ -115,9 +117,20 @@ def _build_nodes(tree: SpanTree) -> dict[str, Node]:
             if outer and outer.call and _is_same_call(previous := innermost.get(outer, outer.span), span):
                 innermost[outer] = span
                 _merge(outer.call, outer.span, previous, span)
+                if span.role == gateways.ROLE:
+                    _follow_gateway(outer, outer.call, span)
             else:
                 node.call = _new_call(span)
+                if span.role == gateways.ROLE:
+                    _follow_gateway(node, node.call, span)
     return nodes
+
+
+def _follow_gateway(node: Node, call: Call, span: Span) -> None:
+    """A client knows only the gateway's name for the server and the tool, and not whose version ran."""
+    call.skill, call.server, call.version = span.name, span.server, span.version or call.version
+    node.caller = _fill_gaps((span.user_id, "", "", span.environment, ""), node.caller)
+    node.has_skill_name = bool(span.version)
 
 
 def _fill_gaps(caller: Caller, source: Caller) -> Caller:
@@ -146,6 +159,10 @@ def _is_same_call(outer: Span, inner: Span) -> bool:
 
     An MCP server that calls another server starts a new call.
     """
+    if inner.role == gateways.ROLE:
+        return gateways.is_call_of(outer, inner)
+    if outer.role == gateways.ROLE:
+        return gateways.is_run_of(inner, outer)
     if inner.name != outer.name:  # a client may call a server's tool mcp__SERVER__TOOL
         is_long_name = outer.name.startswith(MCP_PREFIX) and outer.name.endswith(f"__{inner.name}")
         return is_long_name and inner.role.startswith("mcp")
@@ -173,6 +190,9 @@ def _merge(call: Call, outer: Span, previous: Span, inner: Span) -> None:
     # A client's second send replaces the status of its first. But a server that finishes late does not undo
     # its client's timeout.
     sent_again = inner.role == "mcp_client" and inner.parent_span_id != previous.span_id
+    sent_again = sent_again or (
+        inner.role == gateways.ROLE and previous.role in (gateways.ROLE, "mcp_server")
+    )
     if outer.status == "success" and (call.status == "success" or sent_again):
         call.status = inner.status
     if inner.status == "failed" and call.status == "failed":
