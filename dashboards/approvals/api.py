@@ -10,10 +10,10 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
 
-from dashboards.assignment.api import EnforcementSerializer
 from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.drift.api import MAX_SKILLS
 from dashboards.evals.api import EvalStatusSerializer
+from dashboards.gateways.serializers import EnforcementSerializer
 from dashboards.guard.api import GuardOutlookSerializer, GuardReportSerializer
 from dashboards.registry.serializers import DiffSerializer, ReleaseSerializer
 from skillops.accounts.roles import Right

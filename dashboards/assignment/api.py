@@ -8,15 +8,16 @@ from dataclasses import asdict
 from django.http import HttpResponse
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
+from rest_framework.fields import BooleanField, CharField, IntegerField
 from rest_framework.request import Request
 
 from dashboards.assignment.polling import IF_NONE_MATCH, PolledView
 from dashboards.common.api_views import FeatureView, endpoint
 from dashboards.common.parameters import EnvironmentOption
+from dashboards.gateways.serializers import EnforcementSerializer
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import validated
-from skillops.rollouts import enforcement, explanations, rule_sets
+from skillops.rollouts import enforcement, explanations, rule_sets, served_tools
 from skillops.rollouts.models import Fetch
 
 OPENAPI_TAG = "rollouts"
@@ -38,25 +39,30 @@ class RolloutRuleSerializer(serializers.Serializer):
     threshold = IntegerField(help_text="Users whose bucket (0 to 9,999) is below this get the candidate.")
 
 
+class ServedVersionSerializer(serializers.Serializer):
+    """A null part is left as the tool has it."""
+
+    description = CharField(allow_null=True)
+    parameters = serializers.JSONField(allow_null=True)
+    result_schema = serializers.JSONField(allow_null=True)
+    hints = serializers.DictField(help_text="MCP's annotations.")
+    upstream = CharField(allow_null=True, help_text="The server in a gateway's file that runs this version.")
+
+
+class ServedToolSerializer(serializers.Serializer):
+    default_version = CharField(allow_null=True, help_text="What a gateway serves while none is stable.")
+    high_risk = BooleanField(help_text="Whether a gateway holds the tool when its schema changes.")
+    upstreams = StringListField(help_text="The upstreams that any of its versions names.")
+    versions = serializers.DictField(child=ServedVersionSerializer(), help_text="Live or default, by label.")
+
+
 class RuleSetSerializer(serializers.Serializer):
     format = IntegerField(help_text="The format's version, now 1. It rises only if a field changes meaning.")
     skills = serializers.DictField(child=RolloutRuleSerializer())
     groups = serializers.DictField(child=StringListField(), help_text="Each group's user ids, by its name.")
-
-
-class EnforcementSerializer(serializers.Serializer):
-    """Whether some runtime has fetched the skill's current rules."""
-
-    status = CharField(
-        help_text="`enforced`, `behind` (the last change is not fetched yet) or `not_enforced`."
+    tools = serializers.DictField(
+        child=ServedToolSerializer(), required=False, help_text="With `definitions`: each registered skill."
     )
-    changed_at = DateTimeField(help_text="The last change to the skill's rules or their groups.")
-    fetched_at = DateTimeField(source="fetch.at", allow_null=True)
-    fetched_by = CharField(source="fetch.by", allow_null=True)
-    fetched_how = CharField(
-        source="fetch.how", allow_null=True, help_text="`rule_set`, `ofrep_bulk` or `ofrep_flag`."
-    )
-    up_to_date = BooleanField(help_text="Whether the last fetch came after the last change.")
 
 
 class RuleSetQuery(EnvironmentOption):
@@ -92,9 +98,15 @@ class RuleSet(PolledView):
     def get(self, request: Request) -> HttpResponse:
         """Every skill's rollout rules, for a runtime that assigns versions itself."""
         query = validated(RuleSetQuery, request.query_params)
-        rule_set = rule_sets.current(self.project, self.actor.environment_for(query["environment"]))
+        environment = self.actor.environment_for(query["environment"])
+        if query["definitions"]:
+            served = served_tools.current(self.project, environment)
+            rule_set, body, digest = served.rule_set, served.json, served.digest
+        else:
+            rule_set = rule_sets.current(self.project, environment)
+            body, digest = rule_set.json, rule_set.digest
         self.record_fetch(rule_set, Fetch.How.RULE_SET)
-        return self.etag_response(rule_set.json, rule_set.digest)
+        return self.etag_response(body, digest)
 
 
 class Assignment(FeatureView):

@@ -31,6 +31,9 @@ class DriftSerializer(serializers.Serializer):
         allow_null=True, help_text="If set, when the drift began. Earlier calls are not counted."
     )
     until = DateTimeField(allow_null=True, help_text="For a changed definition, when it was last seen.")
+    reported_by = NullIfEmptyField(
+        help_text="For an unregistered skill, the gateway's upstream that lists it."
+    )
     obstacle = NullIfEmptyField(help_text="Why an unregistered skill or version cannot be adopted, or null.")
 
 
@@ -63,6 +66,6 @@ class AdoptionSerializer(serializers.Serializer):
 class Adopt(GovernanceView):
     @endpoint(AdoptionSerializer, query=ScopeQuery, body=AdoptionSerializer)
     def post(self) -> object:
-        """Register these skills' versions from the period's traffic. Lists the skills with a new version."""
+        """Register these skills from the period's traffic and from gateways. Lists those that gained."""
         names = self.body["skills"]
         return {"skills": adoption.adopt(actor=self.actor, scope=self.scope, names=names)}

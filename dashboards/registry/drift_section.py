@@ -33,10 +33,11 @@ class DriftGroup:
 
     @property
     def adoptable_skills(self) -> list[str]:
-        """The skills for "Adopt all". A skill with no successful call is skipped: it may be made up."""
+        """The skills for "Adopt all". One that no gateway lists and no call ran may be made up."""
         if self.kind != Kind.UNREGISTERED:
             return []
-        return [item.skill for item, _link in self.rows if item.succeeded and not item.obstacle]
+        real = (item for item, _link in self.rows if item.succeeded or item.reported_by)
+        return [item.skill for item in real if not item.obstacle]
 
 
 def drift_groups(ctx: PageContext) -> list[DriftGroup]:

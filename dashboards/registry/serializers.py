@@ -9,8 +9,8 @@ from django.http import QueryDict
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
-from dashboards.assignment.api import EnforcementSerializer
 from dashboards.common.parameters import EnvironmentOption
+from dashboards.gateways.serializers import EnforcementSerializer
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StoredJSONField, StringListField
 from skillops.definitions import formats
 from skillops.registry.models import Skill

@@ -20,6 +20,7 @@ from skillops.core.errors import Unavailable
 from skillops.definitions import diff, names, risk, schema_table, source_files
 from skillops.definitions.manifest import Behaviour
 from skillops.definitions.risk import Risk
+from skillops.gateways import reported_tools
 from skillops.quality.descriptions import checks, explanations
 from skillops.quality.evals import runs
 from skillops.quality.evals.models import Run
@@ -237,8 +238,11 @@ def _unregistered_page(ctx: PageContext, name: str) -> HttpResponse:
     names_by_casefold = {n.casefold(): n for n in ctx.project.skills.values_list("name", flat=True)}
     close_matches = difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), names_by_casefold)
     was_shown = bool(Owners(ctx.project.pk).names_of([name]))
+    rows = reported_tools.current(ctx.project.pk)
+    reported = rows.filter(server_tool__skill=name).first() if names.is_valid(name) else None
     return ctx.render(
         "registry/unregistered.html",
+        reported=reported,
         **(_observed_context(ctx, name) if was_shown else {}),
         was_shown=was_shown,
         name=name,
@@ -249,5 +253,5 @@ def _unregistered_page(ctx: PageContext, name: str) -> HttpResponse:
         adopt_url=ctx.api("registry-adopt", **ctx.shared_parameters),
         similar_names=[names_by_casefold[match] for match in close_matches],
         server_url=addresses.base_url_for(ctx.request),
-        http_status=200 if was_shown else 404,
+        http_status=200 if was_shown or reported else 404,
     )

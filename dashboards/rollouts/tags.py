@@ -25,6 +25,7 @@ BADGE_CLASSES: dict[str, str] = {
     Assessment.WORSE: "bad",
     Assessment.UNGUARDED: "warn",
     Status.ENFORCED: "good",
+    Status.DISOBEYED: "bad",
     Status.BEHIND: "warn",
     Status.NOT_ENFORCED: "bad",
 }

@@ -1,4 +1,4 @@
-"""Registers skills from what their traffic says about them. Agents keep running what they ran before."""
+"""Registers skills from what their traffic or a gateway says. Agents keep running what they ran before."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,11 +8,15 @@ import msgspec
 from django.db import transaction
 from django.utils.translation import gettext as _
 
+from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
+from skillops.core import environment_names
 from skillops.core.errors import InvalidRequest, NotFound
-from skillops.definitions.manifest import Behaviour, Manifest
-from skillops.publishing import registration
+from skillops.definitions.manifest import Behaviour, Details, Manifest
+from skillops.gateways import reported_tools
+from skillops.gateways.models import REPORTED, ReportedTool
+from skillops.publishing import registration, upstream_changes
 from skillops.registry import drift, skills
 from skillops.registry.models import ADOPTED, Version
 from skillops.telemetry.queries import call_list, lineage
@@ -24,21 +28,42 @@ MAX_VERSIONS = 100
 
 
 def adopt(*, actor: Actor, scope: Scope, names: Sequence[str]) -> list[str]:
-    """Register the versions in the traffic that the registry lacks. Returns the skills that gained any."""
+    """Register what the traffic and gateways show, and the registry lacks. Returns the skills that gained."""
     actor.require(Right.EDIT)
     traffic, pairs = drift.versions_seen(scope), []  # the (skill, version) pairs to register
+    reported, from_reports = reported_tools.by_skill(reported_tools.current(actor.project.pk)), []
     for name in dict.fromkeys(names):
         if skill := skills.find(actor.project, name):
             labels = set(skill.versions.values_list("label", flat=True))
             pairs += [(name, label) for label in unregistered_versions(name, traffic.get(name, {}), labels)]
+        elif name in reported:
+            pairs += [(name, label) for label in unregistered_versions(name, traffic.get(name, {}), set())]
+            from_reports.append(_reported_manifest(reported[name], scope))
         elif name not in traffic:
             raise NotFound(_("No call of %s matches this period and these filters.") % name[:200])
         elif refusal := drift.why_unregistrable(name, drift.most_called(traffic[name])):
             raise InvalidRequest(refusal, field="skills")
         else:
             pairs += [(name, label) for label in unregistered_versions(name, traffic[name], set()) or [""]]
-    register_all(actor, _manifests(scope, pairs))
-    return list(dict.fromkeys(name for name, _version in pairs))
+    manifests = _manifests(scope, pairs) + from_reports
+    gained = {manifest.name for manifest in manifests}
+    with transaction.atomic():
+        projects.lock(actor.project)
+        register_all(actor, manifests)
+        for tool in upstream_changes.upstream_tools(actor.project):
+            if tool.skill.name in names:
+                tool.check(actor)
+                if tool.needs_review and tool.version is None:  # reports may register only so many
+                    tool.register(actor)
+                    gained.add(tool.skill.name)
+    return [name for name in dict.fromkeys(names) if name in gained]
+
+
+def _reported_manifest(rows: list[ReportedTool], scope: Scope) -> Manifest:
+    """The tool's whole definition, from the scope's environment or from production if it is there."""
+    wanted = environment_names.canonical(scope.environment or "")
+    row = min(rows, key=lambda each: each.environment != wanted)
+    return Manifest(row.skill, row.behaviour, Details(display_name=row.title or None), source=REPORTED)
 
 
 def manifests_to_adopt(project: Project, scope: Scope, pairs: Iterable[tuple[str, str]]) -> list[Manifest]:

@@ -1,5 +1,6 @@
 """Finds drift: differences between the traffic and the registry."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -11,11 +12,12 @@ from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
 from skillops.accounts.models import Project
-from skillops.core import times
+from skillops.core import environment_names, times
 from skillops.core.errors import Unavailable
 from skillops.definitions import names
 from skillops.definitions.diff import Diff
-from skillops.registry import observed, skills
+from skillops.gateways import reported_tools
+from skillops.registry import environments, observed, skills
 from skillops.registry.models import Skill
 from skillops.registry.observed import ObservedDefinition
 from skillops.registry.release import State
@@ -50,6 +52,7 @@ class Drift:
     depends_on: str = ""  # for an undeclared dependency, the skill that was called
     since: datetime | None = None  # only calls from then on count
     adoptable: bool = False  # the skill, or this version of it, is not registered
+    reported_by: str = ""  # for an unregistered skill, the upstream on which a gateway has reported it
     # For a changed definition: its digest, its last sighting, and how it differs from the released `version`.
     digest: str = ""
     until: datetime | None = None
@@ -77,15 +80,25 @@ def find(project: Project, scope: Scope) -> list[Drift]:
     """All drift in the scope, in the order of `Kind`, and then the most called first."""
     edges = parallel.start(lineage.nested_edges, scope)  # which skills call which, read in the background
     traffic = versions_seen(scope)
-    skills_by_name = {skill.name: skill for skill in project.skills.prefetch_related("versions", "events")}
+    registered = project.skills.prefetch_related("versions", "events")
+    bound = environments.bind(registered, environment_names.canonical(scope.environment or ""))
+    skills_by_name = {skill.name: skill for skill in bound}
+    with_own_releases = {skill.name for skill in environments.own_releases(skill__project=project)}
+    reported, defaults = reported_servers(scope), reported_tools.default_versions(project.pk)
     drifts = []
-    for name, versions in traffic.items():
+    for name in traffic.keys() | (reported.keys() - skills_by_name.keys()):
+        versions, governed = traffic.get(name, {}), scope
         if skill := skills_by_name.get(name):
-            drifts += [*_offline_drift(skill, scope, versions), *_version_drift(skill, scope, versions)]
+            if name in with_own_releases and scope.environment is None:
+                governed = scope.replace(separate_environments=environments.with_own_release(skill=skill))
+                versions = versions_seen(governed.replace(skill=name)).get(name, {})
+            if versions:
+                drifts += _offline_drift(skill, governed, versions)
+                drifts += _version_drift(skill, governed, versions, defaults.get(name, set()))
         else:
-            total = metrics.combine(versions.values())
-            counts = total.calls, total.succeeded
-            drifts.append(Drift(Kind.UNREGISTERED, name, *counts, most_called(versions), adoptable=True))
+            total, version = metrics.combine(versions.values()), most_called(versions) if versions else ""
+            drift = Drift(Kind.UNREGISTERED, name, total.calls, total.succeeded, version, adoptable=True)
+            drifts.append(replace(drift, reported_by=reported.get(name, "")))
     # What a model is shown belongs to no call, so a filter on calls keeps only the skills that it matches.
     filters_calls = bool(scope.filters.keys() - {"skill", "environment"})
     for skill, definition in changed_definitions(scope, skills_by_name.values()):
@@ -101,11 +114,28 @@ def find(project: Project, scope: Scope) -> list[Drift]:
     )
 
 
+def reported_servers(scope: Scope) -> dict[str, str]:
+    """The server of each skill that a gateway serves now. Empty for a filter that only calls can meet."""
+    if scope.filters.keys() - {"skill", "environment", "server"}:
+        return {}
+    return {
+        row.skill: row.server
+        for row in reported_tools.current(scope.project_id).defer("definition", "history")
+        if scope.skill in (None, row.skill)
+        and scope.server in (None, row.server)
+        and scope.environment in (None, row.server_tool.environment)
+    }
+
+
 def changed_definitions(
     scope: Scope, registered: Iterable[Skill]
 ) -> Iterator[tuple[Skill, ObservedDefinition]]:
     """The period's definitions that differ from every released version, each skill's newest first."""
-    histories = observed.histories(scope)
+    histories, defaults = observed.histories(scope), reported_tools.default_versions(scope.project_id)
+    live_elsewhere = defaultdict[str, set[str]](set)  # in the environments whose sightings are mixed in
+    for other in environments.own_releases(skill__project=scope.project_id):
+        if scope.environment is None and scope.covers(other.environment):
+            live_elsewhere[other.name] |= other.release.live
     for skill in registered:
         if skill.name not in histories or not skill.release.live:
             continue
@@ -124,7 +154,10 @@ def changed_definitions(
             later = (
                 event for event in skill.events.all() if event.at + ROLLBACK_GRACE > definition.last_seen
             )
-            labels = skill.release.live.union(*(event.releases[0].live for event in later))
+            releases = [skill.release, *(event.releases[0] for event in later)]
+            labels = live_elsewhere[skill.name].union(*(release.live for release in releases))
+            if any(release.uses_default for release in releases):
+                labels |= defaults.get(skill.name, set()) & {row.label for row in skill.versions.all()}
             if not any(
                 adopted.get(label) is definition or content_of(label).agrees_with(definition.content)
                 for label in labels
@@ -162,7 +195,9 @@ def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:
 
 
 def already_running(project: Project, skill_names: Collection[str]) -> set[str]:
-    """Return the unregistered skills among `skill_names` that have recently succeeded in production.
+    """Return the unregistered skills among `skill_names` that run in production.
+
+    That is one that has recently succeeded there, or that a gateway serves there.
 
     If the traffic cannot be read, return every unregistered skill. Wrongly omitting a skill would stop a
     working agent, while wrongly including a skill only lets the agent keep its own default version.
@@ -175,7 +210,9 @@ def already_running(project: Project, skill_names: Collection[str]) -> set[str]:
         grouped = metrics.grouped(scope, ["skill"], counts=["calls", "succeeded"], percentiles=False)
     except Unavailable:
         return unregistered
-    return {name for (name,), stats in grouped.items() if stats.succeeded} & unregistered
+    rows = reported_tools.current(project.pk).values_list("server_tool__skill", "environment")
+    served = {name for name, environment in rows if scope.covers(environment)}
+    return (served | {name for (name,), stats in grouped.items() if stats.succeeded}) & unregistered
 
 
 def most_called(versions: Mapping[str, Stats]) -> str:
@@ -195,15 +232,18 @@ def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) ->
         yield Drift(Kind.OFFLINE_CALLED, skill.name, total.calls, total.succeeded)
 
 
-def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
+def _version_drift(
+    skill: Skill, scope: Scope, versions: Mapping[str, Stats], defaults: set[str]
+) -> Iterator[Drift]:
+    """`defaults` are the versions that gateways stamp while no version is stable."""
     release = skill.release
     not_live = versions.keys() - {""} - release.live  # called, but neither stable nor the candidate
     released, labels = skills.ever_released(skill), {row.label for row in skill.versions.all()}
-    for version in not_live - released:
+    for version in not_live - released - defaults:
         counts = versions[version].calls, versions[version].succeeded
         yield Drift(Kind.UNAPPROVED_VERSION, skill.name, *counts, version, adoptable=version not in labels)
     rolled_back_at = skills.rollback_times(skill)
-    for version in not_live & rolled_back_at.keys():
+    for version in (not_live - (defaults if release.uses_default else set())) & rolled_back_at.keys():
         since = rolled_back_at[version] + ROLLBACK_GRACE
         yield from _drift_since(Kind.ROLLED_BACK_VERSION, skill, scope, since, version)
 

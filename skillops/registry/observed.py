@@ -83,9 +83,10 @@ def production_history(project_id: int, name: str) -> list[ObservedDefinition]:
 def histories(scope: Scope) -> dict[str, list[ObservedDefinition]]:
     """The whole history, oldest first, of each skill that may have been shown in the scope."""
     by_skill = _rows_by_skill(scope, _rows(scope.project_id))
-    if scope.production_only:
-        by_skill = {name: _in_production(rows) for name, rows in by_skill.items()}
-    return {name: _merge(name, rows) for name, rows in by_skill.items()}
+    return {
+        name: _merge(name, [row for row in rows if scope.covers(row.environment)])
+        for name, rows in by_skill.items()
+    }
 
 
 def changes(scope: Scope) -> list[ObservedDefinition]:

@@ -15,6 +15,7 @@ from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import NotFound
 from skillops.definitions import formats
 from skillops.definitions.manifest import Details, Manifest
+from skillops.gateways.models import UPSTREAM_CHANGE
 from skillops.registry import assignment, environments
 from skillops.registry.assignment import Members
 from skillops.registry.models import Catalogue, RegistryAudit, Skill, Version
@@ -40,10 +41,13 @@ def version(skill: Skill, label: str) -> Version:
 
 
 def current_version(skill: Skill) -> Version:
-    """The version that describes the skill: the stable one, else the candidate, else the latest."""
+    """The version that describes the skill: the stable one, else the candidate, else the latest.
+
+    An upstream's change does not count as the latest, since nobody has reviewed it.
+    """
     release = skill.release
     label = release.stable or release.candidate
-    return version(skill, label) if label else skill.versions.latest("id")
+    return version(skill, label) if label else skill.versions.exclude(source=UPSTREAM_CHANGE).latest("id")
 
 
 def ever_released(skill: Skill) -> set[str]:

@@ -155,18 +155,41 @@ class Fetch(models.Model):
         RULE_SET = "rule_set", _("Whole rule set")
         OFREP_BULK = "ofrep_bulk", _("OFREP, all skills")  # OpenFeature's remote evaluation protocol
         OFREP_FLAG = "ofrep_flag", _("OFREP, this skill")
+        USER_TOOLS = "user_tools", _("One user's tools")
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="fetches")
     skill = models.CharField(max_length=names.MAX_LENGTH, blank=True)  # empty for all skills
+    environment = models.CharField(max_length=environment_names.MAX_LENGTH, default=PRODUCTION)
     how = models.CharField(max_length=16, choices=How)
     by = models.CharField(max_length=150)  # the username of the runtime's account
     at = models.DateTimeField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["project", "skill"], name="one_fetch_per_skill")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "skill", "environment"], name="one_fetch_per_environment"
+            )
+        ]
 
     def __str__(self) -> str:
         return f"{self.by} at {self.at}"
+
+
+class Evidence(models.Model):
+    """What the latest check of the traffic found about one skill in one environment. See `obedience`."""
+
+    skill = models.ForeignKey(Skill, models.CASCADE, related_name="evidence")
+    environment = models.CharField(max_length=environment_names.MAX_LENGTH)
+    changed_at = models.DateTimeField()  # of the rule that the calls were compared with
+    agents = models.JSONField(null=True)  # of `AgentEvidence`; null if the traffic could not be read
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["skill", "environment"], name="one_evidence_per_skill")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.skill} in {self.environment}"
 
 
 class RolloutAudit(AuditActions):

@@ -49,6 +49,7 @@ class Call(DerivedRow, gc=False):
     next_skill: str = ""
     next_text: str = ""
     chosen_by: str = ""  # the span of the model call or routing decision
+    shown: str = ""  # the digest of the observed definition that `chosen_by` was offered for this tool
 
     fallback: str = ""  # one of `spans.FALLBACKS`, or empty on a first attempt
     fallback_of: str = ""  # the span id of the failed call

@@ -35,12 +35,19 @@ class Offers:
 
 
 def fill_candidates(tree: TraceTree) -> None:
-    """Give each call without candidates the names of the tools that its chooser was offered."""
+    """Give each call without candidates the names of the tools that its chooser was offered.
+
+    Also note which definition of its own tool that was.
+    """
     offers = Offers(tree)
     for node, call in tree.calls:
-        if call.candidates or not (chooser := node.chosen_by):
+        if not (chooser := node.chosen_by):
             continue
         offer = offers.to(chooser)
+        if (tool := offer.get(node.span.name)) and tool.known_parts:
+            call.shown = tool.digest
+        if call.candidates:
+            continue
         # A call that is not in the list either is invented, or has a name on its span that models never see.
         if offer and (node.span.name in offer or (call.status == "failed" and _asked_for(chooser, node))):
             call.candidates = offer.names_json

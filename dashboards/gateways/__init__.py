@@ -1,0 +1,1 @@
+"""Gateways and adapters: their routes, upstreams' changes, and whether agents obey."""

@@ -1,0 +1,1 @@
+"""What MCP gateways report: the tools that their upstream servers list."""
