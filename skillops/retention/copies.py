@@ -9,6 +9,8 @@ from django.db.models import F, Model, QuerySet
 from skillops.accounts import projects
 from skillops.accounts.models import AuditEntry, Project
 from skillops.core import times
+from skillops.idempotency import claims
+from skillops.idempotency.models import Claim
 from skillops.quality.evals.models import Answer, Outcome, Run, Snapshot
 from skillops.quality.review.models import Verdict
 from skillops.quality.suspects.models import Feedback, Scan, Suspect, sample_key
@@ -24,6 +26,7 @@ from skillops.telemetry.models import Resettlement  # a reprocessing job
 MODELS_WITH_USER_DATA: tuple[type[Model], ...] = (
     *redaction.FREE_TEXT_FIELDS,
     *(Suspect, Feedback, Outcome, Answer, Run, Snapshot, AuditEntry, Resettlement, Erasure, Sighting),
+    Claim,
 )
 # The fields that a verdict loses when its trace expires. The verdict still counts in the weekly reports.
 BLANK_VERDICT = {"request": "", "history": [], "params": "", "expected_params": "", "note": ""}
@@ -124,6 +127,8 @@ def _delete_rows(project: Project, user_id: str, trace_ids: list[str]) -> int:
         to_delete += [rows.filter(trace_id__in=some_ids) for rows in (*choices, project.feedback.all())]
         # Blank a reprocessing job's cursor too. The job then only repeats that hour.
         project.resettlements.filter(after_trace_id__in=some_ids).update(after_trace_id="")
+    if user_id:
+        to_delete.append(claims.of_user(project, user_id))
     sightings.erase(project, trace_ids)
     return sum(rows.delete()[0] for rows in to_delete)
 

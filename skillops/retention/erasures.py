@@ -10,8 +10,10 @@ from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.core import ids
 from skillops.core.errors import InvalidRequest, NotFound
+from skillops.idempotency import claims
 from skillops.quality.evals.models import Contribution
 from skillops.quality.suspects.models import Suspect
+from skillops.registry import environments
 from skillops.retention import end_users, ingest_filter, queries
 from skillops.retention.end_users import digester
 from skillops.retention.models import Erasure, RetentionAudit
@@ -84,6 +86,7 @@ def has_or_had_data(project: Project, user_id: str) -> bool:
     copies: list[QuerySet] = [Suspect.objects.filter(scan__project=project), project.verdicts.all(), origins]
     return bool(
         any(rows.filter(user_id=user_id).exists() for rows in copies)
+        or claims.of_user(project, user_id).exists()
         or ingest_filter.queued_traces_of_user(project.id, user_id, periods.LATEST_US)
         or queries.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
     )
@@ -94,7 +97,8 @@ def whitelists_with(project: Project, user_id: str) -> list[str]:
 
     Changing who gets which version may need approval, so an erasure reports these lists and edits none.
     """
-    matches = [skill.subject for skill in project.skills.all() if user_id in skill.release.whitelist]
+    releases = environments.every_release(project)
+    matches = [skill.subject for skill in releases if user_id in skill.release.whitelist]
     matches += [group.subject for group in project.user_groups.all() if user_id in group.members]
     for change in project.changes.filter(state=Change.State.PENDING).select_related("skill"):
         lists = [change.before, change.after]  # a group's members

@@ -20,7 +20,7 @@ class FakeServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.events, self.requests, self.rules = [], [], {}
+        self.events, self.requests, self.rules, self.tools = [], [], {}, {}
         self.override = None  # takes a request's body; returns (status, body[, headers]), or None
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -41,7 +41,10 @@ class FakeServer(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        rule_set_response = 200, {"format": 1, "skills": self.server.rules, "groups": {}}
+        rule_set_response = (
+            200,
+            {"format": 1, "skills": self.server.rules, "groups": {}, "tools": self.server.tools},
+        )
         self.send(*(self.server.override and self.server.override(b"")) or rule_set_response)
 
     def do_POST(self):
@@ -50,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.path, self.headers, body))
         if response := self.server.override and self.server.override(body):
             return self.send(*response)
+        if self.path == "/api/v1/idempotency-keys":
+            return self.send(200, {"answer": "granted"})
         self.server.events += map(json.loads, body.splitlines())
         return self.send(202, {"accepted": len(body.splitlines()), "rejected": []})
 

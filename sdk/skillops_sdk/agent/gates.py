@@ -95,7 +95,8 @@ def describe_halt(say: Messages, halt: Halt, steps: Sequence[Step], skills: Skil
         if titles := list(dict.fromkeys(title(step) for step in steps if step.result.ok is ok)):
             text += say(key, skills=say.join(titles))
     # The user must hear that a write may have happened.
-    warnings = [step.result.user_message for step in steps if step.result.error_code == "OUTCOME_UNKNOWN"]
+    codes = ("OUTCOME_UNKNOWN", "ALREADY_STARTED")
+    warnings = [step.result.user_message for step in steps if step.result.error_code in codes]
     return " ".join([text, *dict.fromkeys(warnings)])
 
 

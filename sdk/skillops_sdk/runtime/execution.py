@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skillops_sdk import files, handlers, payloads, threads
+from skillops_sdk import files, handlers, payloads, spans, threads
 from skillops_sdk.background import log
 from skillops_sdk.loading import in_process, schemas
 from skillops_sdk.loading.isolation import HandlerError, ProcessDied
@@ -32,7 +32,7 @@ NestedCall = Callable[[str, Any, CallContext], Result]
 class Outcome(NamedTuple):
     result: Result
     detail: str = ""  # the cause of a failure, for the trace and not for the user
-    is_repeat: bool = False  # the result is that of an earlier call with this idempotency key
+    is_repeat: bool = False  # nothing ran, because an earlier call has this idempotency key
 
     @classmethod
     def from_error(cls, error: SkillError) -> "Outcome":
@@ -70,6 +70,15 @@ class Execution:
             first_result = self.key_record.claim(params, within_s, again_if_unknown=definition.repeatable)
             if first_result is not None:
                 return Outcome(first_result, is_repeat=True)
+            if self.key_record.is_local_only and (span := spans.current()):
+                span.set(idempotency_scope="local")
+        try:
+            return self._start_and_wait(wait_s, timeout_s)
+        finally:  # not in the handler's thread, where a slow server would count towards the timeout
+            self._update_key(KeyRecord.tell_server)
+
+    def _start_and_wait(self, wait_s: float, timeout_s: float) -> Outcome:
+        definition, context, overdue_calls = self.skill.definition, self.context, self.skill.overdue_calls
         with ExitStack() as undo:
             undo.callback(self._update_key, KeyRecord.release)
             if definition.serial:

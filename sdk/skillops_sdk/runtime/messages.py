@@ -13,6 +13,10 @@ _TEXTS = {  # English, then Chinese. Keys in capitals are error codes.
     "CONFIRMATION_REQUIRED": ("{skill} needs your confirmation.", "“{skill}”需要您确认后才能执行。"),
     "KEY_REQUIRED": ("{skill} needs an idempotency key.", "“{skill}”需要幂等键。"),
     "KEY_REUSED": ("This request was made before with other details.", "该请求此前已用不同的内容提交过。"),
+    "ALREADY_STARTED": (
+        "{skill} was already started for this request, and will not be repeated. Check how it ended.",
+        "该请求的“{skill}”此前已发起，不会重复执行，请查询处理结果。",
+    ),
     "OUTCOME_UNKNOWN": (
         "{skill} gave no answer, and may have taken effect. It will not be repeated.",
         "“{skill}”没有响应，操作可能已生效，不会重复执行。",

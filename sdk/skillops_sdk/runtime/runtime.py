@@ -6,16 +6,18 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from skillops_sdk import spans, threads
+from skillops_sdk.background import PeriodicThread, PerProcess
 from skillops_sdk.loading import LoadError, folders
 from skillops_sdk.loading.definitions import MAX_NAME_LENGTH, Definition, read_folder
 from skillops_sdk.loading.library import Library
 from skillops_sdk.loading.sources import FolderSource, Source
 from skillops_sdk.results import Result
-from skillops_sdk.runtime import fallbacks
+from skillops_sdk.runtime import fallbacks, idempotency
 from skillops_sdk.runtime.attempts import AttemptRunner
 from skillops_sdk.runtime.call_context import CallContext
 from skillops_sdk.runtime.messages import Messages
@@ -51,6 +53,9 @@ class Runtime:
         self._say = Messages(language, messages or {})
         self.library = Library(skills, state_dir=state_dir)
         self._runner = AttemptRunner(self.library, governed, allow, self._say, self._call)
+        report = partial(idempotency.report_waiting, self.library.state_dir)
+        self._key_reporter = PerProcess(lambda: PeriodicThread("keys", idempotency.REPORT_EVERY_S, report))
+        self._key_reporter.get()
 
     def __enter__(self) -> Self:
         return self
@@ -61,6 +66,8 @@ class Runtime:
     def close(self) -> None:
         """Stop watching the folders."""
         self.library.close()
+        if reporter := self._key_reporter.if_created():
+            reporter.stop()
 
     def available(self, caller: Caller | None = None) -> list[Definition]:
         """Return the skills that this caller may run now, each in the version that they would get."""
@@ -113,6 +120,7 @@ class Runtime:
         )
 
     def _call(self, name: str, raw_params: Any, context: CallContext) -> Result:
+        self._key_reporter.get()  # a forked child starts its own
         name = str(name)[: MAX_NAME_LENGTH + 1].strip() or "(none)"
         if not self.library.find(name):
             name = next((skill for skill in self.library.names() if tool_name(skill) == name), name)

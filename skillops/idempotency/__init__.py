@@ -1,0 +1,1 @@
+"""Claims on idempotency keys, so that a write runs on only one of an agent's replicas."""
