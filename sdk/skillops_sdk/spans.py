@@ -62,7 +62,7 @@ class Span:
 
     __slots__ = (
         *("_event", "_external_waits", "_failed", "_kind", "_name", "_parent", "_started", "_undecided"),
-        *("caller", "span_id", "trace_id"),
+        *("_shown_version", "caller", "span_id", "trace_id"),
     )
 
     def __init__(self, kind: Kind, name: str, caller: Caller | None = None, trace_id: str = "") -> None:
@@ -72,6 +72,7 @@ class Span:
         # Finished calls in this span whose next decision is not known yet. None once this span ends.
         self._undecided: list[Span] | None = []
         self._parent: Span | None = None
+        self._shown_version: str | None = None  # in an adapter's call: the version that the model was shown
         self.caller, self.trace_id = caller or NOBODY, trace_id
         self.span_id = f"{_random.getrandbits(64):016x}"
 
@@ -81,6 +82,10 @@ class Span:
             self.trace_id, self._event["parent_span_id"] = parent.trace_id, f'"{parent.span_id}"'
             if parent._undecided:
                 parent._on_child_started(self)
+            if parent._shown_version is not None and (self._kind, self._name) == ("skill", parent._name):
+                # The tool's code records the adapter's call again. With the same id, it counts once.
+                self._shown_version = parent._shown_version
+                self._event["call_id"] = parent._event.get("call_id", "null")
         if (not self.trace_id or self._kind == "skill") and (otel := sys.modules.get("opentelemetry.trace")):
             self._join_otel_trace(otel)
         self.trace_id = self.trace_id or f"{_random.getrandbits(128):032x}"
@@ -323,11 +328,14 @@ def version_for(skill: str, user_id: str | int | None = None, *, default: str = 
 
     Returns `default` while no rules are known, for an unregistered skill, and for an adopted skill with no
     stable version yet. Inside a call of that skill, the answer is recorded as the call's version.
+    Under an adapter, it is the version that the model was shown.
     """
     rule = (client.get().rules() or {}).get(skill)
     user = caller().user_id if user_id is None else str(user_id)
     version = rule.version_for(user, default) if rule else default
     if (span := _enclosing_call()) and span._name == skill:
+        if span._shown_version is not None and user == span.caller.user_id:
+            version = span._shown_version or default
         span.set(version=version or None)
         if user_id is not None and span.caller is NOBODY:
             span.caller = Caller(str(user_id))  # the guard counts each user once
