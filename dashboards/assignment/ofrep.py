@@ -117,8 +117,9 @@ class EvaluationView(PolledView):
 
     def read_context(self) -> tuple[str, rule_sets.RuleSet]:
         """The user id in the request's context, and the rule set of its environment."""
-        user_id = _user_id(self.request.data)
-        environment = self.request.data.get("context", {}).get("environment")
+        body: Any = self.request.data
+        user_id = _user_id(body)
+        environment = body.get("context", {}).get("environment")
         # Callers already put all sorts of things here, and an error would make them ignore the off switch.
         requested = environment if isinstance(environment, str) else ""
         return user_id, rule_sets.current(self.project, self.actor.environment_for(requested))

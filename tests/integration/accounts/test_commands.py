@@ -39,6 +39,15 @@ def test_token_create_prints_only_the_token_and_makes_the_user_and_project(comma
     assert tokens.authenticate(default_project_secret).project.name == "default"
 
 
+def test_a_token_may_have_an_environment(project_command):
+    secret = project_command(
+        "token", "create", "--user", "ci", "--role", "runtime", "--environment", " Staging"
+    )
+
+    assert tokens.authenticate(secret).environment == "staging"
+    assert "[staging]" in project_command("token", "list")
+
+
 def test_a_new_token_raises_its_users_role_but_never_lowers_it(project_command, project):
     roles = ["viewer", "approver", "runtime"]
     secrets = [project_command("token", "create", "--user", "ann", "--role", role) for role in roles]

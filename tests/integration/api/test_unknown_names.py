@@ -31,11 +31,11 @@ def test_every_route_refuses_an_unknown_parameter_and_field_and_changes_nothing(
     assert route_count > 100 and filled_project.everything() == before
 
 
-def test_a_rollout_for_another_environment_does_not_reach_production(admin):
+def test_a_rollout_with_a_misspelt_environment_does_not_reach_production(admin):
     skill = GovernedSkill(admin, "weather")
     skill.register("1")
-    body = {"version": "1", "stage": "full", "environment": "staging"}
-    assert "There is no field “environment”" in refusal_message(admin.post("skills/weather/rollout", body))
+    body = {"version": "1", "stage": "full", "enviroment": "staging"}
+    assert "Did you mean “environment”?" in refusal_message(admin.post("skills/weather/rollout", body))
     assert admin.get("changes")["results"] == [] and not admin.get("skills/weather")["stable_version"]
 
 

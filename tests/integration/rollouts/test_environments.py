@@ -219,6 +219,7 @@ def test_a_tokens_traffic_and_the_tokens_that_it_issues_get_its_environment(proj
     assert tokens.authenticate(issued["secret"]).environment == issued["environment"] == "production"
 
 
+@pytest.mark.slow
 def test_each_guard_counts_its_own_calls_and_rolls_back_its_own_release(ann):
     refund = GuardedSkill(ann)
     refund.roll_out(at=0)
