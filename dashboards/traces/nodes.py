@@ -12,7 +12,7 @@ from skillops.findings.queries import Finding
 from skillops.telemetry import cancellation
 from skillops.telemetry.queries.traces import Trace
 from skillops.telemetry.rows import Call, ModelCall
-from skillops.telemetry.spans import STAND_IN_SOURCE, Span
+from skillops.telemetry.spans import STAND_IN_SOURCE, Span, is_gateways
 
 
 def received_spans(trace: Trace) -> list[Span]:
@@ -61,8 +61,13 @@ class SpanNode:
     @property
     def is_duplicate(self) -> bool:
         """Whether the span is an MCP layer's second record of the call that encloses it."""
-        same_name = self.enclosing_call is not None and self.enclosing_call.span.name == self.span.name
-        return same_name and self.call is None and self.span.role.startswith("mcp")
+        if self.call or not (outer := self.enclosing_call):
+            return False
+        is_mcp, parent = self.span.role.startswith("mcp"), self.parent
+        # A gateway may have its own name for the tool.
+        if is_gateways(self.span) or (is_mcp and parent and is_gateways(parent.span)):
+            return self.span.kind == "skill"
+        return is_mcp and outer.span.name == self.span.name
 
     @property
     def is_stand_in(self) -> bool:

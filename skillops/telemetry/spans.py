@@ -14,6 +14,7 @@ ACTIONS = ("respond", "call_skill", "retry", "ask_user", "handoff", "stop")
 TRIGGERS = ("model", "user")
 BUILT_IN_SERVER = "built-in"  # the `server` of a coding agent's own tools, such as Read and Bash
 MCP_PREFIX = "mcp__"  # of mcp__SERVER__TOOL, which is what some clients name a server's tool
+GATEWAY_TOOL_KEY = "mcp.gateway.tool"  # the attribute that holds the name by which a gateway lists a tool
 STAND_IN_SOURCE = "messages"  # the `source` of a span made up for a call that only a model's messages show
 # Added to the id of an imported call whose result is not in the log yet. A stored span cannot be updated,
 # so a later import sends the finished call without the suffix, and `SpanTree` drops the unfinished one.
@@ -159,6 +160,11 @@ def split_mcp_name(name: str) -> tuple[str, str]:
     """Return the server and the tool of `mcp__SERVER__TOOL`. Both are "" for a name without that prefix."""
     server, _, tool = name.removeprefix(MCP_PREFIX).partition("__")
     return (server, tool) if name.startswith(MCP_PREFIX) else ("", "")
+
+
+def is_gateways(span: Span) -> bool:
+    """Whether `skillops-sdk gateway` recorded the span."""
+    return span.source == "event" and f'"{GATEWAY_TOOL_KEY}"' in span.attributes
 
 
 def start_order(span: Span) -> tuple[int, float, str]:

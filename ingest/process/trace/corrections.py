@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ingest.process.repeated_model_calls import Repeat
 from ingest.process.trace import adapters, costs, gateways, transcript
-from skillops.telemetry.spans import Span, SpanTree, is_transfer
+from skillops.telemetry.spans import Span, SpanTree, is_gateways, is_transfer
 
 Changes = Iterator[Span]
 
@@ -31,7 +31,7 @@ def corrected_tree(
         for step in (_adopt_logged_messages, _drop_false_inferences, _mark_mcp_servers, _mark_handoffs):
             tree = _changed(tree, step(tree))
     tree = _changed(tree, adapters.join(tree))
-    if any(map(gateways.is_gateways, copies)):
+    if any(map(is_gateways, copies)):
         tree = _changed(tree, gateways.mark(tree))
     return _changed(tree, transcript.complete(tree, is_traced))
 

@@ -8,21 +8,17 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ingest.common import payloads
-from skillops.telemetry.spans import MCP_PREFIX, Span, SpanTree
+from skillops.telemetry.spans import GATEWAY_TOOL_KEY, MCP_PREFIX, Span, SpanTree, is_gateways
 
 ROLE = "mcp_gateway"
-_LISTED_NAME, _UPSTREAM_NAME = "mcp.gateway.tool", "mcp.gateway.upstream_tool"
+_UPSTREAM_NAME = "mcp.gateway.upstream_tool"
 _INPUT_REQUIRED = "input required: "
 _DEFAULT_CLIENT_NAMES = ("mcp", "mcp-client")  # of MCP's libraries, when the agent gives none
 
 
-def is_gateways(span: Span) -> bool:
-    return span.source == "event" and f'"{_LISTED_NAME}"' in span.attributes
-
-
 def is_call_of(outer: Span, gateway_span: Span) -> bool:
     """Whether a span around the gateway's is the client's side of the same call."""
-    name = _attribute(gateway_span, _LISTED_NAME)
+    name = _attribute(gateway_span, GATEWAY_TOOL_KEY)
     return outer.name == name or (outer.name.startswith(MCP_PREFIX) and outer.name.endswith(f"__{name}"))
 
 

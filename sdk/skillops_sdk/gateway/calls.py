@@ -121,7 +121,7 @@ class Call:
     def _join_trace(self) -> dict[str, str]:
         """Put the span in the caller's trace, and return the context that the upstream should continue."""
         caller, span, flags = self._caller, self._span, "01"
-        passed_on = {}
+        passed_on: Json = {}
         span.trace_id = f"{spans._random.getrandbits(128):032x}"
         for read in (caller.meta.get, caller.header):
             if parent := _TRACEPARENT.match(str(read("traceparent")).strip()):

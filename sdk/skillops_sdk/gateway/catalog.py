@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class ServerTool:
     # that need no review: the first, and those that were released since.
     past_schemas: list[str] = field(default_factory=list)
     accepted_schemas: list[str] = field(default_factory=list)
+    # By live version that comes without a description, as one with masked text does: the first one seen.
+    descriptions: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,6 @@ class Catalog:
 
     def set_answer(self, answer: Json) -> None:
         """Take what SkillOps answered to a report. It knows more than this gateway's own history."""
-        before = self._state()
         for server, skills in answer["skills"].items():
             for name, skill in skills.items():
                 if tool := self._tools.get(server, {}).get(name):
@@ -118,16 +119,11 @@ class Catalog:
                     if schema := answer.get("accepted_schemas", {}).get(server, {}).get(name):
                         _add(tool.past_schemas, _digest("input", schema))
                         tool.accepted_schemas = [_digest("input", schema)]
-        if self._state() != before:
-            self._rebuild()
+        self._rebuild()
 
     def follow_rules(self) -> None:
         """Catch up with the rules, which another thread polls."""
-        earlier, self._rules = self._rules, _current_rules()
-        is_same = earlier is self._rules or (
-            earlier is not None and (earlier, earlier.definitions) == (self._rules, self._rules.definitions)
-        )
-        if not is_same:
+        if _current_rules() is not self._rules:
             self._rebuild()
 
     def choose(self, name: str, user: str) -> Choice | None:
@@ -156,27 +152,42 @@ class Catalog:
     def _shown(self, choice: Choice) -> Json:
         tool, version = choice.route.tool, choice.assignment
         servers = (choice.server, choice.route.home, *self._servers)
-        own = self._tools[next(server for server in servers if self.has(server, tool))][tool].definition
-        shown = own | {"name": choice.name}
-        if version.description:
-            shown["description"] = version.description
+        own = self._tools[next(server for server in servers if self.has(server, tool))][tool]
+        shown = own.definition | {"name": choice.name}
+        if (description := version.description or own.descriptions.get(version.version)) is not None:
+            shown["description"] = description
         if version.parameters:
             shown["inputSchema"] = version.parameters | {"type": "object"}
         # A client rejects a result without structured content if the tool has an output schema.
-        if version.result_schema and "outputSchema" in own:
+        if version.result_schema and "outputSchema" in shown:
             shown["outputSchema"] = version.result_schema
         if version.hints:
-            shown["annotations"] = version.hints
+            # A client rejects the whole list over one hint of the wrong type.
+            shown["annotations"] = {
+                key: value
+                for key, value in version.hints.items()
+                if isinstance(value, str if key == "title" else bool)
+            }
         return shown
 
     def _rebuild(self) -> None:
-        self._rules = rules = _current_rules()
+        earlier, rules = self._rules, _current_rules()
+        self._rules = rules
         sharers = defaultdict[str, dict[str, ServerTool]](dict)  # by tool and server, in the file's order
         for server, definitions in self.lists().items():
             for definition in definitions:
                 sharers[definition["name"]][server] = self._tools[server][definition["name"]]
         for name, by_server in sharers.items():
-            self._assign_skills(name, by_server, rules)
+            _follow_versions(name, by_server, rules)
+        canaries = {server for server, its in self._tools.items() if any(t.is_canary for t in its.values())}
+        for name, by_server in sharers.items():
+            # As SkillOps would decide, for the tools that it has not been asked about.
+            for server in sorted(by_server, key=canaries.__contains__):
+                if not (tool := by_server[server]).skill:
+                    is_taken = any(each.skill == name and not each.is_canary for each in by_server.values())
+                    qualified = qualified_name(server, name)
+                    tool.skill = qualified if is_taken or qualified in rules.definitions else name
+                    tool.is_canary = server in canaries and tool.skill == name
         self.routes = self._find_routes(sharers, rules)
         homes = {route.home for route in self.routes.values()}
         self.canary_servers = {server for server, listed in self.lists().items() if listed} - homes
@@ -186,30 +197,13 @@ class Catalog:
             for server, tool in by_server.items()
             for version in _review(tool, rules)
         }
-        self.revision += 1
-        self._save()
-
-    def _assign_skills(self, name: str, by_server: dict[str, ServerTool], rules: RuleSet) -> None:
-        """Decide as SkillOps would, for the tools that it has not been asked about or has news of."""
-        skills = dict.fromkeys([name, *(qualified_name(server, name) for server in by_server)])
-        skills |= dict.fromkeys(tool.skill for tool in by_server.values())
-        named = {
-            version.upstream: skill
-            for skill in reversed(skills)
-            if skill in rules.definitions
-            for version in rules.definitions[skill].versions.values()
-        }
-        for server, tool in by_server.items():
-            qualified = qualified_name(server, name)
-            if server in named and tool.skill != named[server]:
-                tool.skill, tool.is_canary = named[server], True
-            elif not tool.skill:
-                is_taken = any(other.skill == name and not other.is_canary for other in by_server.values())
-                tool.skill = qualified if is_taken or qualified in rules.definitions else name
+        has_new_rules = earlier is None or (earlier, earlier.definitions) != (rules, rules.definitions)
+        if self._save() or has_new_rules:
+            self.revision += 1
 
     def _find_routes(self, sharers: dict[str, dict[str, ServerTool]], rules: RuleSet) -> dict[str, Route]:
         unseen = [server for server in self._servers if not self.knows(server)]
-        by_tool = defaultdict[str, list[Route]](list)
+        by_tool, order = defaultdict[str, list[Route]](list), self._servers.index
         copies = set()  # (a canary server, the server that it stands in for)
         for name, by_server in sharers.items():
             for skill in dict.fromkeys(tool.skill for tool in by_server.values()):
@@ -230,29 +224,28 @@ class Catalog:
                 or not any((route.home, other.home) in copies for other in its_routes)
             ]
             for route in kept:
-                may_be_shared = len(kept) > 1 or (unseen and route.skill != name)
+                server = route.home or unseen[0]
+                # An earlier server that has not answered yet may be the one with the plain name.
+                may_be_shared = len(kept) > 1 or any(order(other) < order(server) for other in unseen)
                 is_plain = route.skill == name or not may_be_shared
-                listed_as = name if is_plain else qualified_name(route.home or unseen[0], name)
+                listed_as = name if is_plain else qualified_name(server, name)
                 if not is_plain and listed_as in by_tool:  # an upstream has a tool of that very name
-                    listed_as = qualified_name(route.home, listed_as)
+                    listed_as = qualified_name(server, listed_as)
                 routes[listed_as] = route
         return routes
 
-    def _state(self) -> bytes:
-        state = {
-            server: {name: asdict(tool) for name, tool in its_tools.items()}
-            for server, its_tools in self._tools.items()
-        }
-        return json.dumps(state).encode()
-
-    def _save(self) -> None:
-        if (state := self._state()) != self._saved:
-            try:
-                files.write_atomically(self._state_file, state)
-                self._saved = state
-            except OSError as error:
-                folder = self._state_file.parent
-                self._save_problem.set(f"the gateway's state cannot be kept in {folder}: {error.strerror}")
+    def _save(self) -> bool:
+        """Keep the tools on disk. Return whether they have changed."""
+        state = json.dumps(self._tools, default=vars).encode()
+        if state == self._saved:
+            return False
+        self._saved = state
+        try:
+            files.write_atomically(self._state_file, state)
+        except OSError as error:
+            folder = self._state_file.parent
+            self._save_problem.set(f"the gateway's state cannot be kept in {folder}: {error.strerror}")
+        return True
 
 
 def _current_rules() -> RuleSet:
@@ -261,8 +254,24 @@ def _current_rules() -> RuleSet:
     return rules
 
 
+def _follow_versions(name: str, by_server: dict[str, ServerTool], rules: RuleSet) -> None:
+    """Give a tool the skill whose live version names its server."""
+    qualified = (qualified_name(server, name) for server in by_server)
+    skills = dict.fromkeys([name, *qualified, *(tool.skill for tool in by_server.values())])
+    named = {
+        version.upstream: skill
+        for skill in reversed(skills)
+        if skill in rules.definitions
+        for version in rules.definitions[skill].versions.values()
+    }
+    for server, tool in by_server.items():
+        is_released_itself = tool.is_reported and tool.skill in rules
+        if server in named and tool.skill != named[server] and not is_released_itself:
+            tool.skill, tool.is_canary = named[server], True
+
+
 def _review(tool: ServerTool, rules: RuleSet) -> list[str]:
-    """Note the tool's schemas. Return the versions whose users must wait for a change to be released."""
+    """Note the tool's definition. Return the versions whose users must wait for a change to be released."""
     if (known := rules.definitions.get(tool.skill)) is None:
         return []
     inputs = _digest("input", tool.definition["inputSchema"])
@@ -273,6 +282,11 @@ def _review(tool: ServerTool, rules: RuleSet) -> list[str]:
         _add(tool.accepted_schemas, inputs)
     _add(tool.past_schemas, inputs)
     _add(tool.past_schemas, outputs)
+    tool.descriptions = {
+        label: tool.descriptions.get(label, tool.definition.get("description", ""))
+        for label, version in known.versions.items()
+        if not version.description
+    }
 
     def has_changed(version: Definition) -> bool:
         released = _digest("output", version.result_schema)

@@ -43,7 +43,7 @@ SHARED_CAPABILITIES = types.ClientCapabilities(
     sampling=types.SamplingCapability(),
 )
 
-_AS_JSON = TypeAdapter(Json)
+_AS_JSON: TypeAdapter[Any] = TypeAdapter(Json)
 _ssl_context = cache(httpx2.create_ssl_context)
 _tasks: set[asyncio.Task[Any]] = set()
 
@@ -194,7 +194,7 @@ class Connection:
     async def _transport(self) -> AsyncIterator[Any]:
         config = self.config
         if config.transport == "stdio":  # the SDK passes on only variables such as PATH and HOME
-            process = {"command": config.command, "args": config.args, "env": config.env}
+            process: Json = {"command": config.command, "args": config.args, "env": config.env}
             async with stdio_client(StdioServerParameters(cwd=config.cwd or None, **process)) as streams:
                 yield streams
         elif config.transport == "sse":
@@ -263,7 +263,8 @@ class Connection:
 
     def _sole_recipient(self, candidates: set[Exchange]) -> Exchange | None:
         identities = {candidate.caller.identity for candidate in candidates}
-        if len(candidates) == 1 or (candidates and self.owner) or (len(identities) == 1 and any(*identities)):
+        is_one_client = self.owner and self.owner.context.request is None  # the gateway speaks stdio
+        if len(identities) == 1 and (len(candidates) == 1 or is_one_client or any(*identities)):
             return max(candidates, key=lambda candidate: (not candidate.is_asking, candidate.started))
         return None
 
@@ -303,8 +304,8 @@ async def _speak_for_caller(message: Any, call_next: Any) -> Any:
 
 def describe(error: BaseException, config: UpstreamConfig) -> str:
     """Name an error's cause, without the upstream's address, which may hold a key."""
-    while cause := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None:
-        error = cause
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, MCPError):
         return f"{error.message} ({error.__cause__})" if str(error.__cause__ or "") else error.message
     if isinstance(error, httpx2.HTTPStatusError):

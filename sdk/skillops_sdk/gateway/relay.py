@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import anyio
+import httpx2
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types.methods import CACHEABLE_METHODS
@@ -114,8 +115,10 @@ class Relay:
             return request.task.result()
         except (ConnectionClosedError, anyio.ClosedResourceError, ValidationError) as error:
             upstream.distrust()
-            message = f"The server {upstream.name} gave no usable answer. The call may or may not have run."
             detail = connections.describe(error, upstream.config)
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise upstream.unavailable(detail) from None
+            message = f"The server {upstream.name} gave no usable answer. The call may or may not have run."
             raise UpstreamFailure("UNAVAILABLE", message, detail) from None
         except BaseException:
             request.abandon()
@@ -167,7 +170,7 @@ def _start(upstream: Upstream, caller: Caller, params: Json, trace: dict[str, st
             await upstream.replace(connection)
             return await send(await upstream.connection_for(caller))
         except MCPError as error:
-            if "session" in error.message.lower():  # some servers say so with a 400 instead
+            if "session id" in error.message.lower():  # some servers say so with a 400 instead
                 await upstream.replace(connection)
             raise
 

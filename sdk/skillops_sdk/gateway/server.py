@@ -107,7 +107,7 @@ class Gateway:
     def _build_server(self) -> Server:
         # The SDK would otherwise list the tools for each call, to check headers that are not passed on.
         server = _Server(connections.NAME, version="1", get_tool_input_schema=lambda name: None)
-        server.middleware = [self._around]  # in place of the SDK's spans: `Call` records the call
+        server.middleware = [self._around]  # without the SDK's spans, since `Call` records the call
         features = self._features
         requests: dict[str, Callable[[Caller], Awaitable[Any]]] = {
             "tools/list": self._list_tools,
@@ -151,8 +151,8 @@ class Gateway:
         except UpstreamFailure as failure:
             raise MCPError(types.INTERNAL_ERROR, str(failure)) from None
 
-    async def _around(self, context: ServerRequestContext, call_next: CallNext) -> Any:
-        method = context.method
+    async def _around(self, ctx: ServerRequestContext, call_next: CallNext) -> Any:
+        context, method = ctx, ctx.method
         if context.request_id is not None and method not in SPEC_CLIENT_METHODS and "tasks/" not in method:
             return await self._handle(self._features.forward_unknown, context)
         result: Any = await call_next(context)

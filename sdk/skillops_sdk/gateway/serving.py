@@ -83,8 +83,8 @@ async def _run(gateway: Gateway, listener: socket.socket | None, token: str) -> 
 
 
 async def _serve_stdio(gateway: Gateway) -> None:
-    async with stdio_server() as streams:  # it sends anything else that is printed to standard error
-        await gateway.server.run(*streams, gateway.server.create_initialization_options())
+    async with stdio_server() as (reader, writer):  # it sends whatever else is printed to standard error
+        await gateway.server.run(reader, writer, gateway.server.create_initialization_options())
 
 
 async def _serve_http(gateway: Gateway, listener: socket.socket, token: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -272,7 +273,7 @@ async def _subscribe(connection: Connection, uri: str) -> None:
         await connection.send("resources/subscribe", {"uri": uri})
         await asyncio.wait([connection.task])
     finally:
-        connection.subscriptions -= {uri: 1}  # type: ignore[arg-type]
+        connection.subscriptions -= Counter([uri])
         if uri not in connection.subscriptions:
             spawn(_unsubscribe(connection, uri))
 
