@@ -10,10 +10,10 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
 
+from dashboards.assignment.serializers import EnforcementSerializer
 from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.drift.api import MAX_SKILLS
 from dashboards.evals.api import EvalStatusSerializer
-from dashboards.gateways.serializers import EnforcementSerializer
 from dashboards.guard.api import GuardOutlookSerializer, GuardReportSerializer
 from dashboards.registry.serializers import DiffSerializer, ReleaseSerializer
 from skillops.accounts.roles import Right
@@ -21,6 +21,8 @@ from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListF
 from skillops.api.paging import Paging, keyset_page
 from skillops.definitions.risk import RATINGS
 from skillops.guard import reports
+from skillops.registry import version_titles
+from skillops.registry.models import Version
 from skillops.rollouts import summaries
 from skillops.rollouts.approvals import briefings, change_requests, first_ratings
 from skillops.rollouts.approvals.briefings import UserList
@@ -215,6 +217,10 @@ class VersionSummarySerializer(serializers.Serializer):
     author = NullIfEmptyField()
     registered_by = CharField()
     created_at = DateTimeField()
+    title = serializers.SerializerMethodField(help_text="The label, with a number and a day if it is a hash.")
+
+    def get_title(self, version: Version) -> str:
+        return version_titles.title(version.skill, version.label)
 
 
 class RequestedChangeSerializer(serializers.Serializer):

@@ -12,9 +12,9 @@ from rest_framework.fields import BooleanField, CharField, IntegerField
 from rest_framework.request import Request
 
 from dashboards.assignment.polling import IF_NONE_MATCH, PolledView
+from dashboards.assignment.serializers import EnforcementSerializer
 from dashboards.common.api_views import FeatureView, endpoint
 from dashboards.common.parameters import EnvironmentOption
-from dashboards.gateways.serializers import EnforcementSerializer
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import validated
 from skillops.rollouts import enforcement, explanations, rule_sets, served_tools

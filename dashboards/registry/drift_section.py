@@ -37,7 +37,7 @@ class DriftGroup:
         if self.kind != Kind.UNREGISTERED:
             return []
         real = (item for item, _link in self.rows if item.succeeded or item.reported_by)
-        return [item.skill for item in real if not item.obstacle]
+        return [item.skill for item in real if not (item.obstacle or item.may_be_canary)]
 
 
 def drift_groups(ctx: PageContext) -> list[DriftGroup]:

@@ -9,8 +9,8 @@ from django.http import QueryDict
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
+from dashboards.assignment.serializers import EnforcementSerializer
 from dashboards.common.parameters import EnvironmentOption
-from dashboards.gateways.serializers import EnforcementSerializer
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StoredJSONField, StringListField
 from skillops.definitions import formats
 from skillops.registry.models import Skill
@@ -67,6 +67,12 @@ class AuthorshipOptions(ReasonSerializer):
 class StepSerializer(serializers.Serializer):
     stage = CharField(help_text="`internal`, `whitelist`, `percent` or `full`.")
     percent = FloatField(required=False)
+    min_minutes = IntegerField(required=False, help_text="The least time at this step, if it has one.")
+    min_users = IntegerField(required=False, help_text="The least users at this step, if it has a minimum.")
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        fields = super().to_representation(instance)
+        return {name: value for name, value in fields.items() if value or not name.startswith("min_")}
 
 
 class GuardLimitField(FloatField):
@@ -98,7 +104,9 @@ class ReleaseSerializer(serializers.Serializer):
     candidate_version = NullIfEmptyField(source="candidate")
     stage = NullIfEmptyField(help_text="The candidate's stage. Null without a candidate.")
     percent = FloatField(help_text="At the stage `percent`, the share of end users who get the candidate.")
+    step = StepSerializer(allow_null=True, help_text="The candidate's step, with its minimums.")
     plan = StepSerializer(many=True, help_text="Further steps that need no new approval.")
+    plan_expires_at = serializers.DateTimeField(allow_null=True, help_text="When the plan's approval ends.")
     limits = LimitsSerializer(
         help_text="The guard's limits for the candidate, or for the stable version if there is none."
     )

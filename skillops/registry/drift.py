@@ -17,6 +17,7 @@ from skillops.core.errors import Unavailable
 from skillops.definitions import names
 from skillops.definitions.diff import Diff
 from skillops.gateways import reported_tools
+from skillops.gateways.models import ReportedTool
 from skillops.registry import environments, observed, skills
 from skillops.registry.models import Skill
 from skillops.registry.observed import ObservedDefinition
@@ -53,6 +54,7 @@ class Drift:
     since: datetime | None = None  # only calls from then on count
     adoptable: bool = False  # the skill, or this version of it, is not registered
     reported_by: str = ""  # for an unregistered skill, the upstream on which a gateway has reported it
+    may_be_canary: bool = False  # it has no call, and another upstream has the tool's own name
     # For a changed definition: its digest, its last sighting, and how it differs from the released `version`.
     digest: str = ""
     until: datetime | None = None
@@ -84,8 +86,8 @@ def find(project: Project, scope: Scope) -> list[Drift]:
     bound = environments.bind(registered, environment_names.canonical(scope.environment or ""))
     skills_by_name = {skill.name: skill for skill in bound}
     with_own_releases = {skill.name for skill in environments.own_releases(skill__project=project)}
-    reported, defaults = reported_servers(scope), reported_tools.default_versions(project.pk)
-    drifts = []
+    reported, defaults = _reported(scope), reported_tools.default_versions(project.pk)
+    drifts: list[Drift] = []
     for name in traffic.keys() | (reported.keys() - skills_by_name.keys()):
         versions, governed = traffic.get(name, {}), scope
         if skill := skills_by_name.get(name):
@@ -98,7 +100,10 @@ def find(project: Project, scope: Scope) -> list[Drift]:
         else:
             total, version = metrics.combine(versions.values()), most_called(versions) if versions else ""
             drift = Drift(Kind.UNREGISTERED, name, total.calls, total.succeeded, version, adoptable=True)
-            drifts.append(replace(drift, reported_by=reported.get(name, "")))
+            if row := reported.get(name):
+                is_copy = not total.calls and row.server_tool.tool != name
+                drift = replace(drift, reported_by=row.server, may_be_canary=is_copy)
+            drifts.append(drift)
     # What a model is shown belongs to no call, so a filter on calls keeps only the skills that it matches.
     filters_calls = bool(scope.filters.keys() - {"skill", "environment"})
     for skill, definition in changed_definitions(scope, skills_by_name.values()):
@@ -114,12 +119,12 @@ def find(project: Project, scope: Scope) -> list[Drift]:
     )
 
 
-def reported_servers(scope: Scope) -> dict[str, str]:
-    """The server of each skill that a gateway serves now. Empty for a filter that only calls can meet."""
+def _reported(scope: Scope) -> dict[str, ReportedTool]:
+    """The tools that gateways serve now, by skill. Empty for a filter that only calls can meet."""
     if scope.filters.keys() - {"skill", "environment", "server"}:
         return {}
     return {
-        row.skill: row.server
+        row.skill: row
         for row in reported_tools.current(scope.project_id).defer("definition", "history")
         if scope.skill in (None, row.skill)
         and scope.server in (None, row.server)

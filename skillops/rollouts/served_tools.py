@@ -82,7 +82,7 @@ def _current(project: Project, rule_set: RuleSet, environment: str) -> ServedToo
 def _load(project: Project, rule_set: RuleSet, environment: str) -> ServedTools:
     reported = reported_tools.by_skill(reported_tools.of_project(project.pk).filter(environment=environment))
     versions = Version.objects.filter(skill__project=project)
-    ids, risks, upstreams = {}, defaultdict[str, dict[str, str]](dict), defaultdict(set)
+    ids, risks, upstreams = {}, defaultdict[str, dict[str, str]](dict), defaultdict[str, set[str]](set)
     for name, label, level, pk in versions.values_list("skill__name", "label", "risk", "pk"):
         ids[name, label], risks[name][label] = pk, level
     for version in versions.filter(definition__contains='"upstream":').select_related("skill"):

@@ -106,9 +106,7 @@ def test_a_new_folder_is_called_and_appears_in_the_dashboard(shop):
     shop.api.wait_until_stored()
     with shop.server.signed_in() as browser:
         assert "count_letters" in browser.get("/p/default").raise_for_status().text
-    assert (
-        shop.api.read("skills/count_letters/decision", user_id="ann")["enforcement"]["status"] == "enforced"
-    )
+    wait_until(lambda: shop.api.read("skills/count_letters")["enforcement"]["status"] == "enforced")
 
 
 def test_a_whitelist_toggle_moves_one_user_and_only_that_user(shop):

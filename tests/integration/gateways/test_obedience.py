@@ -57,6 +57,7 @@ def enforcement(skill, *events):
     return skill.read()["enforcement"]
 
 
+@pytest.mark.slow
 def test_only_a_call_of_the_candidate_shows_that_a_rollout_is_enforced(refund):
     assert enforcement(refund)["status"] == "unverified"
     assert enforcement(refund, call("bob", "1"))["status"] == "unverified"
@@ -67,6 +68,7 @@ def test_only_a_call_of_the_candidate_shows_that_a_rollout_is_enforced(refund):
     assert refund.read()["enforcement"]["agents"] == []
 
 
+@pytest.mark.slow
 def test_an_agent_that_runs_the_wrong_version_is_named_until_it_is_fixed(refund):
     wrong = call("ann", "1", agent="<b>old</b>")
     found = enforcement(refund, call("ann", "2"), wrong, call("bob", "1", 70, agent="<b>old</b>"))
@@ -79,6 +81,7 @@ def test_an_agent_that_runs_the_wrong_version_is_named_until_it_is_fixed(refund)
     assert enforcement(refund, call("ann", "2", 80, agent="<b>old</b>"))["status"] == "enforced"
 
 
+@pytest.mark.slow
 def test_an_agent_with_one_old_replica_does_not_recover_at_each_good_call(refund):
     mixed = [call("ann", version, 60 + n) for n, version in enumerate("1212")]
     assert enforcement(refund, *mixed)["status"] == "disobeyed"
@@ -92,6 +95,7 @@ def test_a_call_stamped_as_the_candidate_whose_model_saw_the_stable_description(
     assert enforcement(refund, *chosen_from(decorated, "ann", "2", 90))["status"] == "enforced"
 
 
+@pytest.mark.slow
 def test_a_change_has_time_to_arrive(refund):
     request = span(-5, kind="agent", duration_ms=100_000)
     late = call("ann", "1", 90, trace_id=request["trace_id"], parent_span_id=request["span_id"])
@@ -109,6 +113,7 @@ def test_a_percentage_is_checked_with_each_users_bucket(refund):
     assert (found["status"], found["agents"][0]["obeyed"]) == ("enforced", 20)
 
 
+@pytest.mark.slow
 def test_a_refusal_obeys_the_off_switch_and_a_call_that_ran_does_not(refund):
     with clock.at(CHANGE):
         refund.do("offline")
@@ -122,6 +127,7 @@ def test_a_refusal_obeys_the_off_switch_and_a_call_that_ran_does_not(refund):
         assert enforcement(refund)["status"] == "enforced"
 
 
+@pytest.mark.slow
 def test_each_environment_is_held_to_its_own_release(refund):
     staging = refund.within("staging")
     with clock.at(CHANGE):
@@ -134,6 +140,7 @@ def test_each_environment_is_held_to_its_own_release(refund):
     assert refund.member.get("registry/drift")["results"] == []
 
 
+@pytest.mark.slow
 def test_enforcement_is_unknown_while_calls_cannot_be_read(refund, settings):
     assert enforcement(refund, call("ann", "2"))["status"] == "enforced"
     url, settings.CLICKHOUSE_URL = settings.CLICKHOUSE_URL, ""

@@ -70,7 +70,8 @@ def test_a_single_admin_gets_from_a_report_to_a_whitelist(admin, gateway):
         ("next__search", "next"),
         ("search", "shop"),
     ]
-    assert "Adopt all 2" in admin.page("registry")
+    page = admin.page("registry")
+    assert "Listed by the upstream shop" in page and "Adopt all" not in page  # it would take the canary
     assert "Finds orders" in admin.page("registry/search")
 
     admin.post("registry/adopt", {"skills": ["search", "next__search"]})

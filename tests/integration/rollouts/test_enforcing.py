@@ -38,6 +38,7 @@ from skillops.rollouts.models import Group
 from tests.support.enforcing import DOC, EVALUATOR, FLAGS, RECIPE, evaluate, poll, run
 from tests.support.governance import GovernedSkill
 from tests.support.members import event
+from tests.support.server import wait_until
 
 
 @pytest.fixture
@@ -271,12 +272,12 @@ def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project
     assert admin.get("skills/refund/decision")["enforcement"]["fetched_at"] is None
     assert statuses() == ["not_enforced", "not_enforced"]
     evaluate(runtime, "refund")
-    assert statuses() == ["enforced", "not_enforced"]
+    assert statuses() == ["unverified", "not_enforced"]
     poll(runtime)
     admin.post("groups", {"name": "unused", "members": []})
-    assert statuses() == ["enforced", "enforced"]
+    assert statuses() == ["unverified", "unverified"]
     admin.post("groups", {"name": "beta", "members": []})
-    assert statuses() == ["behind", "enforced"]
+    assert statuses() == ["behind", "unverified"]
     evaluate(runtime)
     last_fetch = admin.get("skills/refund/decision")["enforcement"]
     assert (last_fetch["fetched_by"], last_fetch["fetched_how"], last_fetch["up_to_date"]) == (
@@ -286,7 +287,7 @@ def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project
     )
     refund.do("pause")
     GovernedSkill(admin, "zebra").register("1")
-    assert statuses() == ["behind", "enforced", "not_enforced"]
+    assert statuses() == ["behind", "unverified", "not_enforced"]
     with clock.at(clock.now() + timedelta(hours=25)):
         assert statuses() == ["not_enforced"] * 3
 
@@ -328,7 +329,7 @@ def test_the_recipe_picks_the_version_and_stamps_the_call(server, live_api):
     for user, version in (("007", "2.0"), ("7", "1.0")):
         (call,) = live_api.read("calls", user_id=user)["results"]
         assert (call["skill"], call["version"]) == ("退款", version)
-    assert live_api.read("skills/退款/decision")["enforcement"]["status"] == "enforced"
+    wait_until(lambda: live_api.read("skills/退款/decision")["enforcement"]["status"] == "enforced")
 
 
 def test_the_real_provider_understands_every_answer(server, live_api):
