@@ -2,6 +2,7 @@
 
 The assessments come from the product's `analyse`, and error classes from its classifier. Only the ClickHouse
 queries are simulated, by `Traffic`; tests/integration/guard/test_simulation.py checks that both count alike.
+The scenarios named `routing-…` are in guard_routing.py.
 """
 
 import argparse
@@ -19,6 +20,7 @@ if not apps.ready:  # the imports below load Django's models; no database is ope
     os.environ["DJANGO_SETTINGS_MODULE"] = "skillops.settings"
     django.setup()
 
+from benchmarks import guard_routing
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.analysis import GRACE_US, Assessment, analyse
 from skillops.guard.comparison import Trial
@@ -353,12 +355,21 @@ def outcome(scenario: Scenario, seed: int) -> tuple[Assessment, str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help=", ".join(SCENARIOS))
+    routing = {f"routing-{name}": scenario for name, scenario in guard_routing.SCENARIOS.items()}
+    names = [*SCENARIOS, *routing]
+    parser.add_argument("scenarios", nargs="*", default=names, help=", ".join(names).replace("%", "%%"))
     parser.add_argument("--rollouts", type=int, default=500)
     parser.add_argument("--every-5s", action="store_true", help="look every 5 s throughout, which is slow")
+    parser.add_argument("--mix", default="", help="JSON lines with `skill` and `expected`, for `routing-…`")
+    parser.add_argument("--all-users", action="store_true", help="count the 300 requests on both sides")
     options = parser.parse_args()
     with ProcessPoolExecutor() as pool:
         for name in options.scenarios:
+            if name in routing:
+                mix = replace(routing[name], calls_file=options.mix, candidate_only=not options.all_users)
+                flags = pool.map(partial(guard_routing.outcome, mix), range(options.rollouts), chunksize=10)
+                print(f"{name}: {guard_routing.summary(list(flags))}", flush=True)
+                continue
             scenario = replace(SCENARIOS[name], **({"early_calls": 10**9} if options.every_5s else {}))
             runs = list(pool.map(partial(outcome, scenario), range(options.rollouts), chunksize=10))
             rollbacks = [calls for assessment, _cause, calls in runs if assessment == Assessment.WORSE]

@@ -5,10 +5,12 @@ from typing import Any
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
-from dashboards.common.api_views import FeatureView, endpoint
+from dashboards.common.api_views import EditorView, FeatureView, endpoint
 from dashboards.common.parameters import EnvironmentOption
 from skillops.api.fields import StringListField
 from skillops.guard import analysis, reports
+from skillops.registry import skills
+from skillops.rollouts import holds
 
 OPENAPI_TAG = "rollouts"
 
@@ -68,6 +70,42 @@ class GuardLeftOutSerializer(serializers.Serializer):
     no_version = IntegerField(help_text="Calls that report no version.")
 
 
+class GuardMoveSerializer(serializers.Serializer):
+    skill = CharField(allow_null=True, help_text="Null for requests that were answered with no call.")
+    share = FloatField(help_text="Its share of the requests of the users who have the candidate.")
+    baseline_share = FloatField(help_text="Its share without the candidate.")
+
+
+class GuardMisroutesSerializer(serializers.Serializer):
+    """Confirmed mis-routes in which the skill took a request or lost one."""
+
+    candidate = IntegerField(help_text="Among the users who have the candidate.")
+    stable = IntegerField(help_text="Among the others.")
+
+
+class GuardAcceptanceSerializer(serializers.Serializer):
+    by = CharField()
+    at = DateTimeField()
+
+
+class GuardRoutingSerializer(serializers.Serializer):
+    """The mix of skills that users call with and without the candidate."""
+
+    status = CharField(
+        help_text="`unknown` (nobody to compare with), `unchanged`, `suspect` (short of proof), `shifted`, "
+        "or `expected` (predicted by the eval, or accepted)."
+    )
+    compared_with = CharField(allow_null=True, help_text="`other_users`, or `own_past` for listed users.")
+    users = IntegerField(allow_null=True, help_text="Users counted with the candidate.")
+    baseline_users = IntegerField(allow_null=True, help_text="Users counted without it.")
+    gained = GuardMoveSerializer(many=True)
+    lost = GuardMoveSerializer(many=True)
+    evidence = FloatField(allow_null=True, help_text="The likelihood ratio that the mixes differ.")
+    evidence_needed = IntegerField(allow_null=True)
+    misroutes = GuardMisroutesSerializer()
+    accepted = GuardAcceptanceSerializer(many=True, help_text="Who accepted a shift of this rollout.")
+
+
 class GuardReportSerializer(serializers.Serializer):
     """The guard's assessment of one rollout, with its evidence."""
 
@@ -108,12 +146,13 @@ class GuardReportSerializer(serializers.Serializer):
         help_text="The likelihood ratio that the candidate is worse. `evidence_needed` is its threshold.",
     )
     evidence_needed = IntegerField(source="figures.evidence_needed", allow_null=True)
+    routing = GuardRoutingSerializer(source="figures.routing", allow_null=True)
     example_traces = StringListField(source="figures.example_traces")
     examples_of = CharField(
         source="figures.examples_of",
         allow_null=True,
         help_text="What the example traces show: `faults` (non-business failures), `failures` (all), "
-        "`latency`, `cost` or `cancelled`.",
+        "`latency`, `cost`, `cancelled` or `misroutes`.",
     )
 
     def get_fields(self) -> dict[str, Any]:
@@ -145,3 +184,18 @@ class Guard(FeatureView):
         """The guard's assessment, with the candidate's figures beside the stable version's."""
         skill = self.skill(name)
         return vars(reports.report(skill)) | {"outlook": reports.outlook(skill)}
+
+
+class AcceptShiftSerializer(EnvironmentOption):
+    reason = CharField(max_length=2000, help_text="Why the shift is acceptable, for the audit log.")
+    version = CharField(default="", max_length=200, help_text="409 unless the shift is this version's.")
+
+
+class AcceptShift(EditorView):
+    writes_in_any_environment = True
+
+    @endpoint({204: None}, body=AcceptShiftSerializer)
+    def post(self, name: str) -> None:
+        """Accept a routing shift that needs review, so that the rollout can widen. 409 if there is none."""
+        skill = skills.named(self.project, name, self.actor.environment_for(self.body["environment"]))
+        holds.accept(actor=self.actor, skill=skill, reason=self.body["reason"], version=self.body["version"])

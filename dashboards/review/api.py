@@ -195,7 +195,7 @@ class QueuedCallSerializer(CallIdSerializer):
 
 class QueueItemSerializer(serializers.Serializer):
     key = CharField()
-    source = CharField(help_text="`suspect`, `sample` or `case`.")  # type: ignore[assignment]
+    source = CharField(help_text="`moved` (by a rollout), `suspect`, `sample` or `case`.")  # type: ignore[assignment]
     request = CharField(source="subject.request")
     skill = NullIfEmptyField(help_text="The skill that the router chose.")
     calls = QueuedCallSerializer(
@@ -258,9 +258,9 @@ class ReviewLeaseSerializer(serializers.Serializer):
 class Queue(ReviewView):
     @endpoint(ReviewQueueSerializer, query=QueueQuery, operation_id="review_queue")
     def get(self) -> object:
-        """The week's groups of suspects, its random sample and the failing cases, in reading order.
+        """The week's moved requests, groups of suspects, random sample and failing cases, in reading order.
 
-        With `agent` or `server`, it holds only suspects.
+        With `agent` or `server`, it holds only moved requests and suspects.
         """
         return self.requested_queue()
 

@@ -6,7 +6,7 @@ period up to now. Its `faults` tests leave business failures out, its `failures`
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 from typing import Literal, NamedTuple
 
@@ -17,6 +17,7 @@ from skillops.core.errors import QueryTooHeavy
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.comparison import Evidence, LimitTest, Trial
 from skillops.guard.queries import Measure, Tally
+from skillops.guard.routing.results import Routing, Shift
 from skillops.guard.windows import NEARLY_ALL, FailureTests, LimitCheck, Window
 
 # The newest calls are ignored for this long. Exporters send in batches, so in an outage one version's
@@ -47,6 +48,7 @@ QUIET_US = (10 * MINUTE, 6 * HOUR)
 class Assessment(models.TextChoices):
     NOT_ENOUGH_DATA = "not_enough_data", _("Not enough data")
     HEALTHY = "healthy", _("Healthy")
+    NEEDS_REVIEW = "needs_review", _("Needs review")
     WORSE = "worse", _("Worse")
     UNGUARDED = "unguarded", _("Unguarded")
 
@@ -57,6 +59,7 @@ Cause = Literal[
     "too_costly", "like_stable", "within_limit", "no_version", "no_traffic", "no_production_traffic",
     "stopped", "paused", "few_users", "suspect", "suspect_business", "suspect_latency", "suspect_cost",
     "mostly_failing", "often_cancelled", "latency_unknown", "cost_unknown", "outage", "queue", "storage",
+    "routing_shift", "suspect_routing", "misroutes",
 ]  # fmt: skip
 PROVEN_FAILURE_CAUSES = ("worse_than_stable", "over_limit", "more_business_failures", "over_business_limit")
 BUSINESS_CAUSES = ("more_business_failures", "over_business_limit", "suspect_business", "mostly_failing")
@@ -80,14 +83,22 @@ class Analysis:
 
     cause: Cause
     window: Window | None = None  # the window that shows the problem, or else the widest window
+    routing: Routing | None = None  # None if it was not checked
 
     @property
     def assessment(self) -> Assessment:
-        if self.cause in (*PROVEN_FAILURE_CAUSES, "too_slow", "too_costly"):
+        if self.cause in (*PROVEN_FAILURE_CAUSES, "too_slow", "too_costly", "misroutes"):
             return Assessment.WORSE
+        if self.cause == "routing_shift":
+            return Assessment.NEEDS_REVIEW
         if self.cause in ("like_stable", "within_limit"):
             return Assessment.HEALTHY
         return Assessment.UNGUARDED if self.cause == "no_version" else Assessment.NOT_ENOUGH_DATA
+
+    @property
+    def proven_shift(self) -> Shift | None:
+        """The shift in routing that the traffic now proves, and that nobody expected."""
+        return self.routing.mix.shift if self.routing and self.routing.mix.status == "shifted" else None
 
     @property
     def failure_tests(self) -> FailureTests | None:
@@ -110,6 +121,23 @@ def analyse(trial: Trial, evidence: Evidence, now_us: int, *, complete: bool = T
         if cause := _proven_cause(window):
             return Analysis(cause, window)
     return _unproven_analysis(trial, windows) if complete else Analysis("queue", windows[-1])
+
+
+def with_routing(analysis: Analysis, routing: Routing | None, *, is_held: bool) -> Analysis:
+    """Add what routing shows, or None if it cannot be read, to an analysis that has proved no harm.
+
+    A shift that has been found stays until a person judges it, whatever later traffic shows.
+    """
+    analysis, cause = replace(analysis, routing=routing), analysis.cause
+    if routing and routing.misroutes.proven:
+        cause = "misroutes"
+    elif is_held or analysis.proven_shift:
+        cause = "routing_shift"
+    elif analysis.assessment == Assessment.HEALTHY and not routing:
+        cause = "storage"
+    elif analysis.assessment == Assessment.HEALTHY and routing and routing.mix.status == "suspect":
+        cause = "suspect_routing"
+    return replace(analysis, cause=cause)
 
 
 def needed_ratio(trial: Trial, start_us: int) -> float:

@@ -6,6 +6,7 @@ from skillops.core.times import to_datetime
 from skillops.guard import queries
 from skillops.guard.analysis import BUSINESS_CAUSES, SECONDARY_FACTOR, Analysis, needed_ratio
 from skillops.guard.queries import LeftOut, Tally
+from skillops.guard.routing.results import Move
 from skillops.guard.watches import Watch
 from skillops.guard.windows import LimitCheck
 from skillops.telemetry.queries import metrics
@@ -20,7 +21,7 @@ METRICS = (
 COUNTS = (*metrics.HEADLINE_COUNTS, "failed_system")
 EMPTY: dict[str, Any] = {  # the figures when there is no window to show
     **dict.fromkeys(("from", "to", "candidate", "stable", "failure_limit", "evidence", "evidence_needed")),
-    **dict.fromkeys(("business_limit", "limits", "left_out", "examples_of")),
+    **dict.fromkeys(("business_limit", "limits", "left_out", "examples_of", "routing")),
     "example_traces": [],
 }
 
@@ -29,7 +30,7 @@ def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
     """The figures of a watched rollout, over the period (`window`) that its assessment rests on."""
     window, failure_tests, check = analysis.window, analysis.failure_tests, analysis.check
     if window is None or failure_tests is None:
-        return EMPTY
+        return EMPTY | {"routing": routing(watch, analysis)}
     scope, version = watch.scope(window.start_us, window.end_us), watch.rollout.version
     stats = {name: totals for (name,), totals in metrics.grouped(scope, ["version"], counts=COUNTS).items()}
     stable_name = watch.compared_with
@@ -56,8 +57,37 @@ def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
         },
         "evidence": float(f"{check.proof.ratio if check else failure_tests.ratio:.3g}"),  # a likelihood ratio
         "evidence_needed": round(ratio_factor * needed_ratio(watch.trial, window.start_us)),
+        "routing": routing(watch, analysis),
         **_examples(scope.replace(version=version), analysis),
     }
+
+
+def routing(watch: Watch, analysis: Analysis) -> dict[str, Any] | None:
+    """The mix of skills and the confirmed mis-routes. An open hold keeps its figures if no newer prove it."""
+    figures: dict[str, Any] = {}
+    if analysis.routing:
+        (status, shift, needed), misroutes = analysis.routing.mix, analysis.routing.misroutes
+        moves = shift.moves if shift else ()
+        figures = {
+            "status": status,
+            **{name: getattr(shift, name, None) for name in ("compared_with", "users", "baseline_users")},
+            "gained": [_move_figures(move) for move in moves if move.change > 0],
+            "lost": [_move_figures(move) for move in moves if move.change < 0],
+            "evidence": float(f"{shift.ratio:.3g}") if shift else None,
+            "evidence_needed": round(needed) if shift else None,
+        }
+    if watch.holds.open and not analysis.proven_shift:
+        figures = dict(watch.holds.open.details["guard"]["routing"])
+    if analysis.routing:
+        figures["misroutes"] = {"candidate": misroutes.candidate, "stable": misroutes.stable}
+        figures["accepted"] = [
+            {"by": entry.actor, "at": entry.at.isoformat()} for entry in watch.holds.acceptances
+        ]
+    return figures or None
+
+
+def _move_figures(move: Move) -> dict[str, Any]:
+    return {"skill": move.skill or None, "share": move.share, "baseline_share": move.baseline}
 
 
 def _version_figures(version: str, stats: Stats, tally: Tally) -> dict[str, Any]:
@@ -82,6 +112,8 @@ def _limit_figures(check: LimitCheck) -> dict[str, Any]:
 
 
 def _examples(scope: Scope, analysis: Analysis) -> dict[str, Any]:
+    if analysis.routing and analysis.cause == "misroutes":
+        return {"examples_of": "misroutes", "example_traces": [*analysis.routing.misroutes.example_traces]}
     check, kind, above = analysis.check, "faults", 0.0
     if check and check.status == "over":
         kind, above = check.measure, check.allowed(check.statistic)

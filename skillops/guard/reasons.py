@@ -14,6 +14,8 @@ from skillops.guard.windows import Window
 
 def reason(watch: Watch, analysis: Analysis) -> str:
     cause: str = analysis.cause  # the code that selects the sentence
+    if cause == "routing_shift" and not analysis.proven_shift and watch.holds.open:
+        return audit_reason(watch.holds.open)
     if cause == "suspect" and analysis.window and analysis.window.candidate.users < MIN_FAILED_USERS:
         cause = "suspect_few_users"  # more calls by the same users would prove nothing
     sentences = [_sentence(cause, placeholders(watch, analysis))]
@@ -31,7 +33,17 @@ def audit_reason(entry: AuditEntry) -> str:
 def _sentence(cause: str, values: dict[str, Any]) -> str:
     if "statistic" in values:  # latency or cost is over its limit
         return _limit_sentence(cause, values)
+    if cause == "routing_shift":
+        return _shift_sentence(values)
     patterns = {
+        "misroutes": _(
+            "Reviewers confirmed %(misroutes)s mis-routes for %(users)s users who have version %(version)s, "
+            "and %(stable_misroutes)s without it."
+        ),
+        "suspect_routing": _(
+            "Users who have version %(version)s seem to call a different mix of skills, "
+            "but that could still be chance."
+        ),
         "worse_than_stable": _(
             "Version %(version)s failed for %(rate)s of %(users)s users, "
             "and version %(stable)s for %(stable_rate)s of %(stable_users)s at the same time."
@@ -103,6 +115,20 @@ def _sentence(cause: str, values: dict[str, Any]) -> str:
     return patterns[cause] % values
 
 
+def _shift_sentence(values: dict[str, Any]) -> str:
+    if values["compared_with"] == "own_past":
+        opening = _("Users who have version %(version)s call a different mix of skills than they did before.")
+    else:
+        opening = _("Users who have version %(version)s call a different mix of skills than other users.")
+    gained = _("%(skill)s gained: %(share)s of their requests, against %(baseline)s.")
+    lost = _("%(skill)s lost: %(share)s of their requests, against %(baseline)s.")
+    moves = (
+        (gained if move["gained"] else lost) % (move | {"skill": move["skill"] or _("“No skill”")})
+        for move in values["moves"]
+    )
+    return " ".join([opening % values, *moves])
+
+
 def _limit_sentence(cause: str, values: dict[str, Any]) -> str:
     patterns = {
         "p50": _("The median latency of version %(version)s is %(own)s."),
@@ -153,6 +179,16 @@ def placeholders(watch: Watch, analysis: Analysis) -> dict[str, Any]:
         }
     if window and analysis.cause == "often_cancelled":
         values["rate"] = percent(window.measures.cancelled / window.measures.users)
+    if shift := analysis.proven_shift:
+        values["compared_with"] = shift.compared_with
+        values["moves"] = [
+            {"skill": skill, "gained": change > 0, "share": percent(share), "baseline": percent(baseline)}
+            for skill, share, baseline, change, *_error in sorted(shift.moves, key=lambda move: -move.change)
+        ]
+    if analysis.routing and analysis.cause == "misroutes":
+        misroutes = analysis.routing.misroutes
+        values["misroutes"], values["stable_misroutes"] = count(misroutes.candidate), count(misroutes.stable)
+        values["users"] = count(misroutes.candidate_users)
     if check and check.status == "over":  # the check of latency or cost
         format_value = duration if check.measure == "latency" else dollars
         values |= {

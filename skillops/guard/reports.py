@@ -1,7 +1,7 @@
 """The guard's reports on a skill, for pages, approvers and the API. They work while ClickHouse is down."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -69,7 +69,11 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
         analysis = watch.analyse(clock.now())
         report_figures = figures.build(watch, analysis)
     except (Unavailable, QueryTooHeavy):
-        analysis, report_figures = Analysis("storage"), figures.EMPTY
+        analysis = Analysis("routing_shift" if watch.holds.open else "storage")
+        report_figures = figures.build(watch, analysis)
+    if analysis.assessment == Assessment.NEEDS_REVIEW and not watch.holds.open:
+        # Until the guard's next check stores the hold, there is nothing to review or accept.
+        analysis = replace(analysis, cause="suspect_routing")
     looks = Look.objects.filter(skill=watch.skill, environment=watch.skill.governed_by)
     return Report(
         analysis.assessment,

@@ -62,7 +62,7 @@ def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[st
         write(str(postscript), {})
     details = {"guard": evidence | {"said": reasons.placeholders(watch, analysis)}}  # to translate the reason
     write(reasons.reason(watch, analysis), details)
-    _announce(watch, analysis, evidence, _("Rolled back automatically: %(skill)s %(version)s"), postscript)
+    announce(watch, analysis, evidence, _("Rolled back automatically: %(skill)s %(version)s"), postscript)
 
 
 def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
@@ -75,10 +75,10 @@ def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
     }
     audit.record(skill.project, ACTOR, GuardAudit.SKILL_FOUND_WORSE, skill.subject, details, reason)
     title = _("Failing, with nothing to roll back to: %(skill)s %(version)s")
-    _announce(watch, analysis, evidence, title, advice)
+    announce(watch, analysis, evidence, title, advice)
 
 
-def _announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, postscript: Any) -> None:
+def announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, postscript: Any) -> None:
     """Notify the project's destinations. The texts are lazy, so that each gets them in its own language."""
     project = watch.skill.project
 

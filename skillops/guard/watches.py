@@ -6,15 +6,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 from skillops import clock
+from skillops.core.errors import QueryTooHeavy
 from skillops.core.times import DAY, HOUR, SECOND, to_us
 from skillops.guard import analysis, queries
-from skillops.guard.analysis import Analysis
+from skillops.guard.analysis import Analysis, Assessment
 from skillops.guard.comparison import MIN_STABLE_USERS, Trial
 from skillops.guard.queries import LatencyAndCost, LeftOut, Measurements, Slice, Tally, Threshold
-from skillops.guard.windows import NEGLIGIBLE_RISE
+from skillops.guard.routing.checks import RoutingCheck
+from skillops.guard.windows import NEGLIGIBLE_RISE, Window
 from skillops.registry import environments, history
 from skillops.registry.history import Rollout
 from skillops.registry.models import Skill
+from skillops.rollouts import holds
 from skillops.storage import queue
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
@@ -76,7 +79,25 @@ class Watch:  # one rollout that the guard is checking
             self.trial.start_us <= batch.accepted_us <= now_us for batch in parked
         )
         evidence = StoredEvidence(self, stored_until_us)
-        return analysis.analyse(self.trial, evidence, stored_until_us, complete=complete)
+        result = analysis.analyse(self.trial, evidence, stored_until_us, complete=complete)
+        if result.assessment == Assessment.WORSE or result.window is None:
+            return result
+        try:
+            routing = self.routing_check(result.window).run()
+        except QueryTooHeavy:
+            routing = None
+        return analysis.with_routing(result, routing, is_held=bool(self.holds.open))
+
+    @cached_property
+    def holds(self) -> holds.Holds:
+        return holds.of(self.skill, self.rollout)
+
+    def routing_check(self, window: Window) -> RoutingCheck:
+        # Calls to the candidate from before the rollout show that a runtime's clock is behind.
+        times_us = (part.at_us for part in window.slices if part.candidate.user_minutes)
+        scope = self.scope(min([self.trial.start_us, *times_us]), window.end_us)
+        stamped_share = window.candidate.users / (window.candidate.users + window.stable.users or 1)
+        return RoutingCheck(self.skill, self.rollout, scope, self.holds.accepted_skills, stamped_share)
 
 
 def watched(skill: Skill, now: datetime) -> list[Watch]:

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from skillops.accounts import audit, projects
-from skillops.accounts.models import AuditActions, AuditEntry
+from skillops.accounts.models import AuditActions, AuditEntry, Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.registry import environments, exposure, history, skills
@@ -54,6 +54,15 @@ def latest(skill: Skill) -> AuditEntry | None:
     """The open hold of the skill's latest rollout that is still live, if it has one."""
     live = [rollout for rollout in history.rollouts(skill) if not rollout.ended_at]
     return next(filter(None, (of(skill, rollout).open for rollout in reversed(live))), None)
+
+
+def open_in(project: Project) -> list[AuditEntry]:
+    """The open holds of the project's rollouts in progress."""
+    subjects = set(
+        project.audit_entries.filter(action=HoldAudit.SHIFT_FOUND).values_list("subject", flat=True)
+    )
+    in_progress = environments.in_progress(project) if subjects else []
+    return [hold for skill in in_progress if skill.subject in subjects and (hold := latest(skill))]
 
 
 def details(skill: Skill, rollout_id: int, version: str, shifted: list[str]) -> dict[str, object]:

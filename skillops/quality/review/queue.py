@@ -1,4 +1,4 @@
-"""A week's review queue: groups of suspects, the random sample and failing cases, and who has each open."""
+"""A week's review queue: moved requests, suspects, a random sample, failing cases, and who has each."""
 
 import hashlib
 from collections import defaultdict
@@ -20,7 +20,7 @@ from skillops.core.errors import NotFound, Unavailable
 from skillops.definitions import risk
 from skillops.quality.evals import runs
 from skillops.quality.evals.models import Case
-from skillops.quality.review import onsets, verdicts
+from skillops.quality.review import moved, onsets, verdicts
 from skillops.quality.review.models import CaseVerdict, Verdict
 from skillops.quality.suspects import reasons, scans
 from skillops.quality.suspects.models import Scan, Suspect, sample_key
@@ -35,10 +35,10 @@ LEASE_DURATION = timedelta(minutes=3)
 
 @dataclass
 class ReviewItem:
-    """One thing to judge: a group of near-duplicate suspects, a sampled call or a failing case."""
+    """One thing to judge: a moved request, a group of similar suspects, a sampled call or a failing case."""
 
     key: str
-    source: Literal["suspect", "sample", "case"]
+    source: Literal["moved", "suspect", "sample", "case"]
     subject: Suspect | Case  # what is shown: the case, or the first call without a verdict, or the first call
     skill: str  # the skill that the router chose
     waiting: list[Suspect] = field(default_factory=list)  # the calls that have no verdict
@@ -90,10 +90,12 @@ def build(
     rows = scan.suspects.all() if scan else Suspect.objects.none()
     rows = rows.filter(**filters).exclude(rank=None) if filters else rows
     suspects = list(rows.defer("history", "params", "candidates", "reasons"))
-    active = verdicts.active(project, week).defer("history", "params", "candidates").select_related("by")
-    by_call = {verdict.call_id: verdict for verdict in active}
+    moved_calls = {call.call_id: call for call in moved.for_week(project, week).filter(**filters or {})}
+    of_moved = verdicts.active(project).filter(trace_id__in=[trace_id for trace_id, _span in moved_calls])
+    active = (verdicts.active(project, week) | of_moved).defer("history", "params", "candidates")
+    by_call = {verdict.call_id: verdict for verdict in active.select_related("by")}
 
-    def item(source: Literal["suspect", "sample"], name: str, members: list[Suspect]) -> ReviewItem:
+    def item(source: Literal["moved", "suspect", "sample"], name: str, members: list[Suspect]) -> ReviewItem:
         waiting = [call for call in members if call.call_id not in by_call]
         subject = (waiting or members)[0]
         key = hashlib.sha256(f"{week} {name}".encode()).hexdigest()[:16]
@@ -103,12 +105,18 @@ def build(
     # A sampled call is in no group: it is judged alone, with no suggestion to bias the mis-route rate.
     grouped: dict[str, list[Suspect]] = defaultdict(list)
     for suspect in suspects:
-        if filters or not suspect.sampled:
+        if (filters or not suspect.sampled) and suspect.call_id not in moved_calls:
             grouped[suspect.group].append(suspect)
     ranked = [item("suspect", name, members) for name, members in list(grouped.items())[:groups]]
     suspects.sort(key=lambda call: sample_key(*call.call_id))
     sample = [item("sample", " ".join(call.call_id), [call]) for call in suspects if call.sampled]
     items = ranked if filters else _interleave(ranked, sample, _failing_case_items(project))
+    # A rollout waits for these. One from last week stays only if it has no verdict from then.
+    items[:0] = [
+        item("moved", " ".join(call_id), [call])
+        for call_id, call in moved_calls.items()
+        if call_id not in by_call or times.to_us(by_call[call_id].at) >= week.start_us
+    ]
     _mark_leased(actor, items)
     return ReviewQueue(week, scan, items, len(grouped) - len(ranked))
 

@@ -61,6 +61,8 @@ class Scan(RetriedJob):
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     # Queued by the daily schedule. Requested scans run first, and the status's `pending` leaves it out.
     automatic = models.BooleanField(default=False)
+    # Not a scan of its period, but the guard's sample of the requests that a rollout moved.
+    by_guard = models.BooleanField(default=False)
     attempts = models.PositiveSmallIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
     calls = models.BigIntegerField(default=0)  # how many calls a router chose in the period

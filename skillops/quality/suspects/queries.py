@@ -34,11 +34,11 @@ _WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)
 _HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
 # Top-level and a first attempt. A user's own choice cannot be a mis-route, and nor can a step such as reading
 # a file, which a coding agent takes for any request.
-_IS_ROUTED = (
+IS_ROUTED = (
     "NOT deleted AND called_by = '' AND fallback = '' "
     f"AND trigger != 'user' AND server != '{BUILT_IN_SERVER}'"
 )
-_HAS_NO_CALL = "NOT deleted AND calls = 0 AND request != ''"
+HAS_NO_CALL = "NOT deleted AND calls = 0 AND request != ''"
 _REQUEST = f"leftUTF8(context, {MAX_REQUEST_LENGTH})"
 _TURN_COLUMNS = ("trace_id", "span_id", "start_us", "session_id", "user_id", "agent")
 _CALL_COLUMNS = (*_TURN_COLUMNS, "skill", "version", "params", "server")
@@ -79,8 +79,8 @@ class Selection(NamedTuple):
 
 def count(project_id: int, start_us: int, end_us: int) -> int:
     sql = f"""
-        SELECT count() FROM calls FINAL WHERE {_WINDOW} AND {_IS_ROUTED}
-        UNION ALL SELECT count() FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_HAS_NO_CALL}
+        SELECT count() FROM calls FINAL WHERE {_WINDOW} AND {IS_ROUTED}
+        UNION ALL SELECT count() FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {HAS_NO_CALL}
     """
     return sum(rows for (rows,) in client.select(project_id, sql, {"start": start_us, "end": end_us}))
 
@@ -88,10 +88,10 @@ def count(project_id: int, start_us: int, end_us: int) -> int:
 def pages(project_id: int, start_us: int, end_us: int) -> Iterator[list[RoutingChoice]]:
     """Yield the period's choices in pages. Each page is a range of the sort key, so it reads little."""
     window = {"start": start_us, "end": end_us}
-    for selection, first, last in _page_ranges(project_id, "calls", "start_us", _IS_ROUTED, window):
+    for selection, first, last in _page_ranges(project_id, "calls", "start_us", IS_ROUTED, window):
         page_window = {"start": first or start_us, "end": last + 1 if last else end_us}
         yield _choices_with_a_call(project_id, Selection(selection.condition, selection.values | page_window))
-    for selection, *_ in _page_ranges(project_id, "turns", "hour", f"{_HOURS} AND {_HAS_NO_CALL}", window):
+    for selection, *_ in _page_ranges(project_id, "turns", "hour", f"{_HOURS} AND {HAS_NO_CALL}", window):
         yield _choices_without_a_call(project_id, selection)
 
 
@@ -149,7 +149,7 @@ def _choices_with_a_call(project_id: int, selection: Selection) -> list[RoutingC
             PREWHERE project = %(project)s
                 AND start_us >= %(start)s - {MARGIN_US} AND start_us < %(end)s + {MARGIN_US}
                 AND trace_id IN (SELECT trace_id FROM calls WHERE {_WINDOW} AND {selection.condition})
-            WHERE {_IS_ROUTED} GROUP BY trace_id, request
+            WHERE {IS_ROUTED} GROUP BY trace_id, request
         ) ARRAY JOIN steps AS c, arrayEnumerate(steps) AS step
         WHERE start_us >= %(start)s AND start_us < %(end)s AND {selection.condition}
     """
@@ -161,7 +161,7 @@ def _choices_without_a_call(project_id: int, selection: Selection) -> list[Routi
     sql = f"""
         SELECT trace_id, span_id, start_us, session_id, request, cityHash64(trace_id, span_id),
             match(reply, '[?？][[:space:]]*$')
-        FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {selection.condition} AND {_HAS_NO_CALL}
+        FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {selection.condition} AND {HAS_NO_CALL}
     """
     if not (rows := client.select(project_id, sql, selection.values)):
         return []
@@ -207,7 +207,7 @@ def random_calls(project_id: int, start_us: int, end_us: int, size: int, skill: 
     # Take only a request's first call, whose `came_after` is empty. Later calls only follow from the first.
     sql = f"""
         SELECT trace_id, span_id FROM calls FINAL
-        WHERE {_WINDOW} AND {_IS_ROUTED} AND has_context {"AND skill = %(skill)s" if skill else ""}
+        WHERE {_WINDOW} AND {IS_ROUTED} AND has_context {"AND skill = %(skill)s" if skill else ""}
             AND came_after = ''
         ORDER BY cityHash64(trace_id, span_id) LIMIT 1 BY cityHash64(context)
         LIMIT %(size)s

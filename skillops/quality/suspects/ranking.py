@@ -137,7 +137,9 @@ def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Su
 def _previous_suspects(scan: Scan, call_ids: Collection[CallId]) -> dict[CallId, Suspect]:
     """The stored suspect for each of these judged choices, preferring the latest scan of the same period."""
     judged_traces = scan.project.verdicts.filter(undone_at=None).values("trace_id")
-    rows = Suspect.objects.filter(scan__project=scan.project, trace_id__in=judged_traces)
+    rows = Suspect.objects.filter(
+        scan__project=scan.project, scan__by_guard=False, trace_id__in=judged_traces
+    )
     preferred_last = sorted(
         rows.select_related("scan"), key=lambda row: (_same_period(row.scan, scan), row.scan_id)
     )

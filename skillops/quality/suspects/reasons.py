@@ -20,6 +20,10 @@ MESSAGES = {  # `other` is the suggested skill. A code ends in `_none` where the
     "low_confidence": _("The router's confidence was only %(confidence)s."),
     "alternate": _("An alternate skill had to take over."),
     "switched": _("The agent switched to %(other)s at once."),
+    "moved": _(
+        "Users who have %(changed)s %(version)s call a different mix of skills, and this request may be one "
+        "that moved. If such requests are mis-routes, your verdicts can roll that version back."
+    ),
     "feedback": _("The user gave this answer a thumbs down."),
     "feedback_comment": _("The user gave this answer a thumbs down: “%(comment)s”"),
 }

@@ -52,7 +52,7 @@ def latest(project: Project, start_us: int, end_us: int) -> Scan | None:
 
 def latest_requested(project: Project) -> Scan | None:
     """The last finished scan that someone asked for, or else the latest week's automatic scan."""
-    finished = project.scans.filter(state=Scan.State.DONE)
+    finished = project.scans.filter(state=Scan.State.DONE, by_guard=False)
     requested_scans = finished.filter(automatic=False).order_by("requested_at", "id")
     return requested_scans.last() or finished.order_by("end_us").last()
 
@@ -131,7 +131,7 @@ def _delete_old_scans(project: Project) -> None:
     default = latest_requested(project)  # the scan that is shown when no period is named
     kept_periods: set[tuple[int, int]] = set()
     n_custom = 0
-    for scan in list(project.scans.exclude(Scan.UNFINISHED).order_by("-id")):
+    for scan in list(project.scans.filter(by_guard=False).exclude(Scan.UNFINISHED).order_by("-id")):
         period = scan.start_us, scan.end_us
         week = Week.containing(times.to_datetime(scan.start_us + times.DAY), project.zone)
         is_custom = period != (week.start_us, week.end_us)

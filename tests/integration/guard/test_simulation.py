@@ -23,6 +23,7 @@ from benchmarks.guard import (
     Calls,
     Traffic,
     Version,
+    guard_routing,
     outcome,
 )
 from skillops.core.errors import QueryTooHeavy
@@ -141,3 +142,22 @@ def test_the_benchmark_runs_as_a_command_and_writes_no_data(tmp_path):
     output = subprocess.check_output(command, cwd=Path(__file__).parents[3], env=env, text=True)
     assert output.startswith("slow: 1 of 1 rolled back")
     assert not (tmp_path / "data").exists()
+
+
+def count_flags(scenario, runs):
+    return sum(guard_routing.outcome(scenario, seed)[0].status == "shifted" for seed in range(runs))
+
+
+@pytest.mark.slow
+def test_harmless_rollouts_are_not_flagged_for_their_routing():
+    counts = {
+        name: count_flags(replace(scenario, requests=1500, past=min(scenario.past, 1500)), runs=5)
+        for name, scenario in guard_routing.HARMLESS.items()
+    }
+    assert sum(counts.values()) <= 0.02 * 5 * len(counts), counts
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["takes-one-each", "takes-habits", "takes-few-users", "takes-10%", "loses"])
+def test_a_candidate_that_moves_half_of_a_skills_requests_is_caught_within_300(name):
+    assert count_flags(guard_routing.SHIFTED[name], runs=10) >= 9
