@@ -16,7 +16,8 @@ from skillops.definitions.risk import Risk
 from skillops.guard import reports
 from skillops.guard.analysis import Assessment
 from skillops.quality.evals.catalogues import CurrentEvalInputs
-from skillops.registry import exposure
+from skillops.registry import exposure, version_titles
+from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release, Step
 from skillops.rollouts import summaries
 from skillops.rollouts.approvals import briefings, change_requests, first_ratings
@@ -86,9 +87,10 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
         is_pending=change.state == Change.State.PENDING,
         # The guard watches only rollouts. A rating is not a rollout, nor is bringing a stable version back.
         is_rollout=change.action != Action.RATE and (terms is None or terms.diff is not None),
-        comparison=_before_and_after(terms) if terms else [],
-        plan_after=[summaries.step(step) for step in terms.after.plan] if terms else [],
-        plan_before=[summaries.step(step) for step in terms.before.plan] if terms else [],
+        comparison=_before_and_after(change.skill, terms) if change.skill and terms else [],
+        stable_title=terms and change.skill and version_titles.title(change.skill, terms.after.stable),
+        plan_after=[summaries.planned_step(step) for step in terms.after.plan] if terms else [],
+        plan_before=[summaries.planned_step(step) for step in terms.before.plan] if terms else [],
         user_lists=[
             (users, WHEN_LABELS.get(users.when or ""), excerpt(users.added), excerpt(users.kept))
             for users in briefing.rosters  # the lists of users who would get the candidate
@@ -124,9 +126,9 @@ def _ids_excerpt(users: list[str], max_ids: int | None) -> dict[str, Any]:
     return {"count": len(users), "text": "\n".join(shown_ids), "omitted_count": len(users) - len(shown_ids)}
 
 
-def _before_and_after(terms: RequestedChange) -> list[tuple[str, str, str]]:
+def _before_and_after(skill: Skill, terms: RequestedChange) -> list[tuple[str, str, str]]:
     """The rows of the comparison table: a label, and the values before and after approval."""
-    before, after = _describe_release(terms.before), _describe_release(terms.after)
+    before, after = _describe_release(skill, terms.before), _describe_release(skill, terms.after)
     if terms.version:
         before |= _describe_limits(terms.before)
         after |= _describe_limits(terms.after)
@@ -145,7 +147,7 @@ def _describe_limits(release: Release) -> dict[str, str]:
     }
 
 
-def _describe_release(release: Release) -> dict[str, str]:
+def _describe_release(skill: Skill, release: Release) -> dict[str, str]:
     level = str(Risk(release.risk).label)
     switches = {
         _("Taken offline"): release.switched_off,
@@ -153,8 +155,8 @@ def _describe_release(release: Release) -> dict[str, str]:
         _("Whitelist switched off"): release.whitelist_off,
     }
     return {
-        _("Stable version"): release.stable,
-        _("Candidate"): release.candidate,
+        _("Stable version"): version_titles.title(skill, release.stable),
+        _("Candidate"): version_titles.title(skill, release.candidate),
         _("Who gets the candidate"): summaries.current_audience(release),
         _("Internal group"): release.internal_group if release.candidate else "",
         _("Users on the whitelist"): f"{len(release.whitelist):,}" if release.candidate else "",

@@ -71,6 +71,28 @@ class RequestedStepSerializer(serializers.Serializer):
         return attrs | {"step": Step(attrs["stage"], float(percent))}
 
 
+class PlannedStepSerializer(RequestedStepSerializer):
+    min_minutes = IntegerField(
+        min_value=0,
+        max_value=90 * 24 * 60,
+        required=False,
+        allow_null=True,
+        help_text="The least time at this step. With a minimum, a healthy rollout moves on by itself.",
+    )
+    min_users = IntegerField(
+        min_value=0,
+        max_value=10**9,
+        required=False,
+        allow_null=True,
+        help_text="How many end users the candidate must serve at this step. With only `min_minutes`, 50.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        attrs = super().validate(attrs)
+        minimums = attrs.get("min_minutes") or 0, attrs.get("min_users") or 0
+        return attrs | {"step": Step(attrs["step"].stage, attrs["step"].percent, *minimums)}
+
+
 class AudienceSerializer(ActionSerializer, IdListOptions):
     whitelist = UserIdsField(
         required=False, help_text="User ids, applied as `mode` says. If absent, the saved ids stay."
@@ -99,13 +121,13 @@ class PlanField(serializers.ListField):
         return super().get_value(dictionary)
 
 
-class RolloutSerializer(AudienceSerializer, RequestedStepSerializer):
+class RolloutSerializer(AudienceSerializer, PlannedStepSerializer):
     version = CharField(default="", max_length=200, help_text="Default: the present candidate.")
     plan = PlanField(
-        child=RequestedStepSerializer(),
+        child=PlannedStepSerializer(),
         required=False,
         max_length=20,
-        help_text="Further steps. One approval covers them all, and the route `advance` takes each in turn.",
+        help_text="Further steps, all covered by one approval. `advance` or the guard takes each in turn.",
     )
     limits = LimitsSerializer(
         required=False, help_text="A guard limit that is left out stays as it is: 3 for a new candidate."
@@ -122,6 +144,10 @@ class PromoteSerializer(RolloutSerializer):
 def roll_out_arguments(body: dict[str, Any]) -> dict[str, Any]:
     """A validated `RolloutSerializer` as arguments for `control.roll_out` or `forecasts.roll_out`."""
     plan = [planned_step["step"] for planned_step in body["plan"]] if "plan" in body else None
+    if any([body["step"], *(plan or ())][-1].minimums):
+        raise InvalidRequest(
+            _("A step with a minimum time or number of users needs a planned step after it."), field="plan"
+        )
     return {name: body.get(name) for name in ("version", "step", "audience", "limits")} | {"plan": plan}
 
 

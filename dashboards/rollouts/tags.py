@@ -17,12 +17,14 @@ register = template.Library()
 register.filter("describe_request", summaries.request)  # a title that says what the request asks for
 register.filter("describe_event", summaries.event)
 register.filter("describe_limits", summaries.limits)
+register.filter("describe_minimums", summaries.minimums)
 register.filter("mention_request", summaries.mention)  # a phrase that names the request inside a sentence
 
 MAX_IDS_SHOWN = 100
 BADGE_CLASSES: dict[str, str] = {
     Assessment.HEALTHY: "good",
     Assessment.WORSE: "bad",
+    Assessment.NEEDS_REVIEW: "warn",
     Assessment.UNGUARDED: "warn",
     Status.ENFORCED: "good",
     Status.DISOBEYED: "bad",

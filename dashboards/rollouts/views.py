@@ -21,12 +21,12 @@ from skillops.core import environment_names
 from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.core.ids import trimmed
-from skillops.guard import promotion, reports, rollback, watches
+from skillops.guard import advancing, promotion, reports, rollback, watches
 from skillops.quality.evals import release_checks
 from skillops.registry import environments, history, skills
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import INTERNAL_GROUP, Action, Release, Stage, Step
-from skillops.rollouts import enforcement, explanations, forecasts, lookups
+from skillops.rollouts import approval_gate, enforcement, explanations, forecasts, lookups
 from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.models import Event
 from skillops.telemetry.scope import is_production
@@ -185,6 +185,8 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
         ),
         rollback_forecast=forecasts.rollback(release, risks, skill_requests),
         advance_forecast=forecasts.advance(skill, risks, skill_requests),
+        is_plan_expired=approval_gate.has_expired(release),
+        awaited=release.step and release.advances_by_itself and advancing.awaited(release.step),
         limits_by_version={version: release.limits_of(version) for version in versions},
         is_watched=bool(release.candidate or (open_rollout and _is_still_watched(open_rollout.full_at))),
         form_defaults=form_defaults,
@@ -223,6 +225,8 @@ def _form_defaults(release: Release, versions: list[str], requested_version: str
     plan: tuple[Step, ...] = ()
     if version != release.candidate:
         step = Step(Stage.INTERNAL, DEFAULT_PERCENT)
+    elif release.step and release.advances_by_itself:
+        step, plan = release.step, release.plan
     elif release.plan:
         step, plan = release.plan[0], release.plan[1:]
     elif release.stage == Stage.PERCENT:
@@ -277,6 +281,8 @@ def _forecast_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
         return {"problem": str(error)}
     if "limits" in form.errors:
         return {"problem": _("Give each limit as 1.1 to 1000, or leave it empty for no limit.")}
+    if "min_minutes" in str(form.errors) or "min_users" in str(form.errors):
+        return {"problem": _("Give each minimum as a whole number, and a time of up to 90 days.")}
     return {"problem": _("Give each percentage as 0 to 100, with at most two decimals.")}
 
 

@@ -4,17 +4,16 @@ import logging
 import time
 from datetime import datetime, timedelta
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, Value
 
 from skillops import clock
 from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.core.times import MINUTE, to_us
-from skillops.guard import rollback, watches
+from skillops.guard import advancing, holding, rollback, watches
 from skillops.guard.analysis import Analysis, Assessment
 from skillops.guard.models import Look
 from skillops.guard.watches import Watch
-from skillops.registry import environments
 from skillops.registry.models import EnvironmentRelease, Skill
 from skillops.registry.release import Action
 from skillops.rollouts.models import Event
@@ -30,11 +29,8 @@ MAX_TIME_SHARE = 0.05  # the share of time spent on checking one rollout, unless
 
 def check_due() -> None:
     """Check every due rollout. If storage fails, try the remaining rollouts before raising Unavailable."""
-    now = clock.now()
-    in_production = Skill.objects.filter(_is_due(now, OuterRef("pk"), PRODUCTION)).select_related("project")
-    elsewhere = EnvironmentRelease.objects.filter(_is_due(now, OuterRef("skill"), OuterRef("environment")))
     outage = None
-    for skill in [*in_production, *environments.own_releases(pk__in=elsewhere)]:
+    for skill in _due(clock.now()):
         # One rollout's failure, such as a query that is too large, must not leave the others unwatched.
         try:
             check(skill)
@@ -46,6 +42,19 @@ def check_due() -> None:
             _schedule_next(skill, None, MAX_WAIT_S)
     if outage:
         raise outage
+
+
+def _due(now: datetime) -> list[Skill]:
+    """A skill for each release that is due. Usually there is none, which one query shows."""
+    in_production = Skill.objects.filter(_is_due(now, OuterRef("pk"), PRODUCTION)).order_by()
+    elsewhere = EnvironmentRelease.objects.filter(
+        _is_due(now, OuterRef("skill"), OuterRef("environment")), stored_release__isnull=False
+    )
+    due = elsewhere.values_list("skill", "environment").union(
+        in_production.values_list("pk", Value(PRODUCTION))
+    )
+    skills = Skill.objects.select_related("project").in_bulk({pk for pk, _environment in due})
+    return [skills[pk].in_environment(environment) for pk, environment in due]
 
 
 def _is_due(now: datetime, skill: OuterRef, environment: OuterRef | str) -> Q:
@@ -68,6 +77,10 @@ def check(skill: Skill) -> list[Analysis]:
         is_active = is_active or _is_active(watch, analysis, now)
         if analysis.assessment == Assessment.WORSE:
             rollback.roll_back_or_warn(watch, analysis)
+        elif analysis.assessment == Assessment.NEEDS_REVIEW:
+            holding.hold(watch, analysis)
+        else:
+            advancing.advance_if_due(watch, analysis)
     affordable_s = (time.monotonic() - start_s) / MAX_TIME_SHARE
     wait_s = min(max(MIN_WAIT_S, affordable_s), MAX_WAIT_S) if is_active else MAX_WAIT_S
     _schedule_next(skill, now if analyses else None, wait_s)

@@ -123,12 +123,20 @@ def _exemption(actor: Actor, skill: Skill, after: Release, risks: Risks) -> str:
 
 
 def is_next_planned_step(before: Release, after: Release, risks: Risks) -> bool:
-    """Whether `after` is just the next step of the plan that was approved."""
+    """Whether `after` is just the next step of the plan that was approved, and a member may take it."""
+    # The approver agreed to a step's minimums too, and only the guard can tell that they are met.
+    if before.advances_by_itself or has_expired(before):
+        return False
     # Going to everyone would undo a pause or a whitelist switch, which someone may have set for a reason.
     if not before.plan or before.paused or (before.whitelist_off and not after.candidate):
         return False
     with_tighter_limits = replace(before, limits=exposure.tightest(before.limits, after.limits))
     return after == transitions.next_step(with_tighter_limits, risks)
+
+
+def has_expired(release: Release) -> bool:
+    """Whether the approval of the release's plan has run out."""
+    return release.plan_expires_at is not None and release.plan_expires_at <= clock.now()
 
 
 def _hold_for_approval(

@@ -74,7 +74,7 @@ def advance(request: ActionRequest, *, to: Step | None = None, version: str = ""
             return ActionResult(applied=False, note=_("The rollout has already reached that step."))
         if not release.plan:
             raise Conflict(_("This rollout has no planned step left."))
-        if to and to != release.plan[0]:
+        if to and to.width != release.plan[0].width:
             raise Conflict(_("The plan's next step is %s.") % summaries.step(release.plan[0]), field="stage")
         if release.paused:
             raise Conflict(_("The rollout is paused. Resume it first."))

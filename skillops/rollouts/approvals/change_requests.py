@@ -6,12 +6,13 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
+from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, role_of
 from skillops.core.errors import Conflict, Forbidden, NotFound
 from skillops.quality.evals import release_checks
-from skillops.registry import skills
+from skillops.registry import skills, transitions
 from skillops.registry.models import Version
 from skillops.registry.release import Action
 from skillops.rollouts import holds, lookups, rebasing, store, summaries
@@ -136,6 +137,8 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
     by, reason = change.requested_by, change.reason
     if change.target:
         action, after = Action(change.action), change.releases[1]
+        if action == Action.ROLL_OUT:
+            after = transitions.approve_plan(after, clock.now())
         store.write_release(change.target, after, action, by, reason, change=change, details=eval_details)
     else:
         store.write_group(change.project, change.group, change.after, by, reason, change=change)

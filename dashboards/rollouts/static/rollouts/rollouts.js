@@ -25,6 +25,9 @@ document.addEventListener("DOMContentLoaded", () => {
     for (const row of form.querySelectorAll(".step")) {
       const percent = row.querySelector(".percent");
       percent.hidden = percent.querySelector("input").disabled = stageSelectOf(row).value !== "percent";
+      const minimums = row.querySelector(".minimums");
+      minimums.hidden = row === lastStepRow(); // there is nothing to move on to
+      for (const input of minimums.querySelectorAll("input")) input.disabled = minimums.hidden;
     }
     form.querySelector("[data-adds-step]").disabled = stageSelectOf(lastStepRow()).value === "full";
     // Skipping a stage needs a reason.
