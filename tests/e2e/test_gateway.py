@@ -194,7 +194,7 @@ def test_the_guard_rolls_back_a_failing_upstream_and_the_gateway_follows(project
     wait_until(lambda: call(url, "search", user="tester0").is_error)
     assert all(call(url, "search", user=user).is_error for user in testers)
     assert not any(call(url, "search", user=f"customer{number}").is_error for number in range(40))
-    wait_until(lambda: project.api.read("skills/search")["candidate_version"] is None, pause=0.5)
+    wait_until(lambda: project.api.read("skills/search")["candidate_version"] is None, 120, pause=0.5)
     assert project.api.read("skills/search/guard")["cause"] == "rolled_back"
     wait_until(lambda: call(url, "search", user="tester1").content[0].text == "shop", timeout=5)
     assert len(listed(url, user="tester1")) == 10

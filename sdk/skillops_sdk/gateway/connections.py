@@ -17,7 +17,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import ServerMessageMetadata
-from mcp.shared.subscriptions import ServerEvent, event_from_wire
+from mcp.shared.subscriptions import ServerEvent, ToolsListChanged, event_from_wire
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, TypeAdapter
 
@@ -78,6 +78,24 @@ class Exchange:
     is_asking: bool = False
 
 
+@dataclass
+class _WatchedStream:
+    """A transport's incoming messages. The SDK tells nobody when they end, as when a process exits."""
+
+    stream: Any
+    on_end: Callable[[], None]
+
+    def __aiter__(self) -> Any:
+        return self.stream
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.on_end()
+        await self.stream.aclose()
+
+
 # The SDK's HTTP transport handles a response's stream in the context of its request.
 _exchange: ContextVar[Exchange | None] = ContextVar("skillops_exchange", default=None)
 
@@ -120,6 +138,10 @@ class Connection:
     @property
     def is_modern(self) -> bool:
         return self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    @property
+    def has_ended(self) -> bool:
+        return self._settled.is_set() and not self.is_open
 
     async def opened(self) -> bool:
         await self._settled.wait()
@@ -196,13 +218,11 @@ class Connection:
         if config.transport == "stdio":  # the SDK passes on only variables such as PATH and HOME
             process: Json = {"command": config.command, "args": config.args, "env": config.env}
             async with stdio_client(StdioServerParameters(cwd=config.cwd or None, **process)) as streams:
-                yield streams
+                yield _WatchedStream(streams[0], self._on_end), streams[1]
         elif config.transport == "sse":
-            factory: Any = lambda **_: self._http_client()  # noqa: E731
-            async with sse_client(
-                config.url, httpx_client_factory=factory, max_sse_event_size=None
-            ) as streams:
-                yield streams
+            options: Json = {"httpx_client_factory": self._http_client, "max_sse_event_size": None}
+            async with sse_client(config.url, **options) as streams:
+                yield _WatchedStream(streams[0], self._on_end), streams[1]
         else:
             async with (
                 self._http_client() as http,
@@ -212,7 +232,12 @@ class Connection:
             ):
                 yield streams
 
-    def _http_client(self) -> httpx2.AsyncClient:
+    def _on_end(self) -> None:
+        if self.is_open:
+            self.close()
+            self._on_event(ToolsListChanged())  # which has the upstream checked
+
+    def _http_client(self, **sdk_defaults: object) -> httpx2.AsyncClient:
         async def add_trace_context(request: httpx2.Request) -> None:
             if exchange := _exchange.get():
                 request.headers.update(exchange.trace_headers)

@@ -37,6 +37,7 @@ def serve(path: Path, bind: str | None, user: str) -> NoReturn:
         raise ValueError("set SKILLOPS_URL and SKILLOPS_TOKEN in the gateway's environment")
     listener = None if bind is None else _listen(bind, has_token=bool(token))
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
+    logging.root.handlers[0].addFilter(_without_upstream_traceback)
     name = files.hashed_name(
         skillops.server.url, skillops.server.token, skillops.environment, str(path.resolve())
     )
@@ -44,6 +45,13 @@ def serve(path: Path, bind: str | None, user: str) -> NoReturn:
     status = asyncio.new_event_loop().run_until_complete(_run(gateway, listener, token))
     skillops.close()
     os._exit(status)  # a normal exit would wait for the thread that reads standard input
+
+
+def _without_upstream_traceback(record: logging.LogRecord) -> bool:
+    """The SDK logs a traceback whenever an upstream drops a stream or prints a stray line."""
+    if record.name.startswith("mcp.client"):
+        record.exc_info = None
+    return True
 
 
 def _listen(bind: str, *, has_token: bool) -> socket.socket:

@@ -99,7 +99,7 @@ class Upstream:
             return main
         key = (*caller.identity, caller.capabilities.model_dump_json())
         connection = self._sessions.get(key)
-        if connection is None or connection.task.done():
+        if connection is None or connection.has_ended:
             self._close_idle_sessions()
             connection = self._sessions[key] = self._connect(caller, "legacy")
         connection.owner, connection.last_used = caller, time.monotonic()
@@ -162,13 +162,13 @@ class Upstream:
                     break
             opened_at = time.monotonic()
             problem = await self._watch(connection) if connection.is_open else connection.problem
+            was_working = self._main and not self.is_stalled and time.monotonic() - opened_at > FRESH_FOR_S
             self._main, self._problem, self.is_stalled, self._wait_until = None, problem, False, 0
             self._warning.set(f"the server {self.name} is unavailable: {problem}")
             for retired in (connection, *self._sessions.values()):
                 spawn(retired.close_when_idle())
             self._sessions = {}
-            if time.monotonic() - opened_at > FRESH_FOR_S and connection.is_open:
-                # It was working, so it may only have been restarted. Requests wait for one attempt.
+            if was_working:  # it may only have been restarted, so requests wait for one attempt
                 pause_s, self._wait_until = RETRY_AFTER_S, time.monotonic() + START_WAIT_S[transport]
             self._announce_check()
             if not self._wait_until:
@@ -200,7 +200,9 @@ class Upstream:
                 # A change that was announced meanwhile may be missing from this list.
                 await wait(self._wake, RETRY_AFTER_S if self._is_outdated else LIST_EVERY_S)
         except Exception as error:
-            return describe(error, self.config)
+            return (
+                describe(error, self.config) if connection.is_open or self.is_stalled else connection.problem
+            )
         finally:
             listening.cancel()
 
@@ -215,6 +217,7 @@ class Upstream:
                 await asyncio.wait([listing], timeout=SILENT_AFTER_S)
                 silent_s = time.monotonic() - asked_at
                 if not listing.done() and not is_busy and (self._main or silent_s > self.config.timeout_s):
+                    self.is_stalled = True
                     for each in self._connections:
                         each.close()
                     raise TimeoutError(f"it has not answered for {silent_s:.0f} s")
