@@ -330,7 +330,7 @@ def version_for(skill: str, user_id: str | int | None = None, *, default: str = 
     stable version yet. Inside a call of that skill, the answer is recorded as the call's version.
     Under an adapter, it is the version that the model was shown.
     """
-    rule = (client.get().rules() or {}).get(skill)
+    rule = rules.get(skill) if (rules := client.get().rules()) else None
     user = caller().user_id if user_id is None else str(user_id)
     version = rule.version_for(user, default) if rule else default
     if (span := _enclosing_call()) and span._name == skill:

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -153,11 +154,14 @@ def _otel_span(config: RunnableConfig) -> Any:
     callbacks: Any = config.get("callbacks")
     run_id = getattr(callbacks, "parent_run_id", None)
     openinference = sys.modules.get("openinference.instrumentation.langchain")
-    if openinference and (span := openinference.LangChainInstrumentor().get_span(run_id)):
-        return span
-    for handler in getattr(callbacks, "handlers", ()):
-        if isinstance(handler, LangChainTracer) and (run := handler.run_map.get(str(run_id))):
-            return _langsmith_span(handler.client, run.trace_id)
+    with suppress(
+        Exception
+    ):  # another release of either may keep its spans elsewhere, which must fail no call
+        if openinference and (span := openinference.LangChainInstrumentor().get_span(run_id)):
+            return span
+        for handler in getattr(callbacks, "handlers", ()):
+            if isinstance(handler, LangChainTracer) and (run := handler.run_map.get(str(run_id))):
+                return _langsmith_span(handler.client, run.trace_id)
     return None
 
 
@@ -168,7 +172,9 @@ def _langsmith_span(langsmith: Any, root_run_id: Any) -> Any:
         return None
     deadline = time.monotonic() + LANGSMITH_WAIT_S
     while (
-        root_run_id not in spans and langsmith.tracing_queue.unfinished_tasks and time.monotonic() < deadline
+        not spans.get(root_run_id)
+        and langsmith.tracing_queue.unfinished_tasks
+        and time.monotonic() < deadline
     ):
         time.sleep(0.01)
     return getattr(spans.get(root_run_id), "span", None)

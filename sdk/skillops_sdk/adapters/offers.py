@@ -9,7 +9,7 @@ from typing import Any
 
 from skillops_sdk import client, spans, tools
 from skillops_sdk.background import log
-from skillops_sdk.rollouts import Definition
+from skillops_sdk.rollouts import Definition, Rule
 from skillops_sdk.spans import Caller
 from skillops_sdk.tool_schemas import Schema, canonical_schema
 
@@ -47,7 +47,7 @@ def offer(skill: str, caller: Caller, own_schema: Callable[[], Schema]) -> Offer
     if not (problem := _mismatch(assigned.parameters, own)):
         return replace(shown, parameters=_if_different(assigned.parameters, own))
     _warn_once(f"{skill} cannot take the parameters of its version {assigned.version}: {problem}")
-    rule = (client.get().rules() or {}).get(skill)
+    rule = _rule(skill)
     stable = tools.definitions(skill).versions.get(rule.stable if rule else "", Definition())
     if not rule or stable.parameters == assigned.parameters:  # they are not what is being rolled out
         return shown
@@ -98,6 +98,10 @@ async def rules_loaded() -> None:
     """Wait for a process's first rules in a thread, so that the event loop does not."""
     if isinstance(current := client.get(), client.ConnectedClient):
         await asyncio.to_thread(current.rules)
+
+
+def _rule(skill: str) -> Rule | None:
+    return rules.get(skill) if (rules := client.get().rules()) else None
 
 
 def _mismatch(released: Schema, own: Schema) -> str:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import agents
 from agents import FunctionTool, ModelBehaviorError, RunConfig, RunContextWrapper, Tool, UserError
@@ -27,6 +28,8 @@ Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 ADAPTER = "openai_agents"
 TIMER_SLACK_S = 0.05  # the framework starts a tool's timer just before the adapter sees the call
 
+_hidden = WeakKeyDictionary[RunContextWrapper[Any], dict[str, Offer]]()  # in each run's latest turn, by tool
+
 
 class Agent(agents.Agent[Context]):
     """An agent whose function tools, including MCP servers' tools and agents as tools, obey rollouts."""
@@ -40,8 +43,16 @@ class Agent(agents.Agent[Context]):
             if not isinstance(extractor := getattr(server, "custom_data_extractor", None), _McpErrorRecorder):
                 server.custom_data_extractor = _McpErrorRecorder(extractor)
         caller = offers.caller_in(run_context.context)
-        shown = [_show(tool, caller) if isinstance(tool, FunctionTool) else tool for tool in tools]
-        return [tool for tool in shown if tool is not None]
+        visible: list[Tool] = []
+        hidden = _hidden[run_context] = {}
+        for tool in tools:
+            if not isinstance(tool, FunctionTool):
+                visible.append(tool)
+            elif (shown := _offer(tool, caller)).withheld:
+                hidden[tool.qualified_name] = shown
+            else:
+                visible.append(_as_shown(tool, shown, caller))
+        return visible
 
 
 class Runner(agents.Runner):
@@ -69,7 +80,8 @@ def _refusing(options: dict[str, Any]) -> dict[str, Any]:
     async def format_error(error: ToolErrorFormatterArgs[Any]) -> str | None:
         if error.kind == "tool_not_found":
             caller = offers.caller_in(error.run_context.context)
-            if refusal := ToolCall(ADAPTER, Offer(error.tool_name), caller, error.call_id, None).refuse():
+            shown = _hidden.get(error.run_context, {}).get(error.tool_name) or Offer(error.tool_name)
+            if refusal := ToolCall(ADAPTER, shown, caller, error.call_id, None).refuse():
                 return refusal
         message = config.tool_error_formatter(error) if config.tool_error_formatter else None
         return await message if inspect.isawaitable(message) else message
@@ -80,13 +92,14 @@ def _refusing(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"run_config": changed}
 
 
-def _show(tool: FunctionTool, caller: Caller) -> FunctionTool | None:
-    """Return a copy of the tool for one turn of one run, or None to hide it."""
+def _offer(tool: FunctionTool, caller: Caller) -> Offer:
     origin = get_function_tool_origin(tool)
-    skill = offers.skill_of(tool.qualified_name, origin and origin.mcp_server_name)
-    shown = offers.offer(skill, caller, lambda: tool.params_json_schema)
-    if shown.withheld:
-        return None
+    skill = offers.skill_of(tool.qualified_name, origin.mcp_server_name if origin else None)
+    return offers.offer(skill, caller, lambda: tool.params_json_schema)
+
+
+def _as_shown(tool: FunctionTool, shown: Offer, caller: Caller) -> FunctionTool:
+    """Return a copy of the tool, for one turn of one run."""
     tool = copy.copy(tool)
     tool.description = shown.description or tool.description
     if shown.parameters:

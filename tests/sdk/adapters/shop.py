@@ -24,10 +24,18 @@ def refund(order: str, note: str = "") -> str:
     return f"refunded by {ops.version_for('refund', default='own')} for {ops.caller().user_id}"
 
 
-@ops.skill
 def track(order: str) -> str:
     """Track a parcel."""
-    return f"tracked by {ops.version_for('track', default='own')}"
+    return "in Hangzhou"
+
+
+@ops.skill  # as in an agent that recorded its calls before it had an adapter
+def weather(order: str) -> str:
+    """Say whether rain will delay a parcel."""
+    return "dry"
+
+
+TOOLS = (refund, track, weather)
 
 
 def in_mode(mode, sync, call, stream):
@@ -57,7 +65,7 @@ def _graph_runner(graph):
     return run
 
 
-def langchain(url, tools=(refund, track)):
+def langchain(url, tools=TOOLS):
     from langchain.agents import create_agent
     from langchain.agents.middleware import ToolRetryMiddleware
 
@@ -69,7 +77,7 @@ def langchain(url, tools=(refund, track)):
     )
 
 
-def langgraph(url, tools=(refund, track)):
+def langgraph(url, tools=TOOLS):
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import ToolNode, tools_condition
 
@@ -92,7 +100,7 @@ def openai_agents_model(url):
     return OpenAIResponsesModel(MODEL, AsyncOpenAI(base_url=f"{url}/v1", api_key="none"))
 
 
-def openai_agents(url, tools=(refund, track)):
+def openai_agents(url, tools=TOOLS):
     from agents import function_tool
 
     from skillops_sdk.adapters.openai_agents import Agent, Runner
@@ -117,7 +125,7 @@ def pydantic_model(url):
     return AnthropicModel("claude-haiku-4-5", provider=AnthropicProvider(base_url=url, api_key="none"))
 
 
-def pydantic_ai(url, tools=(refund, track)):
+def pydantic_ai(url, tools=TOOLS):
     from pydantic_ai import Agent
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.exceptions import ToolFailed
@@ -145,8 +153,7 @@ def pydantic_ai(url, tools=(refund, track)):
     return run
 
 
-def _loop(api, url, functions=(refund, track)):
-    import anthropic
+def _loop(api, url, functions=TOOLS):
     import openai
 
     from skillops_sdk.adapters import tools_for
@@ -162,10 +169,11 @@ def _loop(api, url, functions=(refund, track)):
         "responses": lambda t: {"type": "function", **t},
     }
     own = list(map(shape.get(api, dict), own))
-    gpt, claude = (
-        openai.OpenAI(base_url=f"{url}/v1", api_key="none"),
-        anthropic.Anthropic(base_url=url, api_key="none"),
-    )
+    gpt = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
+    if api == "anthropic":
+        from anthropic import Anthropic
+
+        claude = Anthropic(base_url=url, api_key="none")
 
     def dispatch(name, params):
         return {function.__name__: function for function in functions}[name](**params)

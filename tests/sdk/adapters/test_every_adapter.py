@@ -49,6 +49,7 @@ def test_users_of_one_agent_each_see_and_run_their_own_version(run, llm, rules, 
         assert {name: tool["description"] for name, tool in first.tools.items()} == {
             "refund": f"Words of {version}.",
             "track": "Track a parcel.",
+            "weather": "Say whether rain will delay a parcel.",
         }
         assert f"refunded by {version} for {user}" in second.results[0]
         [call] = (call for call in fake_server.calls() if call["caller"]["user_id"] == user)
@@ -70,7 +71,7 @@ def test_the_user_may_come_from_the_sdks_trace(run, llm, rules, fake_server):
 def test_a_tool_that_is_off_is_hidden_and_each_call_of_it_is_refused(run, llm, rules, fake_server):
     rules(state="offline")
     run(script("refund", "refund", "refund"), "ann")
-    assert all(list(request.tools) == ["track"] for request in llm.requests)
+    assert all(list(request.tools) == ["track", "weather"] for request in llm.requests)
     assert ["Do not call it again" in result for result in llm.requests[-1].results] == [True] * 3
     assert stamps(fake_server) == []
     assert refusals(fake_server) == [("not released: refund", "NOT_RELEASED", "ann")] * 3
