@@ -47,6 +47,7 @@ class ServedVersionSerializer(serializers.Serializer):
     result_schema = serializers.JSONField(allow_null=True)
     hints = serializers.DictField(help_text="MCP's annotations.")
     upstream = CharField(allow_null=True, help_text="The server in a gateway's file that runs this version.")
+    rewords = StringListField(help_text="If only its description was edited: the versions with its code.")
 
 
 class ServedToolSerializer(serializers.Serializer):

@@ -49,6 +49,7 @@ class Definition:
     result_schema: dict[str, Any] | None = None
     hints: dict[str, Any] | None = None  # MCP's annotations
     upstream: str | None = None  # the server in a gateway's file that runs this version
+    rewords: list[str] | None = None  # the versions whose code it runs, since only its description is new
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ REFUSAL = (
     "The tool {skill} is not available to this user at the moment, and nothing was done. Do not call it "
     "again. Use another tool if one fits, or tell the user that this cannot be done right now."
 )
+EDITED_SOURCES = ("(description help)", "(edit)")  # of the versions that were written on a page, not pushed
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,24 @@ def _definition(version: Version, rows: list[ReportedTool], named: set[str]) -> 
         rows = [row for row in rows if row.server == behaviour.upstream]
     upstream = reported_tools.default_upstream(rows, named).behaviour if rows else behaviour
     parts = {part: _part(part, behaviour, upstream) for part in tool_parts.PARTS}
-    return parts | {"hints": parts["hints"] or {}, "upstream": behaviour.upstream or None}
+    parts |= {"hints": parts["hints"] or {}, "upstream": behaviour.upstream or None}
+    return parts | {"rewords": _reworded_labels(version)}
+
+
+def _reworded_labels(version: Version) -> list[str]:
+    """The versions whose code this one runs, nearest first, if it was made by editing only a description."""
+    labels = []
+    while version.source in EDITED_SOURCES:
+        # An edit starts from the version that was current at the time, as `skills.current_version` finds it.
+        event = version.skill.events.filter(at__lte=version.created_at).last()
+        label = event and (event.release.stable or event.release.candidate)
+        earlier = version.skill.versions.filter(pk__lt=version.pk)
+        base = (earlier.filter(label=label) if label else earlier).last()
+        description = version.behaviour.description
+        if not base or msgspec.structs.replace(base.behaviour, description=description) != version.behaviour:
+            break
+        labels.append((version := base).label)
+    return labels
 
 
 def _part(part: str, behaviour: Behaviour, upstream: Behaviour) -> Any:

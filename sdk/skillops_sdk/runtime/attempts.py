@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from skillops_sdk import client, files, payloads, spans, threads
+from skillops_sdk import client, files, payloads, rollouts, spans, threads, tools
 from skillops_sdk.background import StandingWarning, log
 from skillops_sdk.loading.definitions import RISKS, Definition
 from skillops_sdk.loading.library import Library
@@ -92,7 +92,7 @@ class AttemptRunner:
     def _resolve(self, name: str, caller: Caller) -> ResolvedVersion:
         """Choose the loaded version that the rollout rules give this caller."""
         library, rules = self.library, client.get().rules() if self.governed else None
-        latest, rule = library.find(name), (rules or {}).get(name)
+        latest, rule = library.find(name), rules.get(name) if rules else None
         if not latest and not rule:
             raise SkillError("UNKNOWN_SKILL", error_class="param", detail=f"unknown skill {name}")
         if latest and rules is None:
@@ -102,13 +102,25 @@ class AttemptRunner:
             detail = "no version is released to this user" if rule else no_rule_detail
             raise SkillError("NOT_RELEASED", error_class="permission", detail=detail)
         # If the candidate is not loaded, use the stable version, which is released to everyone.
-        if not (skill := library.find(name, version) or (rule.stable and library.find(name, rule.stable))):
+        if not (found := self._find(name, version) or (rule.stable and self._find(name, rule.stable))):
             state = f"holds {latest.definition.version or 'no version'}" if latest else "is missing or broken"
             detail = f"{version} is released, but the folder {state}"
             raise SkillError("NOT_LOADED", error_class="system", detail=detail)
-        risks = [rule.risk if rule.risk in RISKS else "high", *{skill.definition.risk} - {"unrated"}]
-        definition = replace(skill.definition, risk=max(risks, key=RISKS.index))
+        skill, definition, _ = found
+        risks = [rule.risk if rule.risk in RISKS else "high", *{definition.risk} - {"unrated"}]
+        definition = replace(definition, risk=max(risks, key=RISKS.index))
         return ResolvedVersion(skill, definition, version if version != definition.version else "")
+
+    def _find(self, name: str, version: str) -> ResolvedVersion | None:
+        """Find a released version's code, and give it the registry's description in place of the folder's."""
+        released = tools.definitions(name).versions.get(version, rollouts.Definition())
+        for label in (version, *(released.rewords or ())):
+            if skill := self.library.find(name, label):
+                description = released.description or skill.definition.description
+                return ResolvedVersion(
+                    skill, replace(skill.definition, version=version, description=description)
+                )
+        return None
 
     def _allows(self, caller: Caller, definition: Definition) -> bool:
         return bool(threads.result_of(self.allow(caller, definition), ALLOW_TIMEOUT_S))
