@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from skillops.core.times import MINUTE
 from skillops.guard.routing import misroutes, queries
 from skillops.guard.routing.arms import PAST_US, WITH_CANDIDATE, Arms, Role
 from skillops.guard.routing.misroutes import Judged
@@ -19,8 +18,9 @@ from skillops.registry.history import Rollout
 from skillops.registry.models import Skill
 from skillops.telemetry.scope import Scope
 
-# With this many calls to read, a process reads them once a minute, and its other checks reuse the result.
+# After reading this many calls, a process reuses the result for a time that grows with them: up to 5 minutes.
 MANY_CALLS = 10_000
+REUSE_US_PER_CALL = 300
 MAX_VERDICTS = 5000  # the latest
 
 
@@ -30,8 +30,14 @@ class _Traffic(NamedTuple):
     listed_share: float = 0  # the listed users' part of the choices made during the rollout
 
 
-# By project and rollout: the minute and the expectation that the traffic was last read for, and the result.
-_recent: dict[tuple[int, int], tuple[tuple[int, Expected], _Traffic]] = {}
+class _Kept(NamedTuple):
+    traffic: _Traffic
+    expected: Expected
+    read_us: int
+    until_us: int
+
+
+_kept: dict[tuple[int, int], _Kept] = {}  # by project and rollout
 
 
 @dataclass
@@ -55,16 +61,25 @@ class RoutingCheck:
         ), queries.latest(self.scope)
 
     def run(self) -> Routing:
-        key, expected = (self.skill.project_id, self.rollout.first_event), self._expected()
-        minute = self.scope.end_us // MINUTE
-        read_for, traffic = _recent.get(key, (None, None))
-        if traffic is None or read_for != (minute, expected):
-            traffic = self._traffic(expected)
-            if sum(period.calls for period in self.periods) >= MANY_CALLS:
-                _recent[key] = (minute, expected), traffic
-        return Routing(traffic.mix, self._misroutes(traffic))
+        has_two_sides = any(phase.role == Role.CONTROL for phase in self.arms.phases)
+        return Routing(self._traffic.mix if has_two_sides else Mix(), self._misroutes())
 
-    def _traffic(self, expected: Expected) -> _Traffic:
+    @cached_property
+    def _traffic(self) -> _Traffic:
+        key, expected, now_us = (
+            (self.skill.project_id, self.rollout.first_event),
+            self._expected(),
+            self.scope.end_us,
+        )
+        kept = _kept.get(key)
+        if kept and kept.expected == expected and kept.read_us <= now_us < kept.until_us:
+            return kept.traffic
+        traffic = self._read_traffic(expected)
+        if (calls := sum(period.calls for period in self.periods)) >= MANY_CALLS:
+            _kept[key] = _Kept(traffic, expected, now_us, now_us + calls * REUSE_US_PER_CALL)
+        return traffic
+
+    def _read_traffic(self, expected: Expected) -> _Traffic:
         past, during = (period.scope for period in self.periods)
         rows = []
         # Listed users come first, so that their numbers are the same from one check to the next.
@@ -106,7 +121,7 @@ class RoutingCheck:
             flows += _predicted_flows(run)
         return Expected(tuple(flows), self.accepted)
 
-    def _misroutes(self, traffic: _Traffic) -> Misroutes:
+    def _misroutes(self) -> Misroutes:
         rows = verdicts.active(self.skill.project).filter(start_us__gte=self.scope.start_us).order_by("-id")
         rows = rows.only("trace_id", "span_id", "start_us", "user_id", "skill", "version", "expected_skill")
         own, given = self.skill.name, list(rows[:MAX_VERDICTS])
@@ -115,6 +130,7 @@ class RoutingCheck:
         ):
             return Misroutes()
         counted, judged = queries.counted(self.scope, {row.start_us for row in given}), []
+        traffic = self._traffic
         for row in given:
             role, threshold = self.arms.of(row.user_id)(row.start_us)
             if row.call_id not in counted or role == Role.IGNORED:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skillops.guard.comparison import MAX_LOG
 from skillops.guard.routing.arms import Role
 from skillops.guard.routing.results import Expected, Mix, Move, Shift, Status
 
@@ -92,7 +93,7 @@ class _Shares:
         return self.requests / (self.requests + max(HALF_WEIGHT_AT, 2 * float(np.median(self.requests))))
 
     def of(self, choice: int) -> NDArray:
-        chosen = np.bincount(self.user[self.choice == choice], minlength=len(self.requests))
+        chosen = np.bincount(self.user[np.flatnonzero(self.choice == choice)], minlength=len(self.requests))
         return chosen / np.maximum(self.requests, 1)
 
     def mix(self, skills: int, of_users: NDArray | float = 1) -> NDArray:
@@ -174,7 +175,7 @@ class _Comparison(ABC):
     def _ratio(self, scores: NDArray) -> float:
         if not (spread := sqrt(np.mean(scores**2))):
             return 0
-        return float(np.exp(np.minimum(self.log_ratios(np.outer(EFFECTS, scores / spread)), 700)).mean())
+        return float(np.exp(np.minimum(self.log_ratios(np.outer(EFFECTS, scores / spread)), MAX_LOG)).mean())
 
 
 def _is_notable(move: Move) -> bool:
@@ -196,36 +197,35 @@ class _BetweenUsers(_Comparison):
     def __init__(self, requests: Requests, step: int) -> None:
         now = requests.where(requests.having(Role.CANDIDATE, Role.CONTROL) & (requests.step == step))
         is_active, has_candidate = _users_in(requests, now), now.where(now.role == Role.CANDIDATE)
-        self.names, self.has = requests.names, _users_in(requests, has_candidate)[is_active]
+        self.names, has = requests.names, _users_in(requests, has_candidate)[is_active]
         self.now, self.totals = _Shares(now, is_active), now.totals
         self.past = _Shares(requests.where(requests.role == Role.PAST), is_active)
-        self.shift = Shift("other_users", int(self.has.sum()), int((~self.has).sum()))
+        self.shift = Shift("other_users", int(has.sum()), int((~has).sum()))
         if _has_users(self):
-            self.shares, self.baselines = (
-                self.now.mix(len(self.names), arm) for arm in (self.has, ~self.has)
-            )
+            self.habit_weight = self.now.weight * self.past.requests / (self.past.requests + HALF_WEIGHT_AT)
+            self.sides = np.array([has, ~has], float)
+            self.part = float(has.mean())  # the chance that a user has the candidate
+            self.shares, self.baselines = (self.now.mix(len(self.names), arm) for arm in self.sides)
 
     def scores(self, choice: int) -> NDArray:
         """Habits from before the rollout are taken out. Who has the candidate plays no part in that."""
         scores = _centred(self.now.of(choice), self.now.weight)
         if not len(self.past.user):
             return scores
-        known = self.past.requests / (self.past.requests + HALF_WEIGHT_AT)
-        habits = _centred(self.past.of(choice), self.now.weight * known)
-        return scores - np.clip(scores @ habits / (habits @ habits or 1), 0, 2) * habits
+        habits = _centred(self.past.of(choice), self.habit_weight)
+        return scores - min(max(scores @ habits / (habits @ habits or 1), 0), 2) * habits
 
     def difference(self, scores: NDArray) -> tuple[float, float, float]:
-        weight, excess, part = self.now.weight, float(scores @ self.has), self.has.mean()
-        change = excess * float(1 / (weight @ self.has) + 1 / (weight @ ~self.has))
-        variance = 0.0
-        for arm in (self.has, ~self.has):
-            residuals = scores[arm] - weight[arm] * scores[arm].sum() / weight[arm].sum()
-            variance += residuals @ residuals / weight[arm].sum() ** 2
-        return change, sqrt(variance), excess / (sqrt(part * (1 - part) * (scores @ scores)) or 1)
+        weight, sums = self.now.weight, self.sides @ scores
+        totals = self.sides @ weight
+        means = sums / totals
+        variances = self.sides @ (scores - weight * (means @ self.sides)) ** 2 / totals**2
+        spread = sqrt(self.part * (1 - self.part) * (scores @ scores))
+        return float(means[0] - means[1]), sqrt(variances.sum()), float(sums[0]) / (spread or 1)
 
     def log_ratios(self, scores: NDArray) -> NDArray:
-        part = self.has.mean()  # the chance that a user has the candidate
-        return scores @ self.has - np.logaddexp(np.log(part) + scores, np.log(1 - part)).sum(axis=1)
+        scores = np.minimum(scores, MAX_LOG)
+        return scores @ self.sides[0] - np.log1p(self.part * np.expm1(scores)).sum(axis=1)
 
 
 class _WithOwnPast(_Comparison):

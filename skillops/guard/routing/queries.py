@@ -50,8 +50,12 @@ def latest(scope: Scope) -> Period:
     return Period(scope.replace(start_us=first_us) if calls == MAX_CALLS else scope, calls)
 
 
-def _choices(scope: Scope, *, condition: str = "user_id != ''", with_text: bool = False) -> str:
-    """SQL for the choices that a model made. Calling a skill again at once, as for a next page, is none."""
+def _choices(scope: Scope, *, only: str = "", with_text: bool = False) -> str:
+    """SQL for the choices that a model made: those that meet the condition `only`, or else those in a mix.
+
+    A mix leaves out requests with no user, and calling a skill again at once, as for a next page.
+    """
+    condition, is_new = (only, "1") if only else ("user_id != ''", "came_after != skill")
     start_us, end_us = int(scope.start_us), int(scope.end_us)
     where = f"""
         project = %(project)s AND start_us >= {start_us} AND start_us < {end_us}
@@ -60,7 +64,7 @@ def _choices(scope: Scope, *, condition: str = "user_id != ''", with_text: bool 
     context, request = (", context AS text", ", request AS text") if with_text else ("", "")
     return f"""
         SELECT trace_id, span_id, user_id, start_us, toString(skill) AS choice {context} FROM calls FINAL
-        WHERE {where} AND {IS_ROUTED} AND came_after != skill
+        WHERE {where} AND {IS_ROUTED} AND {is_new}
         UNION ALL
         SELECT trace_id, span_id, user_id, start_us, '' AS choice {request} FROM turns FINAL
         WHERE {where} AND hour BETWEEN {start_us // HOUR} AND {end_us // HOUR} AND {HAS_NO_CALL}
@@ -109,5 +113,6 @@ def _select(scope: Scope, sql: str, arms: Arms, **values: object) -> list:
 def counted(scope: Scope, times_us: Collection[int]) -> set[CallId]:
     """The choices in the scope that were made at these times. A verdict does not say where its call ran."""
     times = ExternalTable("times", [("at", "Int64")], [(at_us,) for at_us in times_us])
-    sql = f"SELECT trace_id, span_id FROM ({_choices(scope, condition='start_us IN times')})"
+    scope = scope.replace(start_us=min(times_us), end_us=min(scope.end_us, max(times_us) + 1))
+    sql = f"SELECT trace_id, span_id FROM ({_choices(scope, only='start_us IN times')})"
     return set(client.select(scope.project_id, sql, tables=[times]))

@@ -248,10 +248,11 @@ class TestWhatCounts:
         judge(admin, after, "parcel", "parcel")
         assert orders.check(3) == ROLLED_BACK
 
-    def test_a_large_project_is_sampled_by_side_and_read_once_a_minute(self, orders, monkeypatch):
+    def test_a_large_project_is_sampled_by_side_and_read_less_often(self, orders, monkeypatch):
         monkeypatch.setattr(queries, "MAX_PER_GROUP", 90)
         monkeypatch.setattr(checks, "MANY_CALLS", 100)
-        monkeypatch.setattr(checks, "_recent", {})
+        monkeypatch.setattr(checks, "_kept", {})
+        monkeypatch.setattr(checks, "REUSE_US_PER_CALL", 200_000)
         canary(orders, inside=INSIDE[:25], outside=OUTSIDE)
         routing = orders.report(2.5)["routing"]
         assert (routing["status"], routing["users"], routing["baseline_users"]) == ("shifted", 25, 30)
