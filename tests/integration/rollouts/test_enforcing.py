@@ -173,7 +173,9 @@ def test_an_etag_holds_until_the_answer_changes(refund, runtime, fetch):
 
 def test_the_manuals_examples_are_true(refund, runtime, member, make_project):
     refund.do("risk", risk="high")
-    flag, rule_set = map(json.loads, re.findall(r"```json\n(.*?)```", DOC, re.S))
+    user_tools, flag, rule_set, tools = map(json.loads, re.findall(r"```json\n(.*?)```", DOC, re.S))
+    assert runtime.get("tools", user_id="u42")["tools"][0].keys() == user_tools["tools"][0].keys()
+    assert runtime.get("rollouts", definitions="true")["tools"]["refund"].keys() == tools["search"].keys()
     assert poll(runtime).json() == rule_set
     assert evaluate(runtime, "refund", user_in_bucket_range(0, 1999)).json() == flag
     assert poll(member("viewer", project=make_project())).json()["skills"] == {}
