@@ -282,8 +282,9 @@ def _review(tool: ServerTool, rules: RuleSet) -> list[str]:
         _add(tool.accepted_schemas, inputs)
     _add(tool.past_schemas, inputs)
     _add(tool.past_schemas, outputs)
+    own_description: str = tool.definition.get("description", "")
     tool.descriptions = {
-        label: tool.descriptions.get(label, tool.definition.get("description", ""))
+        label: tool.descriptions.get(label, own_description)
         for label, version in known.versions.items()
         if not version.description
     }

@@ -78,10 +78,11 @@ class Upstream:
     async def refresh(self, wait_s: float | None = None) -> None:
         """Make sure that `tools` is current, if the upstream is up and answers in time."""
         for _ in range(2):  # the check that is under way may have begun before a change
-            is_fresh = not self._is_outdated and time.monotonic() - self._listed_at < FRESH_FOR_S
-            if is_fresh or not self._main or self.is_stalled:
+            age_s = float("inf") if self._is_outdated else time.monotonic() - self._listed_at
+            if age_s > 0.75 * FRESH_FOR_S:  # early, so that steady traffic never waits for a list
+                self._wake.set()
+            if age_s < FRESH_FOR_S or not self._main or self.is_stalled:
                 return
-            self._wake.set()
             if not await wait(self._checked, wait_s):
                 return
 
