@@ -82,7 +82,8 @@ class Span:
             self.trace_id, self._event["parent_span_id"] = parent.trace_id, f'"{parent.span_id}"'
             if parent._undecided:
                 parent._on_child_started(self)
-            if parent._shown_version is not None and (self._kind, self._name) == ("skill", parent._name):
+            is_in_adapter = parent._shown_version is not None and self._shown_version is None
+            if is_in_adapter and (self._kind, self._name) == ("skill", parent._name):
                 # The tool's code records the adapter's call again. With the same id, it counts once.
                 self._shown_version = parent._shown_version
                 self._event["call_id"] = parent._event.get("call_id", "null")

@@ -19,6 +19,7 @@ from skillops.registry.models import Sighting
 from skillops.retention import case_copies, erasures, queries, redaction
 from skillops.retention.end_users import PREFIX_LENGTH, EndUser, digester
 from skillops.retention.models import Checkpoint, Erasure
+from skillops.rollouts.models import Evidence
 from skillops.storage.relational import query_batches
 from skillops.telemetry.models import Resettlement  # a reprocessing job
 
@@ -26,7 +27,7 @@ from skillops.telemetry.models import Resettlement  # a reprocessing job
 MODELS_WITH_USER_DATA: tuple[type[Model], ...] = (
     *redaction.FREE_TEXT_FIELDS,
     *(Suspect, Feedback, Outcome, Answer, Run, Snapshot, AuditEntry, Resettlement, Erasure, Sighting),
-    Claim,
+    *(Claim, Evidence),
 )
 # The fields that a verdict loses when its trace expires. The verdict still counts in the weekly reports.
 BLANK_VERDICT = {"request": "", "history": [], "params": "", "expected_params": "", "note": ""}
@@ -130,6 +131,10 @@ def _delete_rows(project: Project, user_id: str, trace_ids: list[str]) -> int:
     if user_id:
         to_delete.append(claims.of_user(project, user_id))
     sightings.erase(project, trace_ids)
+    erased = set(trace_ids)
+    for evidence in Evidence.objects.filter(skill__project=project):  # the worker gathers it again
+        if any((agent["example"] or {}).get("trace_id") in erased for agent in evidence.agents or ()):
+            evidence.delete()
     return sum(rows.delete()[0] for rows in to_delete)
 
 

@@ -136,9 +136,8 @@ def _refusal_message(request: ToolCallRequest, text: str) -> ToolMessage:
 def _record_result(call: ToolCall, request: ToolCallRequest, result: Any) -> Any:
     message = result
     if isinstance(result, Command) and isinstance(result.update, Mapping):
-        message = next(
-            (m for m in reversed(result.update.get("messages", ())) if isinstance(m, ToolMessage)), None
-        )
+        added = result.update.get("messages")
+        message = added[-1] if added and isinstance(added, list) else added
     if not isinstance(message, ToolMessage):
         return result
     if message.status == "error":  # LangGraph has turned an exception into a message

@@ -125,7 +125,8 @@ def _wrap_innermost(invoke: Any, wrap: Callable[[Invoke], Invoke]) -> Any:
             setattr(invoke := copy.copy(invoke), name, _wrap_innermost(inner, wrap))
             return invoke
     wrapped = wrap(invoke)
-    vars(wrapped).update(getattr(invoke, "__dict__", {}))  # the framework's markers
+    attributes = getattr(invoke, "__dict__", {})
+    vars(wrapped).update({name: value for name, value in attributes.items() if name.startswith("__agents")})
     return wrapped
 
 
@@ -171,7 +172,7 @@ class _McpErrorRecorder:
 
 
 def _request(context: ToolContext[Any]) -> str:
-    items: list[Any] = context.turn_input
+    items: list[Any] = [item for item in context.turn_input if isinstance(item, dict)]
     contents = (item.get("content") for item in reversed(items) if item.get("role") == "user")
     return content if isinstance(content := next(contents, ""), str) else ""
 

@@ -173,6 +173,16 @@ def test_every_copy_in_the_database_is_erased(admin, model):
         admin.page(path, week=reviewer.week)
 
 
+def test_evidence_of_disobedience_loses_an_erased_trace(admin):
+    refund = GovernedSkill(admin)
+    refund.register("1.0", risk="low")
+    admin.send(*trace(MARKER, USER))
+    agents = [{"example": None}, {"example": {"trace_id": MARKER}}]
+    admin.project.skills.get().evidence.create(environment="production", changed_at=T0, agents=agents)
+    erase(admin)
+    assert MARKER not in database()
+
+
 def test_every_model_is_classified_by_whether_it_holds_end_users_data():
     """A new model belongs in `copies.MODELS_WITH_USER_DATA`, or in the list below."""
     without_user_data = {
@@ -181,11 +191,12 @@ def test_every_model_is_classified_by_whether_it_holds_end_users_data():
         "embedded": "Pulse",  # the worker's heartbeat
         "evals": "Router",
         "findings": "Thresholds",
+        "gateways": "ReportedTool",
         "guard": "Look",  # when the guard last checked a skill
         "lifetime": "Retention ErasedTrace",  # the retention package's label
         "masking": "Policy Remasking",
         "operations": "Tally Rejections Discards",  # counters
-        "registry": "Catalogue Skill Version",  # Catalogue is a revision counter
+        "registry": "Catalogue Skill Version EnvironmentRelease",  # Catalogue is a revision counter
         "review": "Lease",
         "rollouts": "Group Event Fetch",  # user groups (kept on purpose), release history, rule fetches
         "suspects": "Scan",

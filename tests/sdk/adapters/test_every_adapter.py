@@ -60,6 +60,12 @@ def test_users_of_one_agent_each_see_and_run_their_own_version(run, llm, rules, 
         )
 
 
+@pytest.mark.parametrize("framework", [shop.langchain, shop.openai_agents, shop.pydantic_ai])
+def test_a_call_outside_any_trace_has_the_users_request(framework, llm, fake_server):
+    framework(llm.url)(script("refund"), "ann")
+    assert fake_server.calls()[0]["context"] == script("refund")
+
+
 def test_the_user_may_come_from_the_sdks_trace(run, llm, rules, fake_server):
     with ops.trace("Refund A1", caller=Caller("ann", "s1")) as trace:
         run(script("refund"), None)

@@ -51,7 +51,6 @@ def test_a_langgraph_interrupt_is_a_pause_and_resumes_as_the_version_that_was_sh
     agent.invoke(Command(resume="yes to "), config)
     assert llm.requests[-1].results == ["yes to 2"] and "skillops" not in str(llm.requests[-1])
     assert statuses(fake_server) == [("refund", "2", "paused"), ("refund", "2", "success")]
-    assert fake_server.calls()[0]["context"] == script("refund")
 
 
 def test_a_langgraph_handoff_is_no_failure(llm, rules, fake_server):
@@ -234,6 +233,17 @@ def test_openai_agents_keeps_its_timeouts_and_its_checks_of_approval(llm, rules,
     result = asyncio.run(Runner.run(agent, script(["refund", {"amount": 5}], ["refund", {"amount": "500"}])))
     [call] = fake_server.calls()
     assert (call["status"], call["error_code"], len(result.interruptions)) == ("failed", "TimeoutError", 1)
+
+
+def test_a_call_inside_another_of_the_same_name_keeps_its_own_id_and_version(rules, fake_server):
+    def call(user, call_id, run):
+        return tools_for([{"name": "refund"}], user).call({"name": "refund", "id": call_id}, run)
+
+    assert call("ann", "outer", lambda *_: call("bob", "inner", lambda *_: ops.version_for("refund"))) == "1"
+    assert [(call["call_id"], call["version"]) for call in fake_server.calls()] == [
+        ("outer", "2"),
+        ("inner", "1"),
+    ]
 
 
 def test_a_tool_list_keeps_providers_own_tools_and_reads_any_arguments(rules, fake_server):
