@@ -101,7 +101,9 @@ def accept(*, actor: Actor, skill: Skill, reason: str, version: str = "") -> Non
         raise Forbidden(_("Only a person may accept a routing shift."))
     if not reason.strip():
         raise InvalidRequest(_("Say why the shift is acceptable."), field="reason")
-    if not (hold := latest(skill)) or version not in ("", hold.details["version"]):
+    # An environment that follows production may not judge for it.
+    hold = None if skill.follows_production else latest(skill)
+    if not hold or version not in ("", hold.details["version"]):
         raise Conflict(_("No routing shift of this version needs review."))
     judged = details(skill, hold.details["rollout"], hold.details["version"], hold.details["skills"])
     audit.record(actor.project, actor.user, HoldAudit.SHIFT_ACCEPTED, skill.subject, judged, reason)

@@ -121,6 +121,7 @@ def test_a_hold_needs_no_clickhouse_and_ends_when_a_person_accepts(orders, admin
         assert status_of(orders, "rollout", stage="percent", percent=40) == 200
         assert status_of(orders, "guard/accept", reason=" ") == 400
         assert status_of(orders, "guard/accept", reason="Meant", version="3") == 409
+        assert status_of(orders, "guard/accept", reason="Meant", environment="staging") == 409
         assert orders.by(member("viewer")).post("guard/accept", reason="Meant").status_code == 403
         assert status_of(orders, "guard/accept", reason="Meant") == 204
         assert status_of(orders, "guard/accept", reason="Meant") == 409

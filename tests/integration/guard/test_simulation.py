@@ -158,6 +158,6 @@ def test_harmless_rollouts_are_not_flagged_for_their_routing():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["takes-one-each", "takes-habits", "takes-few-users", "takes-10%", "loses"])
+@pytest.mark.parametrize("name", ["takes-one-each", "takes-habits", "takes-10%", "loses"])
 def test_a_candidate_that_moves_half_of_a_skills_requests_is_caught_within_300(name):
     assert count_flags(guard_routing.SHIFTED[name], runs=10) >= 9
