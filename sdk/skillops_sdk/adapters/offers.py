@@ -70,7 +70,7 @@ def refusal(shown: Offer, caller: Caller) -> str:
     if (assigned := tools.assign(shown.skill, caller.user_id)).withheld or shown.withheld:
         return assigned.refusal
     # A call may wait hours for an approval, and must not then run a version that has been rolled back.
-    rule = (client.get().rules() or {}).get(shown.skill)
+    rule = _rule(shown.skill)
     if rule and shown.version not in ("", rule.stable, rule.candidate):
         return WITHDRAWN.format(skill=shown.skill)
     return ""
