@@ -252,7 +252,7 @@ class Library:
 
 
 def _released_versions(name: str) -> tuple[str, ...]:
-    rule = (client.get().rules() or {}).get(name)
+    rule = rules.get(name) if (rules := client.get().rules()) else None
     return (rule.stable, rule.candidate) if rule else ()
 
 
