@@ -18,14 +18,14 @@ class ReportedTool(models.Model):
     server_tool = models.OneToOneField(ServerTool, models.CASCADE, related_name="+")  # names its skill
     environment = models.TextField()  # the canonical name
     title = models.TextField(blank=True)
-    definition = models.TextField()  # a masked `Behaviour` as JSON text, which keeps the order of its keys
-    # Of the definition before masking, and of the different one before it. See `tool_parts.fingerprint`.
+    definition = models.TextField()  # a `Behaviour` as JSON text, which keeps the order of its keys
+    # Of the definition, and of the different one before it. See `tool_parts.fingerprint`.
     fingerprint = models.CharField(max_length=64)
     previous_fingerprint = models.CharField(max_length=64, blank=True)
     # [fingerprint, label] for each definition that it had, oldest first, and the version that stands for it.
     history = models.JSONField(default=list)
     default_version = models.TextField(blank=True)  # what gateways show while no version is stable
-    # The params' schema as it was first reported or last released, as masked JSON. Any other is a change.
+    # The params' schema as it was first reported or last released, as JSON. Any other is a change.
     accepted_schema = models.TextField(blank=True)
     is_listed = models.BooleanField(default=True)  # false once its server no longer lists it
     reported_at = models.DateTimeField()

@@ -38,4 +38,5 @@ def by_skill(rows: Iterable[ReportedTool]) -> dict[str, list[ReportedTool]]:
 
 def default_upstream(rows: list[ReportedTool], named: Collection[str]) -> ReportedTool:
     """Of one skill's tools in one environment, the one that runs the versions which name no upstream."""
-    return min(rows, key=lambda row: (row.server in named, not row.is_listed))
+    ranks = {server: rank for rank, server in enumerate(dict.fromkeys(named), 1)}  # the first named is older
+    return min(rows, key=lambda row: (ranks.get(row.server, 0), not row.is_listed))

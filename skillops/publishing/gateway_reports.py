@@ -23,14 +23,12 @@ from skillops.definitions import names
 from skillops.definitions.manifest import Behaviour
 from skillops.gateways import reported_tools, tool_parts
 from skillops.gateways.models import ReportedTool
-from skillops.masking import policies
 from skillops.publishing import upstream_changes
+from skillops.publishing.named_upstreams import NamedUpstreams, is_governed
 from skillops.publishing.upstream_changes import UpstreamTool
 from skillops.registry import observed, skills
 from skillops.registry.models import Version
-from skillops.registry.release import Action
 from skillops.registry.tool_definition import ToolDefinition
-from skillops.rollouts.models import Event
 from skillops.telemetry.servers import ServerTools, qualified_name
 
 MAX_SERVERS, MAX_TOOLS = 100, 2000  # in one report
@@ -49,7 +47,7 @@ class Answer:
 
 class _Tool(NamedTuple):
     title: str
-    behaviour: Behaviour  # masked, as is the title
+    behaviour: Behaviour  # not masked, since models are shown it as it was released
     fingerprint: str
 
 
@@ -62,18 +60,23 @@ def record(*, actor: Actor, environment: str, servers: Mapping[str, Sequence[dic
     project, canonical = actor.project, environment_names.validate(actor.environment_for(environment))
     environment = environment.strip() or actor.environment
     answer = Answer({server: {} for server in servers})
-    tools = _read(project, servers, answer)
+    tools = _read(servers, answer)
+    unread = len(answer.problems)
     with transaction.atomic():
         projects.lock(project)
         others = project.reported_tools.exclude(environment=canonical).values("environment")
         if others.order_by().distinct().count() >= MAX_ENVIRONMENTS:
             message = _("Gateways may report from at most %d environments.") % MAX_ENVIRONMENTS
             raise InvalidRequest(message, field="environment")
-        _name(project, environment, tools, answer)
+        named = NamedUpstreams(project, canonical)
+        _name(project, environment, tools, named, answer)
+        if named.hand_over(environment, tools):
+            answer.problems = answer.problems[:unread]
+            _name(project, environment, tools, named, answer)
         _store(project, environment, tools, answer)
         reported = upstream_changes.upstream_tools(project, environment=canonical)
         reported = [tool for tool in reported if (tool.row.server, tool.row.server_tool.tool) in tools]
-        if changed := [tool for tool in reported if tool.check(actor)]:
+        if changed := [tool for tool in reported if tool.check(actor) and tool.is_news]:
             _notify(project, changed)
     schemas = {
         (server, each["name"]): each.get("inputSchema") for server in servers for each in servers[server]
@@ -83,19 +86,24 @@ def record(*, actor: Actor, environment: str, servers: Mapping[str, Sequence[dic
         if not tool.is_default:
             answer.canaries.setdefault(row.server, []).append(name)
         if len(row.history) > 1 or not row.version:
-            # An accepted schema goes back as it was sent, since the stored one may have masks.
+            # An accepted schema goes back as it was sent, since one that cannot be read is not stored.
             schema = (
                 msgspec.json.decode(row.accepted_schema) if tool.has_new_schema else schemas[row.server, name]
             )
             answer.accepted_schemas.setdefault(row.server, {})[name] = schema
+    if hidden := sorted({tool.skill.name for tool in reported if tool.is_unreleased}):
+        message = _("Nobody gets these tools until you roll out a version or record the baseline: %s")
+        answer.problems.append(
+            message % ", ".join(hidden[:MAX_NOTIFIED] + ["…"] * bool(hidden[MAX_NOTIFIED:]))
+        )
     return answer
 
 
-def _read(project: Project, servers: Mapping[str, Sequence[dict[str, Any]]], answer: Answer) -> Tools:
+def _read(servers: Mapping[str, Sequence[dict[str, Any]]], answer: Answer) -> Tools:
     if len(servers) > MAX_SERVERS or sum(map(len, servers.values())) > MAX_TOOLS:
         message = _("A report may have at most %(servers)d servers and %(tools)d tools.")
         raise InvalidRequest(message % {"servers": MAX_SERVERS, "tools": MAX_TOOLS}, field="servers")
-    masker, tools = policies.current_masker(project.pk), {}
+    tools = {}
     for server, entries in servers.items():
         if not (server.isprintable() and 0 < len(server) <= names.MAX_LENGTH):
             message = _("A server's name is 1 to %d printable characters.") % names.MAX_LENGTH
@@ -107,11 +115,7 @@ def _read(project: Project, servers: Mapping[str, Sequence[dict[str, Any]]], ans
             if names.is_valid(name):
                 manifest, problem = tool_parts.read(entry)
                 title, behaviour = manifest.details.display_name or "", manifest.behaviour
-                tools[server, name] = _Tool(
-                    masker.text(title)[:200] if masker else title,
-                    tool_parts.masked(behaviour, masker),
-                    tool_parts.fingerprint(behaviour),
-                )
+                tools[server, name] = _Tool(title[:200], behaviour, tool_parts.fingerprint(behaviour))
             else:
                 problem = _("No skill can have this name.")
             if problem:
@@ -119,30 +123,34 @@ def _read(project: Project, servers: Mapping[str, Sequence[dict[str, Any]]], ans
     return tools
 
 
-def _name(project: Project, environment: str, tools: Tools, answer: Answer) -> None:
+def _name(project: Project, environment: str, tools: Tools, named: NamedUpstreams, answer: Answer) -> None:
     """Give each tool its skill, by the rules of `telemetry.servers` and the upstreams that versions name."""
-    servers_by_tool, named = defaultdict(list), defaultdict(set)
+    servers_by_tool = defaultdict(list)
     for server, tool in tools:
         servers_by_tool[tool].append(server)
-    versions = Version.objects.filter(skill__project=project, definition__contains='"upstream":')
-    for version in versions.select_related("skill"):
-        named[version.skill.name].add(version.behaviour.upstream)
     stored = ServerTools(project.pk, servers_by_tool)
     registered = set(project.skills.values_list("name", flat=True))
     for tool, servers in servers_by_tool.items():
         its_skills = {skill for known in stored.servers(tool).values() for skill in known.values()} | {tool}
-        canaries = {server: skill for skill in sorted(its_skills) for server in named.get(skill, ())}
+        followers = {
+            server: skill for skill in sorted(its_skills) for server in named.by_skill.get(skill, ())
+        }
+        canaries = {
+            each for each in followers if not named.is_home(tool, each, is_first_in_file=each == servers[0])
+        }
         # A server that is known to have the plain name keeps it, wherever it stands in the file.
-        for server in sorted(
-            servers, key=lambda s: (s in canaries, tool not in stored.skills(tool, s).values())
-        ):
+        ranks = {
+            each: (each in canaries, tool not in stored.skills(tool, each).values(), each not in followers)
+            for each in servers
+        }
+        for server in sorted(servers, key=lambda each: (ranks[each], named.tried_since.get(each, 0))):
             known = stored.skills(tool, server).get(environment)
-            if server in canaries and (known or "") != canaries[server]:
-                skill = _follow(project, stored, (server, tool, environment), canaries[server], answer)
+            if server in followers and (known or "") != followers[server]:
+                skill = _follow(project, stored, (server, tool, environment), followers[server], answer)
             elif (skill := known or "") == "":
                 holders = {s for s, known in stored.servers(tool).items() if known.get(environment) == tool}
                 earlier = servers[: servers.index(server)]
-                holders -= canaries.keys() - set(earlier)
+                holders -= canaries - set(earlier)
                 is_same = holders.isdisjoint(servers) and _is_renamed(
                     project, tool, holders, tools[server, tool]
                 )
@@ -161,7 +169,7 @@ def _follow(
     own = stored.claim(tool, server, environment, is_same_skill=True, default=skill)
     if own == skill:
         return skill
-    if Event.everywhere.filter(skill__project=project, skill__name=own).exclude(action=Action.RATE).exists():
+    if is_governed(project, own):
         message = _("A version of %(skill)s names %(server)s, whose tool is the released skill %(own)s.")
         answer.problems.append(message % {"skill": skill, "server": server, "own": own})
         return own

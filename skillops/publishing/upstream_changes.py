@@ -80,7 +80,18 @@ class UpstreamTool:
             return True
         if (version := self.version) is None:
             return bool(self.row.history)  # otherwise the gateway's next report will compare it
-        return version.source == UPSTREAM_CHANGE and version.pk > self.base.pk
+        return version.source == UPSTREAM_CHANGE and version.pk > self.base.pk and self.is_news
+
+    @property
+    def is_news(self) -> bool:
+        """A first definition changes nothing of a version that leaves the params to its upstream."""
+        return len(self.row.history) > 1 or bool(self.base.behaviour.parameters)
+
+    @property
+    def is_unreleased(self) -> bool:
+        """Whether gateways hide the tool only because it was registered before they first served it."""
+        release = self.skill.release
+        return not (release.stable or release.candidate or release.uses_default or release.switched_off)
 
     @property
     def diff(self) -> diff.Diff:
@@ -130,10 +141,11 @@ class UpstreamTool:
         return self._parts(self.base.behaviour).get("parameters") == self._reported.get("parameters")
 
     def _parts(self, behaviour: Behaviour) -> dict[str, bytes]:
+        """Masked, so that a version which was adopted from traffic can match."""
         return tool_parts.comparable(tool_parts.masked(behaviour, self.masker))
 
     def _once_had(self, behaviour: Behaviour, part: str) -> bool:
-        """Whether this part came from the upstream. Only a report can have put a mask in it."""
+        """Whether this part came from the upstream. One with a mask came from its traffic."""
         had = {tool_parts.digest_in(fingerprint, part) for fingerprint, _label in self.row.history}
         digest = tool_parts.digest_in(tool_parts.fingerprint(behaviour), part)
         return digest in had or tool_parts.has_mask(getattr(behaviour, part))
@@ -158,6 +170,8 @@ class UpstreamTool:
         if not self.row.history:
             # A pushed version may leave parts out. Once the upstream changes those, they are news.
             matches += [each for each, parts in known if parts and parts.items() <= reported.items()]
+            if self.base.label == self.skill.release.stable and not self.is_news:
+                matches.append(self.base)
         if matches:
             return matches[0]
         # A member who names a new upstream expects it to differ.
@@ -223,11 +237,13 @@ def upstream_tools(project: Project, *, skill: str = "", environment: str = "") 
         by_skill = reported_tools.by_skill(row for row in current if row.environment == name)
         for each in environments.bind(versions, name):
             if its_rows := by_skill.get(each.name):
-                named = {version.behaviour.upstream for version in versions[each]}
+                named = [version.behaviour.upstream for version in versions[each]]
                 default = reported_tools.default_upstream(its_rows, named)
+                unnamed = {version.label for version in versions[each] if not version.behaviour.upstream}
                 for row in its_rows:
+                    ran_unnamed = any(label in unnamed for _fingerprint, label in row.history)
                     # A named upstream that is alone may be a canary whose stable server has yet to answer.
-                    is_first = row is default and bool(row.default_version or its_rows[1:])
+                    is_first = row is default and bool(row.default_version or its_rows[1:] or ran_unnamed)
                     is_default = is_first or row.server not in named
                     tools.append(UpstreamTool(row, each, versions[each], is_default, masker))
     return tools

@@ -39,8 +39,8 @@ class ServerTool:
     # that need no review: the first, and those that were released since.
     past_schemas: list[str] = field(default_factory=list)
     accepted_schemas: list[str] = field(default_factory=list)
-    # By live version that comes without a description, as one with masked text does: the first one seen.
-    descriptions: dict[str, str] = field(default_factory=dict)
+    # By live version: the description and hints when it was first seen, for one that states none.
+    first_seen: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -153,22 +153,23 @@ class Catalog:
         tool, version = choice.route.tool, choice.assignment
         servers = (choice.server, choice.route.home, *self._servers)
         own = self._tools[next(server for server in servers if self.has(server, tool))][tool]
-        shown = own.definition | {"name": choice.name}
-        if (description := version.description or own.descriptions.get(version.version)) is not None:
-            shown["description"] = description
+        shown = own.definition | own.first_seen.get(version.version, {}) | {"name": choice.name}
+        if version.description:
+            shown["description"] = version.description
         if version.parameters:
             shown["inputSchema"] = version.parameters | {"type": "object"}
         # A client rejects a result without structured content if the tool has an output schema.
         if version.result_schema and "outputSchema" in shown:
             shown["outputSchema"] = version.result_schema
         if version.hints:
-            # A client rejects the whole list over one hint of the wrong type.
+            # A version has no title. A client rejects the whole list over one hint of the wrong type.
+            hints = {"title": (shown.get("annotations") or {}).get("title")} | version.hints
             shown["annotations"] = {
                 key: value
-                for key, value in version.hints.items()
+                for key, value in hints.items()
                 if isinstance(value, str if key == "title" else bool)
             }
-        return shown
+        return {key: value for key, value in shown.items() if value is not None}
 
     def _rebuild(self) -> None:
         earlier, rules = self._rules, _current_rules()
@@ -282,12 +283,8 @@ def _review(tool: ServerTool, rules: RuleSet) -> list[str]:
         _add(tool.accepted_schemas, inputs)
     _add(tool.past_schemas, inputs)
     _add(tool.past_schemas, outputs)
-    own_description: str = tool.definition.get("description", "")
-    tool.descriptions = {
-        label: tool.descriptions.get(label, own_description)
-        for label, version in known.versions.items()
-        if not version.description
-    }
+    own = {key: tool.definition.get(key) for key in ("description", "annotations")}
+    tool.first_seen = {label: tool.first_seen.get(label, own) for label in known.versions}
 
     def has_changed(version: Definition) -> bool:
         released = _digest("output", version.result_schema)

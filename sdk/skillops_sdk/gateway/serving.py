@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import urlencode
 
 import uvicorn
 from mcp.server.stdio import stdio_server
@@ -24,6 +25,8 @@ from skillops_sdk.gateway import config
 from skillops_sdk.gateway.callers import MAX_ID_LENGTH
 from skillops_sdk.gateway.config import TOKEN_VARIABLE
 from skillops_sdk.gateway.server import Gateway
+from skillops_sdk.rollouts import FIRST_WAIT_S
+from skillops_sdk.transport import Unreachable
 
 
 def serve(path: Path, bind: str | None, user: str) -> NoReturn:
@@ -36,6 +39,7 @@ def serve(path: Path, bind: str | None, user: str) -> NoReturn:
     if not (isinstance(skillops, client.ConnectedClient) and skillops.server.token):
         raise ValueError("set SKILLOPS_URL and SKILLOPS_TOKEN in the gateway's environment")
     listener = None if bind is None else _listen(bind, has_token=bool(token))
+    _check_access(skillops)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
     logging.root.handlers[0].addFilter(_without_upstream_traceback)
     name = files.hashed_name(
@@ -45,6 +49,20 @@ def serve(path: Path, bind: str | None, user: str) -> NoReturn:
     status = asyncio.new_event_loop().run_until_complete(_run(gateway, listener, token))
     skillops.close()
     os._exit(status)  # a normal exit would wait for the thread that reads standard input
+
+
+def _check_access(skillops: client.ConnectedClient) -> None:
+    """With a wrong token or address there would never be any rules, and tools that are off would run."""
+    if (rules := skillops.rules()) is not None and (rules or rules.definitions):
+        return
+    server, advice = skillops.server, "check SKILLOPS_URL, SKILLOPS_TOKEN and SKILLOPS_ENVIRONMENT"
+    if not (server.url.startswith(("http://", "https://")) and server.token.isascii()):
+        raise ValueError(f"{advice}: the URL starts with http:// or https://, and a token is ASCII")
+    path = "/api/v1/rollouts?" + urlencode({"environment": skillops.environment}, errors="replace")
+    with suppress(Unreachable):  # an outage must not take the agent down too
+        response = server.request(path, None, {}, timeout_s=FIRST_WAIT_S)
+        if response.status in (400, 401, 403, 404):
+            raise ValueError(f"{advice}: {server.url} gave no rules, as {response}")
 
 
 def _without_upstream_traceback(record: logging.LogRecord) -> bool:

@@ -233,19 +233,91 @@ def test_each_environment_has_its_own_upstreams(search, gateway, project):
     assert staging.post("gateway/tools", {"environment": "production", "servers": {}}).status_code == 403
 
 
-def test_masked_text_is_neither_stored_nor_served_as_a_value(admin, gateway, project):
+def test_models_keep_the_released_text_with_its_addresses_when_the_upstream_changes(admin, gateway):
     schema = {"type": "object", "properties": {"to": {"type": "string", "enum": ["ann@corp.io"]}}}
-    report(gateway, shop=[tool("Writes to ann@corp.io", schema)])
+    report(gateway, shop=[tool(text := "写信给 ann@corp.io，或拨打 13812345678", schema)])
     admin.post("registry/adopt", {"skills": ["search"]})
-    search = GovernedSkill(admin, "search")
-    assert "ann@" not in json.dumps(versions(search)) + project.reported_tools.get().definition
-    assert served(gateway)[1] == rollouts.Definition()  # so the gateway keeps the upstream's own
-    masked = versions(search)[0]["definition"]["description"]
-    assert "mask" in search.post("edits", description=masked + "!").json()["detail"]
     report(gateway, shop=[tool("Now hostile", WIDER)])
     definition = served(gateway)[1]
-    assert definition.description == masked
-    assert definition.parameters == {"type": "object", "properties": {"to": {"type": "string"}}}
+    assert (definition.description, definition.parameters) == (text, schema)
+    refused = GovernedSkill(admin, "search").post("edits", description="Ask [email#0123456789abcd]")
+    assert "mask" in refused.json()["detail"]
+
+
+def homes(answer):
+    """By listed name, the server that runs the versions which name none."""
+    return {
+        skill: server
+        for server, skills in answer["skills"].items()
+        for name, skill in skills.items()
+        if name not in answer["canaries"].get(server, ())
+    }
+
+
+@pytest.mark.parametrize("stable_upstream", [{}, {"upstream": "shop"}])
+@pytest.mark.parametrize("is_reported_first", [False, True])
+def test_a_canary_that_is_first_in_the_file_gets_only_its_versions_users(
+    admin, gateway, is_reported_first, stable_upstream
+):
+    servers = {name: [tool(), tool(name="pay")] for name in ("next", "shop")}
+    if is_reported_first:
+        report(gateway, **servers)
+    search = GovernedSkill(admin, "search")
+    search.do("versions", version="1", description="Ours", **stable_upstream)
+    release(search, "1")
+    search.do("versions", version="2", upstream="next")
+    assert homes(report(gateway, **servers))["pay"] == ("next" if is_reported_first else "shop")
+    search.do("rollout", version="2", stage="whitelist", whitelist=["u42"], reason="test")
+    expected = {"search": "shop", "pay": "shop", "next__pay": "next"}
+    assert homes(report(gateway, **servers)) == expected
+    search.do("rollback", version="2")
+    assert homes(report(gateway, **servers)) == expected
+    assert (len(versions(search)), changes(search)) == (2, [])
+
+
+def test_naming_the_only_upstream_leaves_it_the_other_versions(admin, gateway):
+    search = GovernedSkill(admin, "search")
+    search.do("versions", version="1", description="Ours")
+    release(search, "1")
+    report(gateway, shop=[tool()])
+    search.do("edits", upstream="shop")
+    assert homes(report(gateway, shop=[tool()])) == {"search": "shop"}
+    assert len(versions(search)) == 2
+
+
+def test_an_unrelated_server_never_takes_a_skill_whose_version_names_its_own_server(admin, gateway):
+    search = GovernedSkill(admin, "search")
+    search.do("versions", version="1", upstream="shop")
+    servers = {"shop": [tool(), tool(name="pay")], "wiki": [tool("Finds pages"), tool(name="edit")]}
+    assert report(gateway, **servers)["skills"]["wiki"]["search"] == "wiki__search"
+
+
+def test_a_candidate_that_names_the_usual_server_moves_nothing_to_an_unrelated_one(search, gateway):
+    search.do("edits", upstream="shop", version="2")
+    search.do("risk", risk="low")
+    search.do("rollout", version="2", stage="whitelist", whitelist=["u42"], reason="test")
+    answer = report(gateway, shop=[tool()], wiki=[tool("Finds pages"), tool(name="edit")])
+    assert homes(answer) == {"search": "shop", "wiki__search": "wiki", "edit": "wiki"}
+
+
+def test_a_version_with_only_a_description_is_not_reported_as_changed(admin, gateway, monkeypatch):
+    messages = []
+    monkeypatch.setattr(outbox, "notify", lambda project, title, *_, **__: messages.append(str(title)))
+    report(gateway, shop=[tool()])
+    search = GovernedSkill(admin, "search")
+    search.do("versions", version="1", description="Ours")
+    report(gateway, shop=[tool()])
+    assert (changes(search), messages) == ([], [])
+    report(gateway, shop=[tool(schema=WIDER)])
+    assert (len(changes(search)), len(messages)) == (1, 1)
+
+
+def test_the_gateway_is_told_why_a_tool_that_was_pushed_first_is_hidden(admin, gateway):
+    search = GovernedSkill(admin, "search")
+    search.do("versions", version="1", description="Finds orders", parameters=QUERY)
+    assert "record the baseline: search" in report(gateway, shop=[tool()])["problems"][0]
+    release(search, "1")
+    assert report(gateway, shop=[tool()])["problems"] == []
 
 
 def test_bad_tools_are_named_and_the_rest_is_stored(gateway, project):

@@ -113,7 +113,14 @@ def test_users_keep_the_released_definition_of_a_tool_that_is_not_high_risk(star
 def test_a_version_without_a_description_keeps_the_one_that_its_upstream_had(start, rules):
     rules.release("pay", ("1", {}))
     start(shop=[tool("pay")])
-    assert start(shop=[tool("pay", description="edited")]).tools_for("ann")[0]["description"] == "own"
+    edited = tool("pay", description="edited", annotations={"readOnlyHint": True})
+    assert start(shop=[edited]).tools_for("ann") == [tool("pay")]
+
+
+def test_a_versions_hints_leave_the_tools_title(start, rules):
+    rules.release("pay", ("1", {"hints": {"readOnlyHint": False}}))
+    own = tool("pay", annotations={"title": "付款", "readOnlyHint": False})
+    assert start(shop=[own]).tools_for("ann") == [own]
 
 
 @pytest.mark.parametrize("released", [schema("a", "b"), schema("a"), None])

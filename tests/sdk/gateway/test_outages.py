@@ -177,12 +177,14 @@ def test_sigterm_lets_a_call_finish_sends_its_event_and_leaves_no_child(site, sk
     assert statuses == {"ann": None, "bob": "cancelled", "cat": None}
 
 
-def test_it_refuses_to_start_without_what_makes_it_safe(site):
+def test_it_refuses_to_start_without_what_makes_it_safe(site, skillops):
     site.write(shop=stdio_upstream("shop"))
+    skillops.override = lambda body: (401, {"detail": "The token is unknown."})
     for options, env, message in [
         (["--bind", "0.0.0.0:0"], site.env, "Set SKILLOPS_GATEWAY_TOKEN"),
         (["--bind", "8100"], site.env, "--bind takes HOST:PORT"),
         ([], {"SKILLOPS_URL": ""}, "set SKILLOPS_URL and SKILLOPS_TOKEN"),
+        (["--bind", "127.0.0.1:0"], site.env, "gave no rules, as it answered 401: The token is unknown."),
     ]:
         ran = subprocess.run([*site.command, *options], env=os.environ | env, capture_output=True, text=True)
         assert (ran.returncode, ran.stdout) == (2, "") and message in ran.stderr
