@@ -106,21 +106,36 @@ def _rule(skill: str) -> Rule | None:
 
 def _mismatch(released: Schema, own: Schema) -> str:
     """Why a call that follows the released schema would not suit the tool's code, or else ""."""
-    takes_anything = own.get("additionalProperties") not in (None, False)
-    released, own = canonical_schema(released), canonical_schema(own)
+    is_open = own.get("additionalProperties") not in (None, False)  # canonical schemas do not say
+    own = canonical_schema(own)
+    return _field_mismatch(
+        canonical_schema(released), own if is_open else {"properties": {}} | own, "", is_open
+    )
+
+
+def _field_mismatch(released: Any, own: Any, path: str, is_open: bool = False) -> str:
+    """`_mismatch` at any depth, since a tool's parameters are often the fields of one model."""
+    if not (isinstance(released, dict) and isinstance(own, dict)):
+        return ""
+    if _types(own) and not _types(released) <= _types(own):
+        return f"its {path} has another type"
+    if "enum" in own and (added := [each for each in released.get("enum", ()) if each not in own["enum"]]):
+        return f"its {path} cannot be {added[0]!r}"
+    prefix = path and f"{path}."
     released_fields, own_fields = released.get("properties", {}), own.get("properties", {})
-    if (unknown := released_fields.keys() - own_fields.keys()) and not takes_anything:
-        return f"it has no parameter {min(unknown)}"
-    if missing := set(own.get("required", ())) - set(released.get("required", ())):
-        return f"it requires {min(missing)}"
-    for name in sorted(released_fields.keys() & own_fields.keys()):
-        if (own_types := _types(own_fields[name])) and not _types(released_fields[name]) <= own_types:
-            return f"its {name} has another type"
-    return ""
+    is_open = is_open or "properties" not in own or "additionalProperties" in own
+    if (unknown := released_fields.keys() - own_fields.keys()) and not is_open:
+        return f"it has no parameter {prefix}{min(unknown)}"
+    missing = set(own.get("required", ())) - set(released.get("required", ()))
+    if missing and (released_fields or not path):  # a bare `object` says nothing about its fields
+        return f"it requires {prefix}{min(missing)}"
+    inner = [(field, own_fields.get(name), prefix + name) for name, field in released_fields.items()]
+    inner.append((released.get("items"), own.get("items"), f"{path}[]"))
+    return next(filter(None, (_field_mismatch(*each) for each in inner)), "")
 
 
-def _types(field: Any) -> set[str]:
-    stated = field.get("type", []) if isinstance(field, dict) else []
+def _types(field: Schema) -> set[str]:
+    stated = field.get("type", [])
     types = {stated} if isinstance(stated, str) else set(stated)
     return types | {"integer"} if "number" in types else types
 

@@ -1,11 +1,13 @@
-"""The adapter for the OpenAI Agents SDK: an `Agent` and a `Runner` to import in place of its own."""
+"""The adapter for the OpenAI Agents SDK: a `Runner` to import in place of its own."""
 
 import copy
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import agents
@@ -21,57 +23,75 @@ from skillops_sdk.adapters import offers
 from skillops_sdk.adapters.calls import ToolCall
 from skillops_sdk.adapters.offers import Offer
 from skillops_sdk.spans import Caller
+from skillops_sdk.tool_schemas import canonical_schema
 
-Context = TypeVar("Context")
 Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 
 ADAPTER = "openai_agents"
 TIMER_SLACK_S = 0.05  # the framework starts a tool's timer just before the adapter sees the call
 
 _hidden = WeakKeyDictionary[RunContextWrapper[Any], dict[str, Offer]]()  # in each run's latest turn, by tool
-
-
-class Agent(agents.Agent[Context]):
-    """An agent whose function tools, including MCP servers' tools and agents as tools, obey rollouts."""
-
-    async def get_all_tools(self, run_context: RunContextWrapper[Context]) -> list[Tool]:
-        tools = await super().get_all_tools(run_context)
-        await offers.rules_loaded()
-        if client.get().rules() is None:
-            return tools
-        for server in self.mcp_servers:  # once for each server. The recorder has no state
-            if not isinstance(extractor := getattr(server, "custom_data_extractor", None), _McpErrorRecorder):
-                server.custom_data_extractor = _McpErrorRecorder(extractor)
-        caller = offers.caller_in(run_context.context)
-        visible: list[Tool] = []
-        hidden = _hidden[run_context] = {}
-        for tool in tools:
-            if not isinstance(tool, FunctionTool):
-                visible.append(tool)
-            elif (shown := _offer(tool, caller)).withheld:
-                hidden[tool.qualified_name] = shown
-            else:
-                visible.append(_as_shown(tool, shown, caller))
-        return visible
+_is_in_run = ContextVar("is_in_run", default=False)
+_get_own_tools = agents.AgentBase.get_all_tools
 
 
 class Runner(agents.Runner):
-    """Refuses a call of a hidden tool. The framework's own runner would end the run with an exception."""
+    """Makes every agent of a run obey rollouts: the first, those it hands off to, and agents as tools."""
 
     @classmethod
     async def run(cls, *arguments: Any, **options: Any) -> agents.RunResult:
-        return await super().run(*arguments, **_refusing(options))
+        with _in_run():
+            return await super().run(*arguments, **_refusing(options))
 
     @classmethod
     def run_sync(cls, *arguments: Any, **options: Any) -> agents.RunResult:
-        return super().run_sync(*arguments, **_refusing(options))
+        with _in_run():
+            return super().run_sync(*arguments, **_refusing(options))
 
     @classmethod
     def run_streamed(cls, *arguments: Any, **options: Any) -> agents.RunResultStreaming:
-        return super().run_streamed(*arguments, **_refusing(options))
+        with _in_run():  # the run's task starts here, and keeps a copy of the context
+            return super().run_streamed(*arguments, **_refusing(options))
+
+
+@contextmanager
+def _in_run() -> Iterator[None]:
+    token = _is_in_run.set(True)
+    try:
+        yield
+    finally:
+        _is_in_run.reset(token)
+
+
+async def _get_all_tools(self: agents.AgentBase[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
+    tools = await _get_own_tools(self, run_context)
+    if not _is_in_run.get():
+        return tools
+    await offers.rules_loaded()
+    if client.get().rules() is None:
+        return tools
+    for server in self.mcp_servers:  # once for each server. The recorder has no state
+        if not isinstance(extractor := getattr(server, "custom_data_extractor", None), _McpErrorRecorder):
+            server.custom_data_extractor = _McpErrorRecorder(extractor)
+    caller = offers.caller_in(run_context.context)
+    visible: list[Tool] = []
+    hidden = _hidden[run_context] = {}
+    for tool in tools:
+        if not isinstance(tool, FunctionTool):
+            visible.append(tool)
+        elif (shown := _offer(tool, caller)).withheld:
+            hidden[tool.qualified_name] = shown
+        else:
+            visible.append(_as_shown(tool, shown, caller))
+    return visible
+
+
+# The framework has no hook for a run's tools, and a subclass would miss an agent that another module built.
+agents.Agent.get_all_tools = _get_all_tools  # type: ignore[method-assign]
 
 
 def _refusing(options: dict[str, Any]) -> dict[str, Any]:
+    """Refuse a call of a hidden tool, where the framework would end the run with an exception."""
     if not isinstance(client.get(), client.ConnectedClient):
         return options
     given = options.get("run_config") or {}
@@ -103,16 +123,21 @@ def _as_shown(tool: FunctionTool, shown: Offer, caller: Caller) -> FunctionTool:
     tool = copy.copy(tool)
     tool.description = shown.description or tool.description
     if shown.parameters:
-        tool.params_json_schema = shown.parameters
-        if tool.strict_json_schema:
-            try:
-                tool.params_json_schema = ensure_strict_json_schema(copy.deepcopy(shown.parameters))
-            except UserError:
-                tool.strict_json_schema = False
+        strict = _as_strict(shown.parameters) if tool.strict_json_schema else None
+        tool.params_json_schema, tool.strict_json_schema = strict or shown.parameters, bool(strict)
     tool.on_invoke_tool = _wrap_innermost(
         tool.on_invoke_tool, lambda run: _recorded(run, tool, shown, caller)
     )
     return tool
+
+
+def _as_strict(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """The schema for strict mode, unless that would make the model invent an optional parameter."""
+    with suppress(UserError):
+        strict = ensure_strict_json_schema(copy.deepcopy(schema))
+        if canonical_schema(strict) == canonical_schema(schema):
+            return strict
+    return None
 
 
 def _wrap_innermost(invoke: Any, wrap: Callable[[Invoke], Invoke]) -> Any:

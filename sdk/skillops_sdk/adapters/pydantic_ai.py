@@ -111,6 +111,8 @@ def _show(tool: ToolDefinition, caller: Caller) -> ToolDefinition:
         tool,
         description=shown.description or tool.description,
         parameters_json_schema=shown.parameters or tool.parameters_json_schema,
+        # Strict mode would make a version's optional parameters required. None leaves it to the schema.
+        strict=None if shown.parameters and tool.strict else tool.strict,
         metadata={**(tool.metadata or {}), KEY: shown.stamp},
     )
 

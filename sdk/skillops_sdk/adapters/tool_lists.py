@@ -25,6 +25,8 @@ class ToolList(list[Any]):
                 self._offers[shown.skill] = shown
             if not (shown and shown.withheld):
                 self.append(swapped)
+            elif "cache_control" in tool and self:  # Anthropic caches the tools up to the one that has this
+                self[-1] = {"cache_control": tool["cache_control"], **self[-1]}
 
     def call(self, request: Any, run: Callable[[str, dict[str, Any]], Any]) -> Any:
         """Return `run(name, params)` for the model's tool call, or else the text that refuses it."""

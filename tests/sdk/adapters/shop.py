@@ -1,7 +1,4 @@
-"""One agent, built on each framework. Each function returns `run(prompt, user, mode)`.
-
-This file imports no test tool, since it also runs in the environments of the frameworks benchmark.
-"""
+"""One agent, built on each framework. Each function returns `run(prompt, user, mode)`."""
 
 import asyncio
 import json
@@ -101,9 +98,9 @@ def openai_agents_model(url):
 
 
 def openai_agents(url, tools=TOOLS):
-    from agents import function_tool
+    from agents import Agent, function_tool
 
-    from skillops_sdk.adapters.openai_agents import Agent, Runner
+    from skillops_sdk.adapters.openai_agents import Runner
 
     agent = Agent(name="shop", model=openai_agents_model(url), tools=list(map(function_tool, tools)))
 

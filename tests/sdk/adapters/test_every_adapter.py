@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 
@@ -15,11 +16,14 @@ pytestmark = pytest.mark.slow
 ORDER = {"order": {"type": "string", "description": "Such as A1"}}
 NARROW = {"type": "object", "properties": ORDER, "required": ["order"]}
 WIDE = NARROW | {"properties": ORDER | {"currency": {"type": "string"}}}
-
-
-@pytest.fixture(
-    params=["langchain", "langgraph", "openai_agents", "pydantic_ai", "chat", "responses", "anthropic"]
+ADAPTERS = ["langchain", "openai_agents", "pydantic_ai", "chat"]
+# The rest use one of those adapters, and differ only in how they show a tool and read a call.
+in_every_form = pytest.mark.parametrize(
+    "run", [*ADAPTERS, "langgraph", "responses", "anthropic"], indirect=True
 )
+
+
+@pytest.fixture(params=ADAPTERS)
 def run(request, llm):
     return getattr(shop, request.param)(llm.url)
 
@@ -38,7 +42,15 @@ def schema_of(tool):
     return tool.get("parameters") or tool["input_schema"]
 
 
-@pytest.mark.parametrize("mode", ["sync", "async", "stream"])
+@pytest.mark.parametrize(
+    ("run", "mode"),
+    [
+        *product(["langchain", "openai_agents", "pydantic_ai"], ["sync", "async", "stream"]),
+        *product(["langgraph"], ["sync", "stream"]),
+        *product(["chat", "responses", "anthropic"], ["sync", "async"]),
+    ],
+    indirect=["run"],
+)
 def test_users_of_one_agent_each_see_and_run_their_own_version(run, llm, rules, fake_server, mode):
     both_asking = threading.Barrier(2, timeout=30)
     llm.on_request = lambda request: both_asking.wait()
@@ -74,6 +86,7 @@ def test_the_user_may_come_from_the_sdks_trace(run, llm, rules, fake_server):
     assert (call["parent_span_id"], call["caller"]) == (trace.span_id, {"user_id": "ann", "session_id": "s1"})
 
 
+@in_every_form
 def test_a_tool_that_is_off_is_hidden_and_each_call_of_it_is_refused(run, llm, rules, fake_server):
     rules(state="offline")
     run(script("refund", "refund", "refund"), "ann")
@@ -92,6 +105,7 @@ def test_a_tool_that_is_switched_off_while_the_model_thinks_is_refused(run, llm,
     assert stamps(fake_server) == [] and len(refusals(fake_server)) == 1
 
 
+@in_every_form
 def test_a_call_runs_as_the_version_that_was_shown(run, llm, rules, fake_server):
     llm.on_request = lambda request: rules(whitelist=())
     run(script("refund", "refund"), "ann")
@@ -110,12 +124,21 @@ def test_a_version_that_was_rolled_back_since_it_was_shown_does_not_run(run, llm
     assert stamps(fake_server) == [("refund", "1", "ann")]
 
 
+@in_every_form
 def test_a_schema_that_the_tool_can_take_is_swapped_for_that_user_only(run, llm, rules):
     rules(parameters=(None, NARROW))
     for user in ("ann", "bob"):
         run(script("refund"), user)
     for_ann, for_bob = (schema_of(request.tools["refund"])["properties"] for request in llm.requests[::2])
     assert for_ann == ORDER and set(for_bob) == {"order", "note"} and "by 2" in llm.requests[1].results[0]
+
+
+def test_a_versions_optional_parameter_stays_optional(run, llm, rules):
+    rules(parameters=(None, NARROW | {"properties": ORDER | {"note": {"type": "string"}}}))
+    run(script(), "ann")
+    tool = llm.requests[0].tools["refund"]
+    assert schema_of(tool)["properties"]["order"] == ORDER["order"]
+    assert schema_of(tool)["required"] == ["order"] and not tool.get("strict")
 
 
 def test_a_candidate_whose_schema_the_tool_cannot_take_is_neither_shown_nor_stamped(
@@ -128,6 +151,7 @@ def test_a_candidate_whose_schema_the_tool_cannot_take_is_neither_shown_nor_stam
     assert (call["version"], call["missing_version"]) == ("1", "2")
 
 
+@in_every_form
 def test_an_exception_and_invalid_params_are_failures_of_the_version(run, rules, fake_server):
     run(script(["refund", {"order": "broken"}], ["refund", {}]), "ann")
     raised, invalid = fake_server.calls()

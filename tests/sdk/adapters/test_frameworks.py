@@ -136,9 +136,10 @@ def mcp_agent(framework, url):
         server = MCPToolset(StdioTransport(sys.executable, ["-c", MCP_SERVER], keep_alive=False), id="crm")
         agent = Agent(shop.pydantic_model(url), toolsets=[server], capabilities=[SkillOps()])
         return server, agent.run
+    from agents import Agent
     from agents.mcp import MCPServerStdio
 
-    from skillops_sdk.adapters.openai_agents import Agent, Runner
+    from skillops_sdk.adapters.openai_agents import Runner
 
     command = {"command": sys.executable, "args": ["-c", MCP_SERVER]}
     server = MCPServerStdio(command, name="crm", client_session_timeout_seconds=60)
@@ -171,10 +172,44 @@ def test_an_mcp_servers_tools_are_governed(framework, llm, rules, fake_server):
     assert fake_server.calls()[2]["server"] == "crm"
 
 
-def test_openai_agents_governs_after_a_handoff_and_in_a_clone(llm, rules, fake_server):
-    from agents import function_tool
+def test_openai_agents_own_runner_is_left_as_it_is(llm, rules):
+    import agents
 
-    from skillops_sdk.adapters.openai_agents import Agent, Runner
+    shop.openai_agents(llm.url)(script(), "ann")
+    tools = [agents.function_tool(shop.refund)]
+    agent = agents.Agent(name="shop", model=shop.openai_agents_model(llm.url), tools=tools)
+    asyncio.run(agents.Runner.run(agent, script(), context={"user_id": "ann"}))
+    assert [request.tools["refund"]["description"] for request in llm.requests] == [
+        "Words of 2.",
+        "Own words.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "result"), [({}, "refunded by 2"), ({"state": "offline"}, "nothing was done")]
+)
+def test_openai_agents_resumes_an_approved_call_unless_it_is_off(llm, rules, change, result):
+    from agents import Agent, RunState, function_tool
+
+    from skillops_sdk.adapters.openai_agents import Runner
+
+    async def main():
+        tools = [function_tool(shop.refund, needs_approval=True)]
+        agent = Agent(name="shop", model=shop.openai_agents_model(llm.url), tools=tools)
+        paused = await Runner.run(agent, script("refund"), context={"user_id": "ann"})
+        rules(**change)
+        state = await RunState.from_json(agent, paused.to_state().to_json())
+        state.approve(state.get_interruptions()[0])
+        await Runner.run(agent, state)
+
+    asyncio.run(main())
+    assert result in llm.requests[-1].results[0]
+
+
+def test_openai_agents_governs_after_a_handoff_and_in_a_clone(llm, rules, fake_server):
+    from agents import Agent, function_tool
+
+    from skillops_sdk.adapters.openai_agents import Runner
 
     model, tool = shop.openai_agents_model(llm.url), function_tool(shop.refund)
     billing = Agent(name="template", model=model).clone(name="billing", tools=[tool])
@@ -195,9 +230,9 @@ def test_openai_agents_governs_after_a_handoff_and_in_a_clone(llm, rules, fake_s
     ],
 )
 def test_openai_agents_pauses_for_a_sub_agents_approval(llm, rules, fake_server, change, ending):
-    from agents import RunState, function_tool
+    from agents import Agent, RunState, function_tool
 
-    from skillops_sdk.adapters.openai_agents import Agent, Runner
+    from skillops_sdk.adapters.openai_agents import Runner
 
     async def main():
         model = shop.openai_agents_model(llm.url)
@@ -217,9 +252,9 @@ def test_openai_agents_pauses_for_a_sub_agents_approval(llm, rules, fake_server,
 
 
 def test_openai_agents_keeps_its_timeouts_and_its_checks_of_approval(llm, rules, fake_server):
-    from agents import function_tool
+    from agents import Agent, function_tool
 
-    from skillops_sdk.adapters.openai_agents import Agent, Runner
+    from skillops_sdk.adapters.openai_agents import Runner
 
     async def is_large(context, params, call_id):
         return params["amount"] in range(100, 10_000)
@@ -261,6 +296,37 @@ def test_a_tool_list_keeps_providers_own_tools_and_reads_any_arguments(rules, fa
     ]
     assert results[0] == {} and results[1] == results[2] and "not a JSON object" in results[1]
     assert [call.get("error_class") for call in fake_server.calls()] == [None, "param", "param"]
+
+
+def test_a_hidden_tools_cache_breakpoint_moves_to_the_tool_before_it(rules):
+    rules(state="offline")
+    cached = {"cache_control": {"type": "ephemeral"}}
+    assert tools_for([{"name": "track"}, {"name": "refund"} | cached], "ann") == [{"name": "track"} | cached]
+
+
+CITY = {"city": {"type": "string", "enum": ["京", "沪"]}}
+
+
+@pytest.mark.parametrize(
+    ("address", "version"),
+    [
+        ({"properties": {"city": {"type": "string", "enum": ["京"]}}, "required": ["city"]}, "2"),
+        ({}, "2"),
+        ({"properties": CITY | {"zip": {"type": "string"}}, "required": ["city"]}, "1"),
+        ({"properties": CITY}, "1"),
+        ({"properties": {"city": {"type": "integer"}}, "required": ["city"]}, "1"),
+        ({"properties": {"city": {"type": "string", "enum": ["杭"]}}, "required": ["city"]}, "1"),
+    ],
+)
+def test_a_candidates_nested_fields_must_fit_too(rules, address, version):
+    def schema(item):
+        return {"type": "object", "properties": {"to": {"type": "array", "items": item}}}
+
+    rules(parameters=(None, schema({"type": "object"} | address)))
+    own = schema({"$ref": "#/$defs/A"}) | {"$defs": {"A": {"properties": CITY, "required": ["city"]}}}
+    assert (
+        tools_for([{"name": "refund", "parameters": own}], "ann")[0]["description"] == f"Words of {version}."
+    )
 
 
 BLOCKS = re.findall(
