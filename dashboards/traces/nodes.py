@@ -36,6 +36,7 @@ class SpanNode:
     first_attempt: "SpanNode | None" = None  # set only on a fallback
     fallbacks: list["SpanNode"] = field(default_factory=list)
     findings: tuple[Finding, ...] = ()
+    partner: list[str] | None = None  # the trace id and span id of the same call in another trace
 
     @property
     def record(self) -> Call | Span:
@@ -68,6 +69,10 @@ class SpanNode:
         if is_gateways(self.span) or (is_mcp and parent and is_gateways(parent.span)):
             return self.span.kind == "skill"
         return is_mcp and outer.span.name == self.span.name
+
+    @property
+    def is_gateways(self) -> bool:
+        return is_gateways(self.span)
 
     @property
     def is_stand_in(self) -> bool:
@@ -117,6 +122,9 @@ class SpanNodes:
             if parent:
                 node.depth = parent.depth + 1
                 node.enclosing_call = parent if parent.call else parent.enclosing_call
+        for span_id, partner in trace.paired.items():
+            if paired_node := self.by_id.get(span_id):
+                paired_node.partner = partner
         for finding in findings:
             if flagged_node := self.by_id.get(finding.span_id):
                 flagged_node.findings += (finding,)
@@ -135,6 +143,11 @@ class SpanNodes:
             if failed_attempt and failed_attempt is not node:
                 node.first_attempt = failed_attempt.first_attempt or failed_attempt
                 node.first_attempt.fallbacks.append(node)
+
+    @cached_property
+    def counted_in(self) -> list[str] | None:
+        """If this is a gateway's trace of an agent's call: the agent's trace id and span id."""
+        return next((node.partner for node in self.top_down if node.partner and node.is_gateways), None)
 
     @cached_property
     def has_durations(self) -> bool:

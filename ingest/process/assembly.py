@@ -3,7 +3,7 @@
 Whatever else the result depends on is passed in: the project's rules, and its names for servers' tools.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
@@ -19,8 +19,10 @@ from ingest.process.trace import (
     costs,
     decisions,
     fallbacks,
+    gateways,
     lineage,
     offers,
+    pairs,
     transcript,
 )
 from ingest.process.trace.costs import has_usage
@@ -78,6 +80,8 @@ def _traced_skills(project_id: int, day: int) -> set[str]:
 
 def _retract_findings(rows: TraceRows) -> None:
     """Add a tombstone for each call without findings, to replace a finding row that was stored earlier."""
+    silenced = {(call.trace_id, call.span_id) for call in rows.calls if call.deleted and call.report}
+    rows.findings = [row for row in rows.findings if (row.trace_id, row.span_id) not in silenced]
     with_findings = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
     for call in rows.calls:
         if (key := (call.trace_id, call.span_id, call.start_us)) not in with_findings:
@@ -90,12 +94,15 @@ def assemble_all(
     skill_names: SkillNames | None = None,
     *,
     again: bool = False,
+    partners: Mapping[str, pairs.Partners] | None = None,
 ) -> TraceRows:
     """Return the traces' rows. Give each trace as every stored copy of its spans, in any order.
 
     With `again`, the traces may have been assembled before, and rows that no longer hold get tombstones.
+    `partners` has, by trace id, the reports of its calls that other traces hold.
     """
-    traces = list(traces)
+    traces, partners = list(traces), partners or {}
+    own_trees: dict[TraceTree, TraceTree] = {}  # for a tree with borrowed spans, the tree without them
     reconciled = coding_agents.reconcile_all(traces)
     # Found after reconciling, or each step could drop a different report of one model call.
     repeats = repeated_model_calls.find(reconciled)
@@ -106,12 +113,20 @@ def assemble_all(
         its_repeats = repeats.get(copies[0].trace_id, ())
         return TraceTree(corrections.corrected_tree(spans, its_repeats, is_traced), rules.classifier)
 
+    def paired_tree(copies: Sequence[Span], spans: Sequence[Span]) -> TraceTree:
+        own_tree = tree_of(copies, spans)
+        its_partners = partners.get(copies[0].trace_id)
+        if not (borrowed := its_partners and list(pairs.borrowed_spans(own_tree, its_partners))):
+            return own_tree
+        own_trees[tree := tree_of(copies, [*spans, *borrowed])] = own_tree
+        return tree
+
     def is_traced(call: Span) -> bool:
         day = call.start_us // DAY
         return (call.name, day) in traced_here or call.name in rules.traced_skills(day)
 
     while chunk := list(islice(remaining, CHUNK_TRACES)):
-        trees = [tree_of(*pair) for pair in chunk]
+        trees = [paired_tree(*pair) for pair in chunk]
         for tree in trees:
             decisions.link(tree)
             offers.fill_candidates(tree)
@@ -132,7 +147,11 @@ def assemble_all(
                 coding_agents.signal_of(copies),
                 coding_agents.is_repeat(spans),
             )
+            first_call, its_partners = len(rows.calls), partners.get(summary.trace_id, {})
             _add_rows(tree, summary, its_model_calls, its_findings, copies, revision, rows)
+            if its_partners or any(map(gateways.is_unlinked, copies)):
+                own_tree = own_trees.pop(tree, tree)
+                rows.calls += pairs.record(own_tree, tree, its_partners, summary, rows.calls[first_call:])
             if again:
                 rows.calls += _retracted_stand_ins(tree, copies, revision)
     if again:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ingest.process import observed, remasking, repeated_model_calls, rereading
+from ingest.process import observed, remasking, repeated_model_calls, rereading, unlinked_calls
 from ingest.process.assembly import AssemblyRules, assemble_all
 from ingest.process.servers import SkillNames
 from ingest.process.trace import coding_agents
@@ -18,6 +18,8 @@ from skillops.telemetry.spans import Span
 
 # Lets ClickHouse write the spans while Python assembles their traces.
 _writer_thread = ThreadPoolExecutor(1, "span-writer")
+# One round is usual. More are needed when a new pair displaces another, or when workers race.
+MAX_PAIRING_ROUNDS = 8
 
 
 def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
@@ -56,7 +58,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     writer.write_trace_rows(project_id, rows)
     minutes = {span.start_us // MINUTE for span in spans}
     minutes |= assemble_stored(project_id, with_other_spans, rules)
-    minutes |= _count_repeats_once(project_id, [s for s in spans if s.trace_id not in partial_ids], rules)
+    minutes |= _count_once(project_id, [s for s in spans if s.trace_id not in partial_ids], rules)
 
     # If reprocessing or an erasure started meanwhile, that job may have gone past these traces before
     # their spans were written.
@@ -72,7 +74,7 @@ def assemble_stored(
 ) -> set[int]:
     """Assemble whole traces from their stored spans. Return the minutes whose rollups are now out of date."""
     spans = _read_whole(project_id, trace_hours)
-    return _assemble_again(project_id, spans, rules) | _count_repeats_once(project_id, spans, rules)
+    return _assemble_again(project_id, spans, rules) | _count_once(project_id, spans, rules)
 
 
 def _read_whole(project_id: int, trace_hours: Sequence[stored_spans.TraceHour]) -> Sequence[Span]:
@@ -88,12 +90,24 @@ def _assemble_again(project_id: int, spans: Sequence[Span], rules: AssemblyRules
         return set()
     skill_names = SkillNames(project_id, spans)
     masked = remasking.mask_stored(project_id, spans)
-    rows = assemble_all(_by_trace(masked).values(), rules, skill_names, again=True)
+    partners = unlinked_calls.partners(project_id, masked)
+    rows = assemble_all(_by_trace(masked).values(), rules, skill_names, again=True, partners=partners)
     observed.record(project_id, masked, skill_names)  # a late span may show whose definition it is
     writer.write_trace_rows(project_id, rows)
     if _is_outdated(project_id, rules):
         ingest_filter.reopen_erasures(project_id, spans)
     return {span.start_us // MINUTE for span in spans}
+
+
+def _count_once(project_id: int, spans: Sequence[Span], rules: AssemblyRules) -> set[int]:
+    """Count once what these traces share with others. Each write is checked, since workers may race."""
+    minutes = _count_repeats_once(project_id, spans, rules)
+    for _ in range(MAX_PAIRING_ROUNDS):
+        if not (trace_ids := unlinked_calls.outdated_trace_ids(project_id, spans)):
+            break
+        spans = _read_whole(project_id, stored_spans.trace_hours(project_id, trace_ids))
+        minutes |= _assemble_again(project_id, spans, rules) | _count_repeats_once(project_id, spans, rules)
+    return minutes
 
 
 def _count_repeats_once(project_id: int, spans: Sequence[Span], rules: AssemblyRules) -> set[int]:

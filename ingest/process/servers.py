@@ -93,6 +93,7 @@ class SkillNames:
                 if not node.has_skill_name:
                     call.skill = self.name_of(call.skill, call.server, call.environment, call.version)
                 if call.skill != node.span.name:
+                    call.tool = node.span.name
                     renamed_tools.add(node.span.name)
             elif node.span.source == STAND_IN_SOURCE:
                 stand_ins.append((node, call))

@@ -75,6 +75,15 @@ class ServerTool(models.Model):
         return f"{self.tool} on {self.server}"
 
 
+class UnlinkedGateway(models.Model):
+    """Marks a project whose gateway has had a call with no trace context. Only then are calls paired."""
+
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
+
+    def __str__(self) -> str:
+        return str(self.project_id)
+
+
 class ResettlementState(models.TextChoices):  # "resettlement" is the stored name for reprocessing
     RUNNING = "running", _("Running")
     DONE = "done", _("Done")

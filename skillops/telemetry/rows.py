@@ -4,6 +4,8 @@ import msgspec
 
 from skillops.telemetry.spans import Span
 
+SERVED = "served"  # the `report` of a call whose trace has its server's or gateway's span already
+
 
 class DerivedRow(msgspec.Struct, gc=False):
     """Of two rows with one key, the higher `revision` is kept. A `deleted` row is a tombstone."""
@@ -88,6 +90,10 @@ class Call(DerivedRow, gc=False):
 
     attributes: str = ""
 
+    # By these two, a gateway's span in another trace is paired with the call. See `queries.call_reports`.
+    tool: str = ""  # the name that the client used, if it is not `skill`
+    report: str = ""  # SERVED, or a `Report` as JSON, or empty if the fields above say it all
+
 
 class ModelCall(DerivedRow, gc=False):
     """One request to a language model. It is counted once, even if several spans report it."""
@@ -119,7 +125,11 @@ class TraceSummary(DerivedRow, gc=False):
     reply: str = ""
     # "logs" or "spans" if a coding agent's trace has only those, so that another trace may hold the rest.
     signal: str = ""
-    is_repeat: bool = False  # all that it reports counts in the trace of the agent's logs, so lists omit it
+    # All that it reports counts in another trace, so lists omit it: that of the agent's logs, or the one
+    # that `paired` names.
+    is_repeat: bool = False
+    # JSON: by span id, the [trace id, span id] of the agent's or the gateway's span of the same call.
+    paired: str = ""
 
 
 class FindingRow(DerivedRow, gc=False):

@@ -16,10 +16,28 @@ _INPUT_REQUIRED = "input required: "
 _DEFAULT_CLIENT_NAMES = ("mcp", "mcp-client")  # of MCP's libraries, when the agent gives none
 
 
+def is_unlinked(span: Span) -> bool:
+    """Whether it is a gateway's span for a client that sent no `traceparent`."""
+    return not span.parent_span_id and is_gateways(span)
+
+
+def asks_for_input(gateway_span: Span) -> bool:
+    return gateway_span.kind != "skill" and gateway_span.name.startswith(_INPUT_REQUIRED)
+
+
+def tool_name(gateway_span: Span) -> str:
+    return _attribute(gateway_span, GATEWAY_TOOL_KEY)
+
+
+def is_name_of(clients_name: str, name: str) -> bool:
+    return clients_name == name or (
+        clients_name.startswith(MCP_PREFIX) and clients_name.endswith(f"__{name}")
+    )
+
+
 def is_call_of(outer: Span, gateway_span: Span) -> bool:
     """Whether a span around the gateway's is the client's side of the same call."""
-    name = _attribute(gateway_span, GATEWAY_TOOL_KEY)
-    return outer.name == name or (outer.name.startswith(MCP_PREFIX) and outer.name.endswith(f"__{name}"))
+    return is_name_of(outer.name, tool_name(gateway_span))
 
 
 def is_run_of(inner: Span, gateway_span: Span) -> bool:
@@ -45,7 +63,7 @@ def mark(tree: SpanTree) -> Iterator[Span]:
         elif span.kind == "skill":
             client = _attribute(span, "mcp.client.name")
             yield replace(span, role=ROLE, service="" if client in _DEFAULT_CLIENT_NAMES else client)
-        elif span.name.startswith(_INPUT_REQUIRED):
+        elif asks_for_input(span):
             asking[span.span_id] = span
             if around and around.role == "mcp_client" and is_call_of(around, span):
                 yield replace(around, kind="other")  # a span further out also covers the retry

@@ -173,7 +173,7 @@ def _request_by_params(same_name: list[Request], call: Span) -> Request | None:
     if len(pending) > 1 and call.params:
         params = payloads.parse(call.params)
         for request in pending:
-            if _same_params(params, payloads.parse(request.params)):
+            if same_params(params, payloads.parse(request.params)):
                 return request
     return pending[0] if pending else None
 
@@ -185,7 +185,7 @@ def _request_by_order(same_name: list[Request], params: str) -> Request | None:
     return unanswered or next((r for r in reversed(latest) if not r.call_id and r.params == params), None)
 
 
-def _same_params(recorded: Any, asked: Any) -> bool:
+def same_params(recorded: Any, asked: Any) -> bool:
     """Whether a tool's span has what the model asked for, but wrapped, unwrapped or with nulls added."""
     if not isinstance(asked, dict):
         return False
@@ -200,7 +200,7 @@ def _corrected(call: Span, request: Request) -> Span | None:
     changes: dict[str, Any] = {}
     differs = request.params[:1] == "{" and request.params != call.params
     if differs and (
-        call.params[:1] != "{" or _same_params(*map(payloads.parse, (call.params, request.params)))
+        call.params[:1] != "{" or same_params(*map(payloads.parse, (call.params, request.params)))
     ):
         changes |= {"params": request.params, "attributes": _without_params_note(call.attributes)}
     if " " in call.name and plain_name(call.name) == plain_name(request.name):

@@ -5,7 +5,7 @@ import msgspec
 from ingest.process.trace import gateways
 from skillops.core.escaped_json import readable
 from skillops.telemetry import cancellation, failures
-from skillops.telemetry.rows import Call
+from skillops.telemetry.rows import SERVED, Call
 from skillops.telemetry.spans import MCP_PREFIX, Span, SpanTree
 
 # Runtimes round times, some to whole milliseconds, so spans in sequence may seem to overlap by this much.
@@ -18,6 +18,7 @@ _MERGED_FIELDS = (
     *("params", "raw_params", "result", "version", "context", "confidence", "candidates", "confirmed"),
     *("permission", "retryable", "external_ms", "fallback", "fallback_of", "server", "trigger"),
 )
+_SERVING_ROLES = (gateways.ROLE, "mcp_server")
 
 Caller = tuple[str, str, str, str, str]  # user id, session id, channel, environment and agent
 NO_CALLER: Caller = ("", "", "", "", "")
@@ -116,11 +117,15 @@ def _build_nodes(tree: SpanTree) -> dict[str, Node]:
             outer = node.enclosing_call
             if outer and outer.call and _is_same_call(previous := innermost.get(outer, outer.span), span):
                 innermost[outer] = span
+                if span.role in _SERVING_ROLES:
+                    outer.call.report = SERVED
                 _merge(outer.call, outer.span, previous, span)
                 if span.role == gateways.ROLE:
                     _follow_gateway(outer, outer.call, span)
             else:
                 node.call = _new_call(span)
+                if span.role in _SERVING_ROLES:
+                    node.call.report = SERVED
                 if span.role == gateways.ROLE:
                     _follow_gateway(node, node.call, span)
     return nodes
@@ -190,9 +195,7 @@ def _merge(call: Call, outer: Span, previous: Span, inner: Span) -> None:
     # A client's second send replaces the status of its first. But a server that finishes late does not undo
     # its client's timeout.
     sent_again = inner.role == "mcp_client" and inner.parent_span_id != previous.span_id
-    sent_again = sent_again or (
-        inner.role == gateways.ROLE and previous.role in (gateways.ROLE, "mcp_server")
-    )
+    sent_again = sent_again or (inner.role == gateways.ROLE and previous.role in _SERVING_ROLES)
     if outer.status == "success" and (call.status == "success" or sent_again):
         call.status = inner.status
     if inner.status == "failed" and call.status == "failed":

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import msgspec
 from django.utils.translation import gettext as _
 
 from skillops.core import ids
@@ -33,8 +34,16 @@ class Trace:
     finding_rows: list[FindingRow] = field(default_factory=list)  # `findings.queries` makes findings of them
 
     def first_value(self, name: str) -> str:
-        """Return the first non-empty value of a span field, such as `session_id`, from the root down."""
-        return next((value for span in self.tree.top_down if (value := getattr(span, name))), "")
+        """Return the first non-empty value of a caller's field, such as `session_id`, from the root down."""
+        # The summary may have it from a gateway's span in another trace.
+        return next(
+            (value for row in (*self.tree.top_down, self.summary) if (value := getattr(row, name, ""))), ""
+        )
+
+    @property
+    def paired(self) -> dict[str, list[str]]:
+        """By span id, the trace id and span id under which an agent or a gateway recorded the same call."""
+        return msgspec.json.decode(self.summary.paired) if self.summary and self.summary.paired else {}
 
     @property
     def missing_parents(self) -> list[str]:

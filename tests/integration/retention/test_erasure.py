@@ -200,7 +200,7 @@ def test_every_model_is_classified_by_whether_it_holds_end_users_data():
         "review": "Lease",
         "rollouts": "Group Event Fetch",  # user groups (kept on purpose), release history, rule fetches
         "suspects": "Scan",
-        "telemetry": "Price ErrorRule ServerTool",
+        "telemetry": "Price ErrorRule ServerTool UnlinkedGateway",
     }
     models = {model for model in apps.get_models() if model.__module__.startswith("skillops.")}
     listed_models = {
