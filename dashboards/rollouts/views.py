@@ -26,7 +26,7 @@ from skillops.quality.evals import release_checks
 from skillops.registry import environments, history, skills
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import INTERNAL_GROUP, Action, Release, Stage, Step
-from skillops.rollouts import approval_gate, enforcement, explanations, forecasts, lookups
+from skillops.rollouts import approval_gate, enforcement, explanations, forecasts, holds, lookups
 from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.models import Event
 from skillops.telemetry.scope import is_production
@@ -185,6 +185,8 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
         ),
         rollback_forecast=forecasts.rollback(release, risks, skill_requests),
         advance_forecast=forecasts.advance(skill, risks, skill_requests),
+        is_held=holds.is_held(skill),
+        has_guard=bool(latest_rollout or watches.watched(skill, clock.now())),
         is_plan_expired=approval_gate.has_expired(release),
         awaited=release.step and release.advances_by_itself and advancing.awaited(release.step),
         limits_by_version={version: release.limits_of(version) for version in versions},

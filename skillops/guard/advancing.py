@@ -20,7 +20,7 @@ from skillops.quality.evals import release_checks
 from skillops.registry import exposure, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Step
-from skillops.rollouts import approval_gate, holds, lookups, store, summaries
+from skillops.rollouts import approval_gate, enforcement, holds, lookups, store, summaries
 
 # Time with a switch off shows nothing about the candidate, so these start a step's wait again.
 _RESTARTS = (Action.RESUME, Action.SWITCH_ON, Action.WHITELIST_ON)
@@ -37,6 +37,9 @@ def advance_if_due(watch: Watch, analysis: Analysis) -> None:
     if not (release.step and release.advances_by_itself and version == release.candidate):
         return
     if analysis.assessment != Assessment.HEALTHY or not analysis.window or release.whitelist_off:
+        return
+    # In either case, the healthy calls do not show what the candidate does to its users.
+    if analysis.lacks_users or enforcement.for_skill(skill).status == enforcement.Status.DISOBEYED:
         return
     since = _waiting_since(watch)
     # The window ends at the last call that the guard has judged, a little before now.

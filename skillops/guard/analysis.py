@@ -101,6 +101,11 @@ class Analysis:
         return self.routing.mix.shift if self.routing and self.routing.mix.status == "shifted" else None
 
     @property
+    def lacks_users(self) -> bool:
+        """Whether the version could be moving requests unseen, since calls carry no user id."""
+        return bool(self.routing and self.routing.lacks_users)
+
+    @property
     def failure_tests(self) -> FailureTests | None:
         """The tests of the kind of failure that the cause is about."""
         if self.window is None:

@@ -23,7 +23,8 @@ def hold(watch: Watch, analysis: Analysis) -> None:
         return
     # Read ClickHouse before taking the lock, so that nobody's change waits for it.
     check, rollout = watch.routing_check(analysis.window), watch.rollout
-    sample, evidence = samples.moved_requests(check, shift), figures.routing(watch, analysis)
+    sample = samples.moved_requests(watch.skill.project, check.gained_requests(shift))
+    evidence = figures.routing(watch, analysis)
     with transaction.atomic():
         projects.lock(watch.skill.project)
         skill = Skill.objects.get(pk=watch.skill.pk).in_environment(watch.skill.environment)

@@ -21,6 +21,10 @@ def reason(watch: Watch, analysis: Analysis) -> str:
     sentences = [_sentence(cause, placeholders(watch, analysis))]
     if analysis.assessment == Assessment.HEALTHY and analysis.window:
         sentences += _caveats(analysis.window)
+        if analysis.lacks_users:
+            sentences.append(_("Its routing is not checked, because calls carry no user id."))
+            if watch.skill.release.advances_by_itself:
+                sentences.append(_("So its plan does not advance by itself."))
     return " ".join(sentences)
 
 

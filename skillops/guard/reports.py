@@ -1,17 +1,21 @@
 """The guard's reports on a skill, for pages, approvers and the API. They work while ClickHouse is down."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
+from django.conf import settings
+from django.db import OperationalError
+from django.utils import translation
 from django.utils.translation import gettext as _
 
 from skillops import clock
 from skillops.accounts.models import Project
 from skillops.core.errors import QueryTooHeavy, Unavailable
 from skillops.core.times import DAY, HOUR, to_us
-from skillops.guard import figures, reasons, rollback, watches
+from skillops.guard import figures, holding, reasons, rollback, watches
 from skillops.guard.analysis import Analysis, Assessment
 from skillops.guard.models import Look
 from skillops.guard.watches import Watch
@@ -67,12 +71,14 @@ def report(skill: Skill) -> Report:
 def _live_report(watch: Watch, previous: Report | None) -> Report:
     try:
         analysis = watch.analyse(clock.now())
+        if analysis.assessment == Assessment.NEEDS_REVIEW and not watch.holds.open:
+            watch = _held(watch, analysis)
         report_figures = figures.build(watch, analysis)
     except (Unavailable, QueryTooHeavy):
         analysis = Analysis("routing_shift" if watch.holds.open else "storage")
         report_figures = figures.build(watch, analysis)
     if analysis.assessment == Assessment.NEEDS_REVIEW and not watch.holds.open:
-        # Until the guard's next check stores the hold, there is nothing to review or accept.
+        # Until the hold is stored, there is nothing to review or accept.
         analysis = replace(analysis, cause="suspect_routing")
     looks = Look.objects.filter(skill=watch.skill, environment=watch.skill.governed_by)
     return Report(
@@ -86,6 +92,14 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
         figures=report_figures,
         previous=previous,
     )
+
+
+def _held(watch: Watch, analysis: Analysis) -> Watch:
+    """Store the hold now, so that nobody who reads of a proven shift can still widen the rollout."""
+    if not watch.skill.follows_production:
+        with suppress(OperationalError), translation.override(settings.LANGUAGE_CODE):  # as the worker writes
+            holding.hold(watch, analysis)
+    return replace(watch)  # a copy reads its holds again
 
 
 def _rollback_report(skill: Skill, previous: Report | None) -> Report | None:

@@ -17,7 +17,7 @@ from skillops.guard.watches import Watch
 from skillops.registry import skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action
-from skillops.rollouts import store, summaries
+from skillops.rollouts import lookups, store, summaries
 
 ACTOR = "(guard)"  # the guard's name in the audit log
 
@@ -62,7 +62,9 @@ def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[st
         write(str(postscript), {})
     details = {"guard": evidence | {"said": reasons.placeholders(watch, analysis)}}  # to translate the reason
     write(reasons.reason(watch, analysis), details)
-    announce(watch, analysis, evidence, _("Rolled back automatically: %(skill)s %(version)s"), postscript)
+    elsewhere = lazy(summaries.still_live, str)(version, lookups.left_behind(skill, version))
+    title = _("Rolled back automatically: %(skill)s %(version)s")
+    announce(watch, analysis, evidence, title, postscript, elsewhere)
 
 
 def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
@@ -78,13 +80,13 @@ def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
     announce(watch, analysis, evidence, title, advice)
 
 
-def announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, postscript: Any) -> None:
+def announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, *postscripts: Any) -> None:
     """Notify the project's destinations. The texts are lazy, so that each gets them in its own language."""
     project = watch.skill.project
 
     def body() -> str:
         links = [addresses.page_url(project, "trace", trace) for trace in evidence["example_traces"][:3]]
-        return "\n".join(filter(None, [reasons.reason(watch, analysis), str(postscript), *links]))
+        return "\n".join(filter(None, [reasons.reason(watch, analysis), *map(str, postscripts), *links]))
 
     outbox.notify(
         project,

@@ -60,7 +60,8 @@ def _due(now: datetime) -> list[Skill]:
 def _is_due(now: datetime, skill: OuterRef, environment: OuterRef | str) -> Q:
     """The condition for a stored release that is watched, and whose next check is due."""
     of_release, since = Q(skill=skill, environment=environment), now - watches.WATCH_AFTER_FULL
-    recent_rollouts = Event.everywhere.filter(of_release, action=Action.ROLL_OUT, at__gt=since)
+    starts = (Action.ROLL_OUT, Action.SEPARATE)  # an environment may inherit a version that is still watched
+    recent_rollouts = Event.everywhere.filter(of_release, action__in=starts, at__gt=since)
     # A `Look` holds the time of the next check, and the release's revision at the last check.
     later_look = Look.objects.filter(of_release, next_at__gt=now, revision__gte=OuterRef("revision"))
     return (Q(stored_release__has_key="candidate") | Q(Exists(recent_rollouts))) & ~Q(Exists(later_look))

@@ -1,11 +1,12 @@
 """Finds the rollouts that the guard watches, and reads their evidence from ClickHouse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
 from skillops import clock
+from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import QueryTooHeavy
 from skillops.core.times import DAY, HOUR, SECOND, to_us
 from skillops.guard import analysis, queries
@@ -20,7 +21,7 @@ from skillops.registry.models import Skill
 from skillops.rollouts import holds
 from skillops.storage import queue
 from skillops.telemetry.queries import metrics
-from skillops.telemetry.scope import Scope
+from skillops.telemetry.scope import Scope, is_production
 
 WATCH_AFTER_FULL = timedelta(days=1)  # how long a version is still watched after it reaches everyone
 # Calls from this long before a rollout count: a runtime's clock may be behind, or a trace began earlier.
@@ -105,7 +106,7 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
     release, rollouts = skill.release, history.rollouts(skill)
     splits_us = sorted(to_us(at) for at in skill.events.values_list("at", flat=True))
     watches = []
-    for rollout in rollouts:
+    for rollout in [*_inherited(skill, rollouts), *rollouts]:
         full_at = rollout.full_at
         if rollout.ended_at or now < rollout.start or (full_at and now >= full_at + WATCH_AFTER_FULL):
             continue
@@ -122,6 +123,19 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
         )
         watches.append(Watch(skill, rollout, stable, trial))
     return watches
+
+
+def _inherited(skill: Skill, own: list[Rollout]) -> list[Rollout]:
+    """The last step of production's rollout of the stable version that this environment took over.
+
+    Production's guard counted these real users until they got a release of their own.
+    """
+    has_left_production = skill.governed_by != PRODUCTION and is_production(skill.environment)
+    if not has_left_production or any(rollout.full_at for rollout in own):
+        return []
+    production = history.rollouts(Skill.objects.get(pk=skill.pk))
+    found = [each for each in production if each.full_at and each.version == skill.release.stable]
+    return [replace(each, periods=each.periods[-1:], ended_at=None) for each in found[-1:]]
 
 
 def _since_us(rollout: Rollout, rollouts: list[Rollout]) -> int:

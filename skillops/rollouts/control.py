@@ -149,19 +149,10 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
         note = summaries.also_dropped(release.candidate, version)
     for after in releases:
         store.write_release(skill, after, Action.ROLL_BACK, request.actor.user, request.reason)
-    note = " ".join(filter(None, [note, _where_still_live(request, skill, version or release.newest)]))
+    withdrawn = version or release.newest
+    elsewhere = [] if request.actor.environment else lookups.left_behind(skill, withdrawn)
+    note = " ".join(filter(None, [note, summaries.still_live(withdrawn, elsewhere)]))
     return ActionResult(applied=True, voided=approval_gate.voided_among(pending), note=note)
-
-
-def _where_still_live(request: ActionRequest, skill: Skill, version: str) -> str:
-    """Warn that production's rollback has not reached the real users who have a release of their own."""
-    others = (
-        [] if request.actor.environment or skill.other_environment else environments.own_releases(skill=skill)
-    )
-    names = [other.environment for other in others if version in other.release.live]
-    values = {"version": version, "environments": ", ".join(filter(is_production, names))}
-    text = _("%(version)s is still live in %(environments)s. Roll it back there too.")
-    return text % values if values["environments"] else ""
 
 
 def _result_for_inactive_version(skill: Skill, version: str) -> ActionResult:

@@ -12,7 +12,7 @@ from skillops.core.errors import Conflict, NotFound
 from skillops.definitions import names, risk
 from skillops.registry import environments, exposure, skills
 from skillops.registry.release import INTERNAL_GROUP, Action
-from skillops.rollouts import lookups, store, summaries
+from skillops.rollouts import holds, lookups, store, summaries
 from skillops.rollouts.approval_gate import ActionResult
 from skillops.rollouts.models import Change, Group
 from skillops.rollouts.whitelists import id_lists
@@ -50,6 +50,8 @@ def set_members(
         raise Conflict(_("Someone has changed %s since you read it. Look again, then retry.") % name)
     old_ids = set(group.members)
     requested_ids = set(id_lists.apply_edit(old_ids, members, mode))
+    if requested_ids - old_ids:
+        holds.check_group(project, name)
     risky_skills = lookups.high_risk_rollouts_using(project, name)
     immediate_ids = requested_ids & old_ids if risky_skills else requested_ids
     applied = group.pk is None or immediate_ids != old_ids

@@ -12,12 +12,13 @@ from django.utils.translation import gettext_lazy
 from skillops.accounts import audit, projects
 from skillops.accounts.models import AuditActions, AuditEntry, Project
 from skillops.accounts.roles import Actor, Right
+from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.registry import environments, exposure, history, skills
 from skillops.registry.history import Rollout
 from skillops.registry.models import Skill
 from skillops.registry.release import Release
-from skillops.rollouts import store
+from skillops.rollouts import lookups, store
 
 
 class HoldAudit(AuditActions):
@@ -47,7 +48,11 @@ class Holds:
 
 def of(skill: Skill, rollout: Rollout) -> Holds:
     entries = skill.project.audit_entries.filter(action__in=HoldAudit.values, subject=skill.subject)
-    return Holds(list(entries.filter(details__rollout=rollout.first_event).order_by("id")))
+    entries = entries.filter(details__rollout=rollout.first_event).order_by("id")
+    # An environment that inherits a stable version watches it under the id of production's rollout.
+    return Holds(
+        [each for each in entries if each.details.get("environment", PRODUCTION) == skill.governed_by]
+    )
 
 
 def latest(skill: Skill) -> AuditEntry | None:
@@ -70,18 +75,35 @@ def details(skill: Skill, rollout_id: int, version: str, shifted: list[str]) -> 
     return {"rollout": rollout_id, "version": version, "skills": shifted, **in_environment}
 
 
+def is_held(skill: Skill) -> bool:
+    """Whether the candidate has an open hold."""
+    hold = latest(skill) if skill.release.candidate else None
+    return hold is not None and hold.details["version"] == skill.release.candidate
+
+
 def check(skill: Skill, after: Release) -> None:
     """Refuse a change that would give a held candidate to more users."""
     before = skill.release
     if not before.candidate or before.candidate not in after.live:
         return
     widens = exposure.released_version(before, after) or exposure.names_more_users(before, after)
-    if widens and (hold := latest(skill)) and hold.details["version"] == before.candidate:
+    if widens and is_held(skill):
         text = _(
             "Version %(version)s cannot reach more users while its routing shift needs review. "
             "Accept the shift on the Rollout tab, or roll the version back."
         )
         raise Conflict(text % {"version": before.candidate})
+
+
+def check_group(project: Project, group: str) -> None:
+    """Refuse new members while a held rollout uses the group. A test environment cannot block production."""
+    for skill in lookups.rollouts_using(project, group):
+        if lookups.is_protected(skill) and is_held(skill):
+            text = _(
+                "New members would get %(skill)s %(version)s, whose routing shift needs review. "
+                "Accept the shift on its Rollout tab, or roll the version back."
+            )
+            raise Conflict(text % {"skill": skill.title, "version": skill.release.candidate})
 
 
 def right_to_accept(skill: Skill) -> Right:

@@ -13,6 +13,7 @@ from skillops.registry import environments, exposure
 from skillops.registry.models import Skill
 from skillops.registry.skills import declared_risks
 from skillops.rollouts.models import Change, Event
+from skillops.telemetry.scope import is_production
 
 
 def group_members(project: Project, groups: Iterable[str]) -> dict[str, list[str]]:
@@ -43,6 +44,12 @@ def rollouts_using(project: Project, group: str) -> list[Skill]:
 def high_risk_rollouts_using(project: Project, group: str) -> list[Skill]:
     """The rollouts for which an addition to the group waits for approval."""
     return list(filter(needs_approvals, rollouts_using(project, group)))
+
+
+def left_behind(skill: Skill, version: str) -> list[str]:
+    """The environments whose real users keep a version when production rolls it back."""
+    others = [] if skill.other_environment else environments.own_releases(skill=skill)
+    return list(filter(is_production, (each.environment for each in others if version in each.release.live)))
 
 
 def is_protected(skill: Skill) -> bool:

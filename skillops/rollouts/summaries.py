@@ -153,6 +153,11 @@ def _placeholders(skill: Skill, before: Release, after: Release) -> dict[str, ob
     }
 
 
+def still_live(version: str, environments: list[str]) -> str:
+    text = _("%(version)s is still live in %(environments)s. Roll it back there too.")
+    return text % {"version": version, "environments": ", ".join(environments)} if environments else ""
+
+
 def also_dropped(newer: str, version: str) -> str:
     text = _("The candidate %(newer)s was dropped along with %(version)s, the version that it follows.")
     return text % {"newer": newer, "version": version}

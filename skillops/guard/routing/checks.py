@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from skillops.guard.routing import misroutes, queries
+from skillops.guard.routing import misroutes, queries, samples
 from skillops.guard.routing.arms import PAST_US, WITH_CANDIDATE, Arms, Role
 from skillops.guard.routing.misroutes import Judged
 from skillops.guard.routing.results import NO_SKILL, Expected, Flow, Misroutes, Mix, Routing, Shift
@@ -28,6 +28,7 @@ class _Traffic(NamedTuple):
     mix: Mix
     since_everyone: Shift | None = None
     listed_share: float = 0  # the listed users' part of the choices made during the rollout
+    lacks_users: bool = False
 
 
 class _Kept(NamedTuple):
@@ -37,7 +38,7 @@ class _Kept(NamedTuple):
     until_us: int
 
 
-_kept: dict[tuple[int, int], _Kept] = {}  # by project and rollout
+_kept: dict[tuple[int, str, int], _Kept] = {}  # by project, environment and rollout
 
 
 @dataclass
@@ -61,20 +62,24 @@ class RoutingCheck:
         ), queries.latest(self.scope)
 
     def run(self) -> Routing:
-        has_two_sides = any(phase.role == Role.CONTROL for phase in self.arms.phases)
-        return Routing(self._traffic.mix if has_two_sides else Mix(), self._misroutes())
+        if not any(phase.role == Role.CONTROL for phase in self.arms.phases):
+            return Routing(Mix(), self._misroutes())
+        return Routing(self._traffic.mix, self._misroutes(), self._traffic.lacks_users)
+
+    def gained_requests(self, shift: Shift) -> list[samples.Gained]:
+        return samples.gained_requests(self.periods, self.arms, shift)
 
     @cached_property
     def _traffic(self) -> _Traffic:
-        key, expected, now_us = (
-            (self.skill.project_id, self.rollout.first_event),
-            self._expected(),
-            self.scope.end_us,
-        )
+        key = self.skill.project_id, self.skill.governed_by, self.rollout.first_event
+        expected, now_us = self._expected(), self.scope.end_us
         kept = _kept.get(key)
         if kept and kept.expected == expected and kept.read_us <= now_us < kept.until_us:
             return kept.traffic
         traffic = self._read_traffic(expected)
+        if traffic.mix.status == "unknown" and self._alters_tool:
+            during = self.periods[1].scope
+            traffic = traffic._replace(lacks_users=queries.has_anonymous_choices(during, self.skill.name))
         if (calls := sum(period.calls for period in self.periods)) >= MANY_CALLS:
             _kept[key] = _Kept(traffic, expected, now_us, now_us + calls * REUSE_US_PER_CALL)
         return traffic
@@ -97,8 +102,16 @@ class RoutingCheck:
         requests, own = mixes.Requests.of(rows), self.skill.name
         roles = Counter(role for _user, _name, role, _step in rows)
         compared = roles[Role.LISTED] + roles[Role.CANDIDATE] + roles[Role.CONTROL]
+        needed_ratio = mixes.NEEDED_RATIO * max(nth, 1) ** 2
+        mix = mixes.assess(requests, own, expected, needed_ratio)
+        if roles[Role.LISTED] and mix.status != "shifted":
+            newcomers = mixes.assess_newcomers(requests, own, expected, needed_ratio)
+            if newcomers.status == "shifted" and newcomers.shift:
+                mix = newcomers if samples.show_a_move(self.gained_requests(newcomers.shift)) else mix
+            elif mix.status == "unknown" and newcomers.status != "suspect":
+                mix = newcomers
         return _Traffic(
-            mixes.assess(requests, own, expected, mixes.NEEDED_RATIO * max(nth, 1) ** 2),
+            mix,
             mixes.since_everyone(requests, own) if roles[Role.EVERYONE] and self._alters_tool else None,
             roles[Role.LISTED] / max(compared, 1),
         )

@@ -371,6 +371,17 @@ def _shifts(requests: Requests, own: str) -> Iterator[tuple[_Trial, Shift, bool]
             yield trial, trial.whole.test(own), step == steps[-1]
 
 
+def assess_newcomers(requests: Requests, own: str, expected: Expected, needed_ratio: float) -> Mix:
+    """Listed users who have no past, against the users without the candidate.
+
+    They may just have other tastes, so a shift found here needs further evidence.
+    """
+    has_past = _users_in(requests, requests.where(requests.role == Role.LISTED_PAST))
+    both = requests.where(requests.having(Role.LISTED, Role.CONTROL) & ~has_past[requests.user])
+    roles = np.where(both.role == Role.LISTED, Role.CANDIDATE, Role.CONTROL)
+    return assess(both._replace(role=roles, step=np.zeros_like(roles)), own, expected, needed_ratio)
+
+
 def since_everyone(requests: Requests, own: str) -> Shift | None:
     """The shift from before the rollout to when everyone had its version, if there is a clear one.
 

@@ -104,6 +104,13 @@ def texts(scope: Scope, arms: Arms, skills: Collection[str]) -> list[Text]:
     return [row._replace(request=readable(row.request)) for row in rows]
 
 
+def has_anonymous_choices(scope: Scope, besides: str) -> bool:
+    """Whether any other skill than this was chosen for a request with no user."""
+    choices = _choices(scope, only="user_id = ''")
+    sql = f"SELECT 1 FROM ({choices}) WHERE choice NOT IN (%(own)s, '') LIMIT 1"
+    return bool(client.select(scope.project_id, sql, {"own": besides}))
+
+
 def _select(scope: Scope, sql: str, arms: Arms, **values: object) -> list:
     values |= {"start": scope.start_us, "own": arms.skill_name, "threshold": arms.threshold}
     listed = ExternalTable.of_strings("listed", "user_id", arms.listed)

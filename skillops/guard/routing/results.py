@@ -77,3 +77,4 @@ class Misroutes(NamedTuple):
 class Routing:
     mix: Mix
     misroutes: Misroutes
+    lacks_users: bool = False  # the version could move requests, but no user ids show whether it does

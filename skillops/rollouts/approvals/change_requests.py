@@ -130,6 +130,8 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
         raise Conflict(text % change.requested_by)
     if change.target:
         holds.check(change.target, change.releases[1])
+    else:
+        holds.check_group(change.project, change.group)
     eval_details = {}
     if change.skill and change.action == Action.ROLL_OUT:
         eval_details = release_checks.check(change.skill, *change.releases, actor.user)

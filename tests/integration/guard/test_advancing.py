@@ -5,6 +5,7 @@ import pytest
 from skillops import clock
 from skillops.alerts.models import Delivery
 from skillops.guard import scheduler
+from skillops.rollouts import obedience
 from tests.support.guard import DAY, HEALTHY, ROLLED_BACK, GuardedSkill, calls, minute
 
 pytestmark = pytest.mark.slow
@@ -74,6 +75,19 @@ def test_a_small_minimum_or_one_busy_user_does_not_stand_in_for_a_healthy_verdic
     serve(refund, 1, 200, user=lambda nth: "u1")
 
     assert percent_after_check(refund, 3) == 10
+
+
+def test_a_plan_waits_while_an_agent_disobeys(admin, refund):
+    admin.project.skills.update(created_at=minute(-DAY))
+    refund.roll_out(0, min_users=50, plan=[FULL])
+    refund.member.send(*calls(1, "2", 100, user=lambda nth: f"u{nth}"))  # nine in ten should not have it
+    with clock.at(minute(3)):
+        admin.get("rollouts")
+        obedience.check(admin.project)
+        assert "The plan waits" in admin.page("rollouts/refund")
+
+    assert refund.check(3)[0] == "healthy"
+    assert refund.versions() == ("1", "2")
 
 
 def test_a_step_without_a_minimum_waits_for_a_person(refund):

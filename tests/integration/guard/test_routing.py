@@ -81,7 +81,8 @@ def test_a_description_that_steals_is_held_reviewed_and_rolled_back(orders, admi
     messages = []
     monkeypatch.setattr(outbox, "notify", lambda _project, title, *_, **__: messages.append(str(title)))
     canary(orders, inside=INSIDE, outside=OUTSIDE, plan=[{"stage": "full"}])
-    assert orders.report(2)["cause"] == "suspect_routing"  # nothing is held until the guard has looked
+    assert orders.report(2)["cause"] == "routing_shift"  # held as soon as anyone can read of it
+    assert status_of(orders, "advance", at=2) == 409
     assert orders.check(2) == orders.check(2.5) == SHIFT
     assert messages == ["Needs review: orders 2 changes which skills are chosen"]
     report = orders.report(3)
@@ -101,6 +102,7 @@ def test_a_description_that_steals_is_held_reviewed_and_rolled_back(orders, admi
     assert details["suggested"]["skill"] == "parcel"
     assert "Users who have orders 2 call a different mix" in details["reasons"][0]
     assert "Accept the shift" in page
+    assert "Advance to" not in admin.page("rollouts/orders")
 
     moved = [call for item in items for call in item["calls"]]
     judge(admin, moved[:2], "parcel", "parcel")
@@ -147,6 +149,41 @@ class TestWhatCounts:
         assert ann.post(f"changes/{change}/approve").status_code == 409
         assert orders.by(ann).post("guard/accept", reason="Meant").status_code == 204
         assert ann.post(f"changes/{change}/approve").status_code == 200
+
+    def test_a_held_rollouts_group_may_shrink_but_not_grow(self, orders, admin, ann):
+        assert admin.post("groups", {"name": "beta", "members": ["a", "b"]}).status_code < 300
+        canary(orders, groups=["beta"])
+        orders.act(1, "risk", risk="high")
+        addition = {"name": "beta", "members": ["c"], "mode": "add"}
+        change = admin.post("groups", addition).json()["change_id"]
+        assert orders.check(2) == SHIFT
+        assert admin.post("groups", addition).status_code == 409
+        assert ann.post(f"changes/{change}/approve").status_code == 409
+        assert admin.post("groups", {"name": "beta", "members": ["a"]}).status_code == 200
+        assert admin.post("groups", {"name": "other", "members": ["c"]}).status_code < 300
+
+    @pytest.mark.parametrize(
+        ("moves", "intents", "verdict"),
+        [
+            (STEALS, ("orders", "parcel", "weather"), SHIFT),
+            (None, ("orders", "orders", "weather"), HEALTHY),  # the same mix, from other tastes
+            (None, ("orders", "parcel", "weather"), HEALTHY),
+        ],
+        ids=["steals", "other-tastes", "harmless"],
+    )
+    def test_listed_users_with_no_past_are_held_only_if_requests_moved(self, orders, moves, intents, verdict):
+        orders.roll_out(at=0, stage="whitelist", whitelist=INSIDE)
+        orders.member.send(*traffic(1, INSIDE, "2", moves, intents), *traffic(1, OUTSIDE))
+        assert orders.check(2) == verdict
+
+    @pytest.mark.parametrize(("version", "stable"), [("4", "1"), ("2", "2")], ids=["reworded", "same-tool"])
+    def test_without_user_ids_a_reworded_tool_does_not_advance_by_itself(self, orders, version, stable):
+        orders.register("4", risk="low", description="Orders and parcels")
+        orders.roll_out(at=0, version=version, percent=50, min_users=50, plan=[{"stage": "full"}])
+        orders.member.send(*traffic(1, INSIDE, version, STEALS, caller={}), *traffic(1, OUTSIDE, caller={}))
+        orders.check(2)
+        assert orders.versions()[0] == stable
+        assert ("routing is not checked" in orders.report(2)["reason"]) == (version == "4")
 
     def test_requests_lost_to_no_skill_are_seen_without_any_call_to_the_candidate(self, orders, admin):
         inside, _outside = canary(orders, {"orders": ""})

@@ -4,6 +4,7 @@ import pytest
 
 from skillops import clock
 from skillops.accounts import audit, tokens
+from skillops.alerts import outbox
 from skillops.guard import scheduler
 from skillops.registry import history
 from skillops.retention import erasures
@@ -239,6 +240,28 @@ def test_each_guard_counts_its_own_calls_and_rolls_back_its_own_release(ann):
     assert refund.report(3)["candidate"]["calls"] == 60
     assert ann.get("skills/refund/guard", environment="cn-north")["cause"] == "rolled_back"
     assert [entry.details["environment"] for entry in refund.entries()] == ["cn-north"]
+
+
+@pytest.mark.slow
+def test_the_guard_watches_an_inherited_stable_version_and_names_who_still_has_it(ann, monkeypatch):
+    refund, messages = GuardedSkill(ann), []
+    monkeypatch.setattr(outbox, "notify", lambda _project, _title, body, *_, **__: messages.append(str(body)))
+    refund.roll_out(at=0, stage="full")
+    names = ["production", "cn-north", "eu", "staging"]
+    for name in names[1:]:
+        refund.act(1, "whitelist", environment=name, whitelist=["u1"])
+
+    def stable_after_failures(at, *environments):
+        for name in environments:
+            ann.send(*calls(at, "2", bad=60, environment=name))
+        with clock.at(minute(at + 2)):
+            scheduler.check_due()
+        return [refund.within(name).read()["stable_version"] for name in names]
+
+    assert stable_after_failures(2, "production", "staging") == ["1", "2", "2", "2"]
+    assert "2 is still live in cn-north, eu." in messages[0]
+    assert stable_after_failures(5, "cn-north") == ["1", "1", "2", "2"]
+    assert stable_after_failures(DAY, "eu") == ["1", "1", "2", "2"]  # the watch ends when production's would
 
 
 @pytest.mark.parametrize("later", [10, 3 * DAY // 2], ids=["while watched", "after the watch"])
