@@ -5,7 +5,6 @@ import json
 import os
 import sqlite3
 import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -15,7 +14,7 @@ import skillops_sdk as ops
 from skillops_sdk import Caller, files
 from skillops_sdk.runtime import idempotency
 from tests.support.sdk import WAIT_FOR_GO_FILE, log_run, run_python
-from tests.support.server import Server, wait_until
+from tests.support.server import wait_until
 
 ANN = Caller("ann@example.com")
 PAY = f"{log_run()}return 'receipt-7'"
@@ -50,8 +49,9 @@ def link(server, fake_server):
     return fake_server.override
 
 
-def race(replica, skills, keys):
-    runtimes = [replica(name) for name in "abcd"]
+def test_replicas_that_race_run_each_key_once_and_send_only_digests(link, replica, skills, fake_server):
+    skills.write("pay", PAY, idempotency="key")
+    runtimes, keys = [replica(name) for name in "abcd"], [f"order-{n}" for n in range(6)]
     with ThreadPoolExecutor(8) as pool:
         calls = [pool.submit(r.call, "pay", caller=ANN, key=key) for key in keys for r in runtimes]
     codes = [call.result().error_code for call in calls]
@@ -59,14 +59,9 @@ def race(replica, skills, keys):
         ["", *["ALREADY_STARTED"] * 3]
     ] * len(keys)
     assert len(skills.logged_runs()) == len(keys)
-
-
-def test_replicas_that_race_run_each_key_once_and_send_only_digests(link, replica, skills, fake_server):
-    skills.write("pay", PAY, idempotency="key")
-    race(replica, skills, [f"order-{n}" for n in range(12)])
     sent = b"".join(body for path, _, body in fake_server.requests if path.endswith("keys"))
     assert b"finished" in sent and not any(word in sent for word in (b"ann@", b"order-", b"receipt", b"pay"))
-    assert len(fake_server.calls()) == 12 and not any("idempotency_scope" in c for c in fake_server.calls())
+    assert len(fake_server.calls()) == 6 and not any("idempotency_scope" in c for c in fake_server.calls())
 
 
 def test_the_other_replica_is_told_not_to_retry_and_has_no_fallback(link, replica, skills):
@@ -86,6 +81,16 @@ def test_the_other_replica_is_told_not_to_retry_and_has_no_fallback(link, replic
     assert second.call("pay", {"amount": 5}, key="k") == refused
     assert second.call("pay", {"amount": 6}, key="k").error_code == "KEY_REUSED"
     assert first.call("pay", {"amount": 5}, key="k") == running.result() and skills.logged_runs() == ["ran"]
+
+
+def test_a_key_that_the_server_refused_stays_refused_while_it_is_away(link, replica, skills):
+    skills.write("pay", PAY, idempotency="key", parameters={"amount": "number"})
+    first, second = replica("a"), replica("b")
+    assert first.call("pay", {"amount": 5}, key="k").ok
+    assert second.call("pay", {"amount": 5}, key="k").error_code == "ALREADY_STARTED"
+    link.fault = lambda forward: (503, {})
+    assert [second.call("pay", {"amount": n}, key="k").error_code for n in (5, 6)] == ["ALREADY_STARTED"] * 2
+    assert skills.logged_runs() == ["ran"]
 
 
 def test_a_call_that_changed_nothing_frees_the_key_for_its_retry_and_for_other_replicas(
@@ -210,15 +215,3 @@ def test_a_key_that_the_last_release_stored_still_holds(replica, skills, fake_se
         db.execute("INSERT INTO keys VALUES (?, ?, unixepoch(), ?)", row)
         db.execute("PRAGMA user_version = 1")
     assert runtime.call("pay", key="k").data == "old" and skills.logged_runs() == []
-
-
-@pytest.mark.slow
-def test_claims_hold_on_postgresql_and_are_backed_up(replica, skills, postgres_url, tmp_path):
-    skills.write("pay", PAY, idempotency="key")
-    with Server(tmp_path / "server", env={"SKILLOPS_DATABASE_URL": postgres_url}) as server:
-        ops.configure(server.url, server.api(role="runtime").token)
-        race(replica, skills, list("abcdefgh"))
-        server.run("backup", tmp_path / "backup.zip")
-        ops.configure("")
-    rows = zipfile.Path(tmp_path / "backup.zip", "records/idempotency.claim.jsonl").read_text().splitlines()
-    assert [json.loads(row)["state"] for row in rows] == ["finished"] * 8

@@ -40,6 +40,11 @@ _SCHEMA = (
     ) WITHOUT ROWID""",
     "CREATE INDEX IF NOT EXISTS outbox_by_key ON outbox (server, key)",
     "CREATE INDEX IF NOT EXISTS outbox_by_due ON outbox (due)",
+    # The server's last answer for each key that another replica holds, which stands while it is away.
+    """CREATE TABLE IF NOT EXISTS refusals (
+        id TEXT PRIMARY KEY, params TEXT NOT NULL, due REAL NOT NULL, answer TEXT NOT NULL
+    ) WITHOUT ROWID""",
+    "CREATE INDEX IF NOT EXISTS refusals_by_due ON refusals (due)",
 )
 
 _server_problem = StandingWarning()
@@ -75,14 +80,14 @@ class KeyRecord:
         try:
             answer = self._server.claim(claim)
         except Unreachable:
-            self.is_local_only = True
-            with _transaction(self._path) as db:
-                self._report(db, "running")
-            return None
-        if answer == "granted":
-            return None
-        with _transaction(self._path) as db:  # the next repeat must ask the server again
+            answer = self._answer_locally(digest)
+        with _transaction(self._path) as db:
+            if answer == "granted":
+                db.execute("DELETE FROM refusals WHERE id = ?", [self._id])
+                return None
+            # The next repeat must ask the server again, since the other replica may free the key.
             db.execute("DELETE FROM keys WHERE id = ? AND result IS NULL", [self._id])
+            db.execute("REPLACE INTO refusals VALUES (?, ?, ?, ?)", [self._id, digest, self._due, answer])
         if answer == "other_params":
             raise _key_reused()
         if answer == "unknown":
@@ -112,13 +117,22 @@ class KeyRecord:
             with suppress(Unreachable):
                 self._server.report(self._key)
 
+    def _answer_locally(self, digest: str) -> str:
+        """While the server is away, grant any key that it has not refused to this machine."""
+        with _transaction(self._path) as db:
+            if row := db.execute("SELECT params, answer FROM refusals WHERE id = ?", [self._id]).fetchone():
+                return row[1] if row[0] == digest else "running"
+            self.is_local_only = True
+            self._report(db, "running")
+            return "granted"
+
     def _claim_on_disk(self, digest: str, within_s: float, again_if_unknown: bool) -> Result | None:
         """Claim the key and return None, or wait for the call that holds the key and return its result."""
         while True:
             with _transaction(self._path) as db:
                 expired = (now := time.time()) - KEEP_KEYS_S
-                db.execute("DELETE FROM keys WHERE due < ?", [expired])
-                db.execute("DELETE FROM outbox WHERE due < ?", [expired])
+                for table in ("keys", "outbox", "refusals"):
+                    db.execute(f"DELETE FROM {table} WHERE due < ?", [expired])
                 # A key that was stored without an environment goes to the first one that repeats it.
                 db.execute("UPDATE OR IGNORE keys SET id = ? WHERE id = ?", [self._id, self._key])
                 row = db.execute("SELECT params, due, result FROM keys WHERE id = ?", [self._id]).fetchone()
