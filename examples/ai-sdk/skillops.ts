@@ -171,7 +171,7 @@ async function show(own: Tool, name: string, answer: Answer) {
   const shown = { ...unchanged, description: released.description ?? own.description, stamp: { version: released.version } };
   if (!released.parameters) return shown;
   const schema = asSchema(own.inputSchema);
-  if (!fits(released.parameters, await schema.jsonSchema)) {
+  if (!fits({ properties: {}, ...released.parameters }, { properties: {}, ...(await schema.jsonSchema) })) {
     return { ...unchanged, stamp: { missing_version: released.version } };
   }
   // The tool's own schema still validates the input. The released one may not meet strict mode's rules.
@@ -179,11 +179,17 @@ async function show(own: Tool, name: string, answer: Answer) {
   return { ...shown, inputSchema, strict: false };
 }
 
-/** Whether the tool's code takes every parameter of a released schema, and needs no other. */
-function fits(released: JSONSchema7, own: JSONSchema7): boolean {
-  const isKnown = (name: string) => Object.hasOwn(own.properties ?? {}, name);
+/** Whether the tool's code takes every parameter of a released schema, at any depth, and needs no other. */
+function fits(released: any, own: any): boolean {
+  if (!released || !own) return true;
+  const types = [own.type ?? []].flat();
+  const isTaken = (type: string) => type === "null" || types.includes(type) || (type === "integer" && types.includes("number"));
+  if (types.length && ![released.type ?? []].flat().every(isTaken)) return false;
+  if (own.enum && released.enum?.some((value: unknown) => value !== null && !own.enum.includes(value))) return false;
+  if (!own.properties || !released.properties) return fits(released.items, own.items);
+  const isKnown = ([name, field]: [string, unknown]) => Object.hasOwn(own.properties, name) && fits(field, own.properties[name]);
   const isRequired = (name: string) => released.required?.includes(name);
-  return Object.keys(released.properties ?? {}).every(isKnown) && (own.required ?? []).every(isRequired);
+  return Object.entries(released.properties).every(isKnown) && (own.required ?? []).every(isRequired);
 }
 
 /** A tool that streams preliminary results ends with its real one. */

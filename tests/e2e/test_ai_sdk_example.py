@@ -98,6 +98,15 @@ def test_it_obeys_rollouts_also_while_the_server_is_away(server, relay):
     assert shop.calls() == [("refund", "2.0", "ann", "success"), ("refund", "1.0", "bob", "success")] * 2
 
 
+def test_a_version_whose_type_the_tool_does_not_take_is_not_shown(server):
+    shop = ReleasedShop(server)
+    order = [{"name": "order", "type": "integer", "required": True}]
+    shop.post("skills/refund/versions", version="3.0", description="Words of 3.", parameters=order)
+    shop.post("skills/refund/rollout", version="3.0", stage="whitelist")
+    with agent(shop) as (_, ask):
+        assert ask("ann")[0].tools["refund"]["description"] == "Refund an order."
+
+
 def test_a_call_counts_once_with_opentelemetry_on(server):
     shop = ReleasedShop(server)
     with agent(shop, "--import", "./telemetry.ts") as (_, ask):
