@@ -1,10 +1,9 @@
 """On a real server, an adapter's call counts once, whether or not the framework's instrumentation is on."""
 
+import json
 import os
-import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,11 +13,26 @@ from tests.support.paths import ROOT
 from tests.support.released_shop import ReleasedShop
 
 SNIPPETS = ROOT / "dashboards" / "setup" / "snippets"
-BENCHMARK_ENVIRONMENTS = Path.home() / ".cache" / "skillops-frameworks"
+# An instrumentation cannot be undone, so each agent needs a process. Forks share the seconds of imports.
 PROGRAM = """
-import contextlib, sys, telemetry, shop, skillops_sdk as ops
-adapter, url, prompt = sys.argv[1:]
-run, conversation = getattr(shop, adapter)(url), getattr(telemetry, "conversation", None)
+import contextlib, gc, json, os, runpy, sys
+import agents, anthropic, langchain.agents, langchain_openai, openai.resources, pydantic_ai.models.anthropic
+
+gc.freeze()
+for line in sys.stdin:
+    if not os.fork():
+        break
+    print(os.wait()[1], flush=True)
+else:
+    os._exit(0)
+
+sys.stdout = sys.stderr
+env, snippet, adapter, url, prompt = json.loads(line)
+os.environ.update(env)
+conversation = snippet and runpy.run_path(snippet).get("conversation")
+import shop, skillops_sdk as ops
+
+run = getattr(shop, adapter)(url)
 with conversation("ann", "s1") if conversation else contextlib.nullcontext():
     run(prompt, "ann", "stream")
 with ops.trace("Refund A1", caller=ops.Caller("bob")):
@@ -27,37 +41,37 @@ with ops.trace("Refund A1", caller=ops.Caller("bob")):
 """
 
 
-def python_with(module, snippet):
-    """This Python, or else the one that the frameworks benchmark has installed the instrumentation in."""
-    if not module or (find_spec(module.partition(".")[0]) and find_spec(module)):
-        return sys.executable
-    if not (python := BENCHMARK_ENVIRONMENTS / snippet / "bin" / "python").exists():
-        pytest.skip(f"{module} is not installed")
-    return python
+@pytest.fixture(scope="module")
+def run_agent():
+    """A function that runs PROGRAM's agent in a new process, and returns its exit status."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", PROGRAM], cwd=Path(__file__).parent, **pipes) as parent:
+
+        def run(*arguments):
+            print(json.dumps(arguments), file=parent.stdin, flush=True)
+            return int(parent.stdout.readline())
+
+        yield run
 
 
 @pytest.mark.parametrize(
-    ("adapter", "snippet", "module"),
+    ("adapter", "snippet"),
     [
-        ("langchain", "", ""),
-        ("langchain", "langchain-openinference", "openinference.instrumentation.langchain"),
-        ("langchain", "langchain-langsmith", ""),
-        ("openai_agents", "openai-agents", "openinference.instrumentation.openai_agents"),
-        ("pydantic_ai", "pydantic-ai", ""),
-        ("chat", "openai-v2", "opentelemetry.instrumentation"),
+        ("langchain", ""),
+        ("langchain", "langchain-openinference"),
+        ("langchain", "langchain-langsmith"),
+        ("openai_agents", "openai-agents"),
+        ("pydantic_ai", "pydantic-ai"),
+        ("chat", "openai-v2"),
     ],
 )
-def test_each_call_counts_once_with_its_version_and_user(server, llm, tmp_path, adapter, snippet, module):
-    python, shop = python_with(module, snippet), ReleasedShop(server)
-    (tmp_path / "telemetry.py").write_text((SNIPPETS / f"{snippet}.py").read_text() if snippet else "")
-    shutil.copy(Path(__file__).with_name("shop.py"), tmp_path)
-    env = os.environ | shop.env | {"PYTHONPATH": str(ROOT / "sdk"), "OPENAI_AGENTS_DISABLE_TRACING": "0"}
+def test_each_call_counts_once_with_its_version_and_user(server, llm, run_agent, adapter, snippet):
+    shop = ReleasedShop(server)
+    env = os.environ | shop.env | {"OPENAI_AGENTS_DISABLE_TRACING": "0"}
     env["OTEL_EXPORTER_OTLP_ENDPOINT"] = server.url
     env["OTEL_EXPORTER_OTLP_HEADERS"] = f"Authorization=Bearer%20{env['SKILLOPS_TOKEN']}"
     calls = ["refund", "track", ["refund", {"order": "broken"}], ["refund", {}], "weather"]
-    command = [python, "-c", PROGRAM, adapter, llm.url, script(*calls)]
-    process = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=200)
-    assert process.returncode == 0, process.stderr
+    assert run_agent(env, snippet and f"{SNIPPETS / snippet}.py", adapter, llm.url, script(*calls)) == 0
     default = "1.2.0" if snippet else None  # the snippets' version, for tools that are not registered
     assert shop.calls() == [
         call
