@@ -101,8 +101,7 @@ def _load(project: Project, rule_set: RuleSet, environment: str) -> ServedTools:
             "high_risk": exposure.is_high_risk(release, risks[name]),
             "upstreams": sorted(upstreams[name]),
             "versions": {
-                label: _definition(loaded[ids[name, label]], reported.get(name, []), upstreams[name])
-                for label in labels[name]
+                label: _definition(loaded[ids[name, label]], reported.get(name, [])) for label in labels[name]
             },
         }
         for name, release in rule_set.releases.items()
@@ -111,16 +110,13 @@ def _load(project: Project, rule_set: RuleSet, environment: str) -> ServedTools:
     return ServedTools(rule_set, tools, frozenset(reporting))
 
 
-def _definition(version: Version, rows: list[ReportedTool], named: set[str]) -> dict[str, Any]:
+def _definition(version: Version, rows: list[ReportedTool]) -> dict[str, Any]:
     """What a version says of its tool. A null part is left as the tool has it."""
     behaviour = version.behaviour
     # A tool's own span may not word a definition as models are shown it, so an upstream must confirm it.
     if version.is_adopted and not any(version.label in dict(row.history).values() for row in rows):
         behaviour = Behaviour()
-    if behaviour.upstream:
-        rows = [row for row in rows if row.server == behaviour.upstream]
-    upstream = reported_tools.default_upstream(rows, named).behaviour if rows else behaviour
-    parts = {part: _part(part, behaviour, upstream) for part in tool_parts.PARTS}
+    parts = {part: _part(part, behaviour) for part in tool_parts.PARTS}
     parts |= {"hints": parts["hints"] or {}, "upstream": behaviour.upstream or None}
     return parts | {"rewords": _reworded_labels(version)}
 
@@ -141,14 +137,10 @@ def _reworded_labels(version: Version) -> list[str]:
     return labels
 
 
-def _part(part: str, behaviour: Behaviour, upstream: Behaviour) -> Any:
+def _part(part: str, behaviour: Behaviour) -> Any:
     value = getattr(behaviour, part)
     if part == "parameters" and value and value.get("type") != "object":
         # Providers require the type. Some senders' spans give a call's params in place of a schema.
         value = {"type": "object", **value} if "properties" in value else None
-    if not tool_parts.has_mask(value):
-        return value or None
-    # Only the tool has the text that was masked, so its own is used for as long as that is the same.
-    if tool_parts.comparable(behaviour).get(part) == tool_parts.comparable(upstream).get(part):
-        return None
-    return tool_parts.without_masked_rules(value)
+    # A model must not be shown a mask, and only the tool has the text that was masked.
+    return None if tool_parts.has_mask(value) else value or None
