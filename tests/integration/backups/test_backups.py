@@ -6,6 +6,7 @@ lists the answers that differ now. Its queue holds two traces, "waiting" and "pa
 
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -24,6 +25,12 @@ def relational_rows(path):
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.startswith("records/")]
         return {name: [json.loads(line) for line in archive.read(name).splitlines()] for name in names}
+
+
+def claim_key(api, key, holder):
+    numbers = {"holder": holder, "key_digest": key, "user_digest": 0, "params_digest": 0}
+    claim = {name: f"{number:064x}" for name, number in numbers.items()} | {"due_in_s": 3600}
+    return api.post("/api/v1/idempotency-keys", json={"claim": claim, "reports": []}).json()["answer"]
 
 
 def test_from_embedded_to_services_and_back(tmp_path):
@@ -48,6 +55,10 @@ def test_from_embedded_to_services_and_back(tmp_path):
         api = deployment.api()  # creates rows, whose ids must not collide with restored ones
         api.wait_until_stored()
         assert [len(api.read(f"traces/{name}")["calls"]) for name in ("waiting", "parked")] == [1, 1]
+        with ThreadPoolExecutor(4) as replicas:  # of which PostgreSQL's locks let one have each key
+            for key in range(8):
+                answers = replicas.map(claim_key, [api] * 4, [key] * 4, range(4))
+                assert sorted(answers) == ["granted", "running", "running", "running"]
         deployment.run("backup", services_backup)
 
     assert "--replace" in laptop.run("restore", services_backup, check=False).stderr
@@ -55,6 +66,7 @@ def test_from_embedded_to_services_and_back(tmp_path):
     with laptop:
         assert upgrades.changes(Api(laptop.url, token), recorded_answers) == []
         assert Api(laptop.url, api.token).read("traces/parked")["span_count"] == 1
+        assert claim_key(Api(laptop.url, api.token), key=0, holder=9) == "running"
 
 
 def test_a_backup_under_load_holds_what_was_acknowledged_and_is_consistent(tmp_path):
