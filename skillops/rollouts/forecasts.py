@@ -20,7 +20,7 @@ from skillops.registry import exposure, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release, Step
 from skillops.registry.transitions import Risks
-from skillops.rollouts import approval_gate, groups, lookups, rebasing, summaries
+from skillops.rollouts import approval_gate, groups, holds, lookups, rebasing, summaries
 from skillops.rollouts.control import Audience
 from skillops.rollouts.models import Change
 from skillops.rollouts.whitelists.id_lists import IdList, apply_edit
@@ -121,6 +121,7 @@ def roll_out(
     version = skills.version(skill, version or before.candidate).label
     with_group = replace(before, internal_group=audience.internal_group or before.internal_group)
     after = transitions.roll_out(with_group, version, step, plan, risks, limits)
+    holds.check(skill, after)
     is_waived = approval_gate.is_confirmation_waived(skill, after, risks, actor.user)
     must_wait = _needs_approval(skill, after, risks) and not is_waived
     # The part that reduces exposure takes effect even if the rest waits for approval.

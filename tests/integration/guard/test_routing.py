@@ -103,6 +103,7 @@ def test_a_description_that_steals_is_held_reviewed_and_rolled_back(orders, admi
     assert "Users who have orders 2 call a different mix" in details["reasons"][0]
     assert "Accept the shift" in page
     assert "Advance to" not in admin.page("rollouts/orders")
+    assert "needs review" in admin.page("rollouts/orders", part="forecast", version="2", stage="full")
 
     moved = [call for item in items for call in item["calls"]]
     judge(admin, moved[:2], "parcel", "parcel")
