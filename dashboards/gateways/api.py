@@ -65,6 +65,12 @@ class GatewayReportSerializer(serializers.Serializer):
         child=ListField(child=DictField()),
         help_text="Each upstream's MCP tools, by its name, in the order of the gateway's file.",
     )
+    down = ListField(
+        child=CharField(trim_whitespace=False),
+        default=list,
+        max_length=gateway_reports.MAX_SERVERS,
+        help_text="The other servers in the file. They keep their skills, unlike one that has left it.",
+    )
 
 
 class GatewayAnswerSerializer(serializers.Serializer):

@@ -1,4 +1,4 @@
-"""The parts of a definition that an MCP tool list states: reading, masking and comparing them."""
+"""The parts of a definition that an MCP tool list states: reading and comparing them."""
 
 from hashlib import sha256
 from typing import Any
@@ -63,20 +63,3 @@ def digest_in(fingerprint: str, part: str) -> str:
 
 def has_mask(value: Any) -> bool:
     return bool(MASK.search(msgspec.json.encode(value).decode()))
-
-
-def without_masked_rules(value: Any) -> Any:
-    """Drop a schema's keywords that hold a mask, such as an enum, so that no model sends it as a value."""
-    if isinstance(value, list):
-        return [without_masked_rules(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: without_masked_rules(item)
-        for key, item in value.items()
-        if key == "description" or _holds_schemas(item) or not has_mask(item)
-    }
-
-
-def _holds_schemas(value: Any) -> bool:
-    return all(isinstance(item, dict) for item in (value if isinstance(value, list) else [value]))

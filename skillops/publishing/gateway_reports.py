@@ -54,7 +54,13 @@ class _Tool(NamedTuple):
 Tools = Mapping[tuple[str, str], _Tool]  # by server and tool, in the order of the gateway's file
 
 
-def record(*, actor: Actor, environment: str, servers: Mapping[str, Sequence[dict[str, Any]]]) -> Answer:
+def record(
+    *,
+    actor: Actor,
+    environment: str,
+    servers: Mapping[str, Sequence[dict[str, Any]]],
+    down: Sequence[str] = (),
+) -> Answer:
     """Store the servers' tool lists, and register what changed. `environment` is that of the calls."""
     actor.require(Right.SEND)
     project, canonical = actor.project, environment_names.validate(actor.environment_for(environment))
@@ -69,6 +75,11 @@ def record(*, actor: Actor, environment: str, servers: Mapping[str, Sequence[dic
             message = _("Gateways may report from at most %d environments.") % MAX_ENVIRONMENTS
             raise InvalidRequest(message, field="environment")
         named = NamedUpstreams(project, canonical)
+        fingerprints = {key: tool.fingerprint for key, tool in tools.items()}
+        for server, name in named.take_over(environment, fingerprints, down):
+            stored = ServerTools(project.pk, [name])
+            _follow(project, stored, (server, name, environment), name, Answer({}))
+            stored.save()
         _name(project, environment, tools, named, answer)
         if named.hand_over(environment, tools):
             answer.problems = answer.problems[:unread]

@@ -1,9 +1,12 @@
 """Tells a canary server from the stable one by the versions that name them, in whatever order they come."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+
+from django.db.models import F
 
 from skillops.accounts.models import Project
+from skillops.gateways import reported_tools
 from skillops.registry import environments
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import Action
@@ -67,6 +70,38 @@ class NamedUpstreams:
                     plain.save(update_fields=["server"])
                     self._forget_versions_of(canary, plain)
         return has_moved
+
+    def take_over(
+        self, environment: str, fingerprints: Mapping[tuple[str, str], str], down: Collection[str]
+    ) -> list[tuple[str, str]]:
+        """Retire the tools of servers that have left the file. Return the (server, tool) that replace them.
+
+        A renamed server, or a canary that is left alone, would otherwise escape those skills' switches.
+        """
+        rows = reported_tools.current(self._project.pk).filter(
+            server_tool__environment=environment, server_tool__skill=F("server_tool__tool")
+        )
+        up = dict.fromkeys(server for server, _tool in fingerprints)
+        plain = defaultdict[str, dict[str, str]](dict)  # fingerprints, by server and tool
+        for server, tool, digest in rows.values_list(
+            "server_tool__server", "server_tool__tool", "fingerprint"
+        ):
+            plain[server][tool] = digest
+        # A server that is down may be the stable one under a new name.
+        heirs = [each for each in up if each not in self.tried_since]
+        heirs += [each for each in up if each in self.tried_since and not down]
+        found = []
+        for gone in sorted(plain.keys() - {*up, *down}):
+            for server in heirs:
+                old, own = plain[gone], plain.get(server, {})
+                shared = [tool for tool in old if (server, tool) in fingerprints]
+                is_related = any(tool in own or fingerprints[server, tool] == old[tool] for tool in shared)
+                if is_related and 2 * len(shared) > len(old):
+                    if new := [(server, tool) for tool in shared if tool not in own]:
+                        rows.filter(server_tool__server=gone).update(is_listed=False)
+                        found += new
+                    break
+        return found
 
     def _forget_versions_of(self, canary: str, server_tool: ServerTool) -> None:
         versions = Version.objects.filter(skill__project=self._project, skill__name=server_tool.skill)

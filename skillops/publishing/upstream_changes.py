@@ -175,7 +175,8 @@ class UpstreamTool:
         if matches:
             return matches[0]
         # A member who names a new upstream expects it to differ.
-        return self.base if not (self.is_default or self.row.history) else None
+        has_changed = any(fingerprint != self.row.fingerprint for fingerprint, _label in self.row.history)
+        return None if self.is_default or has_changed else self.base
 
     def check(self, actor: Actor) -> bool:
         """Find or register the version for the upstream's definition. Return whether it is new."""

@@ -153,7 +153,7 @@ class Catalog:
         tool, version = choice.route.tool, choice.assignment
         servers = (choice.server, choice.route.home, *self._servers)
         own = self._tools[next(server for server in servers if self.has(server, tool))][tool]
-        shown = own.definition | own.first_seen.get(version.version, {}) | {"name": choice.name}
+        shown: Json = own.definition | own.first_seen.get(version.version, {}) | {"name": choice.name}
         if version.description:
             shown["description"] = version.description
         if version.parameters:

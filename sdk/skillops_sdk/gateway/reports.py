@@ -38,7 +38,8 @@ class Reporter:
     async def _report(self) -> bool:
         if not (lists := self._lists()):
             return True
-        body = json.dumps({"environment": self._client.environment, "servers": lists}).encode()
+        down = [server for server in self._upstreams if server not in lists]
+        body = json.dumps({"environment": self._client.environment, "servers": lists, "down": down}).encode()
         try:
             answer = await asyncio.to_thread(self._post, body)
         except Unreachable as error:

@@ -69,6 +69,8 @@ def _without_upstream_traceback(record: logging.LogRecord) -> bool:
     """The SDK logs a traceback whenever an upstream drops a stream or prints a stray line."""
     if record.name.startswith("mcp.client"):
         record.exc_info = None
+        # A dead upstream is logged once, and not again for each user's session.
+        return not record.getMessage().startswith("Session termination failed")
     return True
 
 

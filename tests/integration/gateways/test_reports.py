@@ -34,8 +34,8 @@ def search(admin, gateway):
     return GovernedSkill(admin, "search")
 
 
-def report(member, environment="", **servers):
-    response = member.post("gateway/tools", {"environment": environment, "servers": servers})
+def report(member, environment="", down=(), **servers):
+    response = member.post("gateway/tools", {"environment": environment, "servers": servers, "down": down})
     assert response.status_code == 200, response.content
     return response.json()
 
@@ -273,6 +273,18 @@ def test_a_canary_that_is_first_in_the_file_gets_only_its_versions_users(
     search.do("rollback", version="2")
     assert homes(report(gateway, **servers)) == expected
     assert (len(versions(search)), changes(search)) == (2, [])
+
+
+def test_a_server_that_replaces_another_is_subject_to_its_switches(search, gateway):
+    listed = [tool(), tool(name="pay")]
+    search.do("edits", upstream="next")
+    report(gateway, shop=listed, next=listed)
+    assert report(gateway, down=["shop"], next=listed)["skills"]["next"]["pay"] == "next__pay"
+    assert report(gateway, wiki=[tool("Finds pages")])["skills"]["wiki"] == {"search": "wiki__search"}
+    expected = {"search": "store", "pay": "store", "next__pay": "next"}
+    assert homes(report(gateway, next=listed, store=listed)) == expected
+    assert report(gateway, next=listed)["skills"]["next"] == {"search": "search", "pay": "pay"}
+    assert report(gateway, next=listed, later=listed)["skills"]["later"]["pay"] == "later__pay"
 
 
 def test_naming_the_only_upstream_leaves_it_the_other_versions(admin, gateway):
