@@ -17,7 +17,7 @@ MAX_NAME_LENGTH = 128
 _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 # Editors allow comments and trailing commas in these files. Strings are matched so that they are kept.
-_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_STRING = r'("(?>[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[}\]])")
 

@@ -6,7 +6,7 @@ from tests.support.governance import GovernedSkill
 from tests.support.members import event
 from tests.support.other_project import OtherProject
 
-INTAKE_PATHS = ("/api/v1/events", "/api/v1/feedback")
+INTAKE_PATHS = ("/api/v1/events", "/api/v1/feedback", "/api/v1/gateway/tools", "/api/v1/idempotency-keys")
 
 
 def refusal_message(response):
