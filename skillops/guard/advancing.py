@@ -8,16 +8,14 @@ from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 from msgspec.structs import replace
 
-from skillops.accounts import addresses, projects
-from skillops.alerts import outbox
-from skillops.alerts.models import Topic
+from skillops.accounts import projects
 from skillops.core.errors import Conflict
 from skillops.core.times import to_us
 from skillops.guard import queries, rollback
 from skillops.guard.analysis import MIN_HEALTHY_USERS, Analysis, Assessment
 from skillops.guard.watches import Watch
 from skillops.quality.evals import release_checks
-from skillops.registry import exposure, skills, transitions
+from skillops.registry import skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Step
 from skillops.rollouts import approval_gate, enforcement, holds, lookups, store, summaries
@@ -68,7 +66,7 @@ def _advance(skill: Skill, users: int) -> None:
         before, risks = skill.release, skills.declared_risks(skill)
         after = transitions.next_step(before, risks)
         details: dict[str, object] = {"users": users}
-        if exposure.needs_approval(before, after, risks) and lookups.is_protected(skill):
+        if lookups.change_needs_approval(skill, after, risks):
             if approval_gate.has_expired(before):
                 return
             details["covered_by"] = "approved plan"
@@ -82,12 +80,4 @@ def _advance(skill: Skill, users: int) -> None:
             "version": version,
             "audience": lazy(summaries.step, str)(before.plan[0]),
         }
-        outbox.notify(
-            skill.project,
-            lazy(lambda: title % words, str)(),
-            reason,
-            addresses.page_url(skill.project, "rollout", skill.name, environment=skill.other_environment),
-            topic=Topic.ROLLOUTS,
-            tone="success",
-            thread=f"skill {skill.pk} {skill.other_environment}".strip(),
-        )
+        rollback.notify(skill, lazy(lambda: title % words, str)(), reason, tone="success")

@@ -1,6 +1,6 @@
 """Rolls back a version that the guard finds worse, or warns if there is no version to return to."""
 
-from typing import Any
+from typing import Any, Literal
 
 from django.db import transaction
 from django.utils.functional import lazy
@@ -88,12 +88,18 @@ def announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, *post
         links = [addresses.page_url(project, "trace", trace) for trace in evidence["example_traces"][:3]]
         return "\n".join(filter(None, [reasons.reason(watch, analysis), *map(str, postscripts), *links]))
 
+    words = {"skill": watch.skill.title, "version": watch.rollout.version}
+    notify(watch.skill, lazy(lambda: title % words, str)(), lazy(body, str)(), tone="failure")
+
+
+def notify(skill: Skill, title: Any, body: Any, *, tone: Literal["success", "failure"]) -> None:
+    """Send a message about a skill's rollout, in one thread for each environment."""
     outbox.notify(
-        project,
-        lazy(lambda: title % {"skill": watch.skill.title, "version": watch.rollout.version}, str)(),
-        lazy(body, str)(),
-        addresses.page_url(project, "rollout", watch.skill.name, environment=watch.skill.other_environment),
+        skill.project,
+        title,
+        body,
+        addresses.page_url(skill.project, "rollout", skill.name, environment=skill.other_environment),
         topic=Topic.ROLLOUTS,
-        tone="failure",
-        thread=f"skill {watch.skill.pk} {watch.skill.other_environment}".strip(),
+        tone=tone,
+        thread=f"skill {skill.pk} {skill.other_environment}".strip(),
     )

@@ -16,9 +16,7 @@ from skillops.publishing import registration
 from skillops.publishing.registration import Registration
 from skillops.quality.descriptions.proposals import next_label
 from skillops.registry import skills
-from skillops.registry.models import Skill
-
-SOURCE = "(edit)"
+from skillops.registry.models import EDITED, Skill
 
 
 @transaction.atomic
@@ -47,7 +45,7 @@ def register(
         raise InvalidRequest(_("Change the description or the upstream first."), field="description")
     same = None if version else skill.versions.filter(digest=new.digest).first()
     label = same.label if same else version or next_label(skill, old)
-    manifest = Manifest(skill.name, new, declared_version=label, source=SOURCE)
+    manifest = Manifest(skill.name, new, declared_version=label, source=EDITED)
     return registration.register(actor=actor, manifest=manifest, reason=reason, may_complete=False)
 
 

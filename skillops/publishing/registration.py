@@ -16,12 +16,11 @@ from skillops.definitions.manifest import Behaviour, Details, Manifest
 from skillops.quality.descriptions.proposals import changed_manifest
 from skillops.quality.evals import runs
 from skillops.registry import drift, release, skills, transitions
-from skillops.registry.models import ADOPTED, RegistryAudit, Skill, Version
+from skillops.registry.models import ADOPTED, REWORDED, RegistryAudit, Skill, Version
 from skillops.registry.release import Action, Release
 from skillops.rollouts import store
 from skillops.rollouts.models import Change
 
-DESCRIPTION_SOURCE = "(description help)"  # the `source` of a version written on the skill's page
 Outcome = Literal["new_skill", "new_version", "new_details", "unchanged"]  # details: the owner and the like
 
 
@@ -84,7 +83,7 @@ def register_description(
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     edited = changed_manifest(skills.named(actor.project, name), description, version, base)
-    manifest = replace(edited, details=Details(), source=DESCRIPTION_SOURCE)
+    manifest = replace(edited, details=Details(), source=REWORDED)
     return register(actor=actor, manifest=manifest, reason=reason, may_complete=False)
 
 

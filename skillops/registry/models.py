@@ -14,6 +14,9 @@ from skillops.definitions.manifest import Behaviour
 from skillops.registry.release import Release
 
 ADOPTED = "(traffic)"  # the `source` of a version that was adopted from traffic
+# The `source` of a version that was made from another, and not pushed.
+REWORDED = "(description help)"
+EDITED = "(edit)"
 
 
 class Catalogue(models.Model):

@@ -87,7 +87,7 @@ def submit(request: ActionRequest, skill: Skill, action: Action, after: Release)
     # `release_checks.check` raises if the version's eval blocks its release.
     audit_details = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
     audit_details |= store.promotion_details(request.promotion)
-    if exposure.needs_approval(before, after, risks) and lookups.is_protected(skill):
+    if lookups.change_needs_approval(skill, after, risks):
         if not (exemption := _exemption(request.actor, skill, after, risks)):
             change = _hold_for_approval(request, skill, action, after, risks)
             return ActionResult(skill.release != before, change, voided_among(pending))

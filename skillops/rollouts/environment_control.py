@@ -4,14 +4,13 @@ import dataclasses
 
 from django.db import transaction
 from django.utils.translation import gettext as _
-from msgspec.structs import replace
 
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
 from skillops.core import environment_names
 from skillops.core.environment_names import PRODUCTION
 from skillops.core.errors import Conflict, InvalidRequest
-from skillops.registry import environments, exposure, skills
+from skillops.registry import environments, exposure, skills, transitions
 from skillops.registry.models import Catalogue
 from skillops.registry.release import Action
 from skillops.rollouts import approval_gate, lookups, store
@@ -31,8 +30,7 @@ def rejoin(request: ActionRequest) -> ActionResult:
     if skill.follows_production:
         return ActionResult(applied=False)
     # Otherwise this would undo the environment's off switch or rollback with no second person.
-    needs_approval = exposure.needs_approval(skill.release, production.release, skills.declared_risks(skill))
-    if needs_approval and lookups.is_protected(skill):
+    if lookups.change_needs_approval(skill, production.release, skills.declared_risks(skill)):
         text = _(
             "Production's release would give users in %s more than they have now, which needs approval. "
             "First bring this environment to production's versions, stage and switches."
@@ -68,6 +66,6 @@ def set_approvals(*, actor: Actor, name: str, needs_approval: bool, reason: str 
         environments.own_releases(skill__project=project, environment=name) if needs_approval else ()
     ):
         if skill.release.plan and exposure.is_high_risk(skill.release, skills.declared_risks(skill)):
-            after = replace(skill.release, plan=(), plan_expires_at=None)
+            after = transitions.without_plan(skill.release)
             store.write_release(skill, after, Action.ROLL_OUT, actor.user, reason)
     return name

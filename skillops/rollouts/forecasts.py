@@ -146,7 +146,7 @@ def roll_out(
 
 def _needs_approval(skill: Skill, after: Release, risks: Risks) -> bool:
     before = skill.release
-    needs_approval = exposure.needs_approval(before, after, risks) and lookups.is_protected(skill)
+    needs_approval = lookups.change_needs_approval(skill, after, risks)
     return needs_approval and not approval_gate.is_next_planned_step(before, after, risks)
 
 

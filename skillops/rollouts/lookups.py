@@ -11,7 +11,9 @@ from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Right
 from skillops.registry import environments, exposure
 from skillops.registry.models import Skill
+from skillops.registry.release import Release
 from skillops.registry.skills import declared_risks
+from skillops.registry.transitions import Risks
 from skillops.rollouts.models import Change, Event
 from skillops.telemetry.scope import is_production
 
@@ -55,6 +57,11 @@ def left_behind(skill: Skill, version: str) -> list[str]:
 def is_protected(skill: Skill) -> bool:
     """Whether high-risk changes wait for approval in the skill's environment."""
     return environments.needs_approval(skill.project_id, skill.environment)
+
+
+def change_needs_approval(skill: Skill, after: Release, risks: Risks) -> bool:
+    """Whether making `after` the release needs approval, leaving aside any exemption."""
+    return exposure.needs_approval(skill.release, after, risks) and is_protected(skill)
 
 
 def needs_approvals(skill: Skill) -> bool:

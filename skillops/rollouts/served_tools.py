@@ -15,7 +15,7 @@ from skillops.definitions.manifest import Behaviour
 from skillops.gateways import reported_tools, tool_parts
 from skillops.gateways.models import ReportedTool
 from skillops.registry import exposure
-from skillops.registry.models import Version
+from skillops.registry.models import EDITED, REWORDED, Version
 from skillops.rollouts import rule_sets
 from skillops.rollouts.rule_sets import RuleSet
 from skillops.storage.relational import query_batches
@@ -25,7 +25,6 @@ REFUSAL = (
     "The tool {skill} is not available to this user at the moment, and nothing was done. Do not call it "
     "again. Use another tool if one fits, or tell the user that this cannot be done right now."
 )
-EDITED_SOURCES = ("(description help)", "(edit)")  # of the versions that were written on a page, not pushed
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def _definition(version: Version, rows: list[ReportedTool]) -> dict[str, Any]:
 def _reworded_labels(version: Version) -> list[str]:
     """The versions whose code this one runs, nearest first, if it was made by editing only a description."""
     labels = []
-    while version.source in EDITED_SOURCES:
+    while version.source in (REWORDED, EDITED):
         # An edit starts from the version that was current at the time, as `skills.current_version` finds it.
         event = version.skill.events.filter(at__lte=version.created_at).last()
         label = event and (event.release.stable or event.release.candidate)
