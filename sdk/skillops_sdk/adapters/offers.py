@@ -11,6 +11,7 @@ from skillops_sdk import client, spans, tools
 from skillops_sdk.background import log
 from skillops_sdk.rollouts import Definition, Rule
 from skillops_sdk.spans import Caller
+from skillops_sdk.tool_names import qualified_name
 from skillops_sdk.tool_schemas import Schema, canonical_schema
 
 WITHDRAWN = (
@@ -78,7 +79,7 @@ def refusal(shown: Offer, caller: Caller) -> str:
 
 def skill_of(tool: str, server: str | None) -> str:
     """The skill that an MCP server's tool counts as. If two servers have it, the second's has a prefix."""
-    long_name = f"{server}__{tool}"
+    long_name = qualified_name(server or "", tool)
     return long_name if server and tools.assign(long_name, "").registered else tool
 
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from skillops_sdk import client, files, tools
 from skillops_sdk.background import StandingWarning
-from skillops_sdk.gateway.names import qualified_name
 from skillops_sdk.rollouts import Definition, RuleSet
+from skillops_sdk.tool_names import qualified_name
 from skillops_sdk.tool_schemas import canonical_schema
 
 Json = dict[str, Any]

@@ -13,9 +13,9 @@ from mcp.shared.uri_template import UriTemplate
 from skillops_sdk.background import log
 from skillops_sdk.gateway.callers import Caller, Json
 from skillops_sdk.gateway.catalog import Catalog
-from skillops_sdk.gateway.names import qualified_name
 from skillops_sdk.gateway.relay import Relay
 from skillops_sdk.gateway.upstreams import MAX_PAGES, Upstream, UpstreamFailure
+from skillops_sdk.tool_names import qualified_name
 
 LIST_WAIT_S = 3  # for one upstream of several
 # By method: the key of the items in a result, and the key that identifies an item.

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import skillops_sdk as ops
-from skillops_sdk.adapters import tools_for
+from skillops_sdk.adapters import offers, tools_for
+from skillops_sdk.tool_names import qualified_name
 from tests.sdk.adapters import shop
 from tests.sdk.adapters.test_every_adapter import NARROW, refusals, stamps
 from tests.support.obedient_model import script
@@ -342,3 +343,10 @@ def test_the_manuals_examples(block, llm, rules, fake_server, monkeypatch):
     assert llm.requests[0].tools["refund"]["description"] == "Words of 2."
     assert llm.requests[1].results == ["Refunded A1 by version 2."]
     assert stamps(fake_server) == [("refund", "2", "ann")]
+
+
+@pytest.mark.parametrize("server", ["my wiki", "知识库"])
+def test_a_server_whose_name_providers_refuse_still_has_its_own_skill(server, rules):
+    rules(name=(skill := qualified_name(server, "refund")), state="offline")
+
+    assert offers.skill_of("refund", server) == skill

@@ -5,8 +5,8 @@ import pytest
 from skillops.telemetry import servers as server_names
 from skillops_sdk import client
 from skillops_sdk.gateway.catalog import Catalog
-from skillops_sdk.gateway.names import qualified_name
 from skillops_sdk.rollouts import Definition, Definitions, Rule, RuleSet
+from skillops_sdk.tool_names import qualified_name
 
 
 def schema(*params, required=()):
